@@ -1,0 +1,35 @@
+"""The entry point: picks a command, and turns failures into a message and a status."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from jaxrl_apdac.interface import InputError
+
+COMMANDS = {
+    "apdac": "train on Procgen",
+    "evaluate": "score saved policies, and record videos",
+    "report": "write the figures and tables for a folder of runs",
+    "benchmark": "measure speed and memory",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    command, *flags = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if command in ("-h", "--help"):
+        print("usage: jaxrl-apdac COMMAND [--help]\n")
+        print("\n".join(f"  {name:<10} {job}" for name, job in COMMANDS.items()))
+        return 0
+    try:
+        if command not in COMMANDS:
+            raise InputError(f"unknown command {command!r}; choose from {', '.join(COMMANDS)}")
+        status: int = importlib.import_module(f"jaxrl_apdac.cli.{command}").run(flags)
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return status

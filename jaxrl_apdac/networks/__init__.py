@@ -1,0 +1,1 @@
+"""Linen modules. Their parameter names are part of the run format."""

@@ -1,0 +1,1 @@
+"""The only code that knows the format of a run on disk."""

@@ -1,0 +1,1 @@
+"""Each paper's settings, and the agents and environments that they describe."""

@@ -1,0 +1,1 @@
+"""The training loop and its parts, blind to the algorithm and the environment."""
