@@ -1,0 +1,8 @@
+"""APRiL's control tasks by name. Importing this loads no MuJoCo."""
+
+from jaxrl_apdac.envs.navworld import NAVWORLD
+from jaxrl_apdac.envs.task import Task
+
+__all__ = ["TASKS", "Task"]
+
+TASKS: dict[str, Task] = {task.name: task for task in (NAVWORLD,)}
