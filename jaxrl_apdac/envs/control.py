@@ -1,8 +1,10 @@
 """APRiL's control tasks by name. Importing this loads no MuJoCo."""
 
+from jaxrl_apdac.envs.jaco import JACO
 from jaxrl_apdac.envs.navworld import NAVWORLD
 from jaxrl_apdac.envs.task import Task
+from jaxrl_apdac.envs.walker import WALKER
 
 __all__ = ["TASKS", "Task"]
 
-TASKS: dict[str, Task] = {task.name: task for task in (NAVWORLD,)}
+TASKS: dict[str, Task] = {task.name: task for task in (NAVWORLD, JACO, WALKER)}

@@ -24,10 +24,11 @@ class Clock(NamedTuple):
     episode: NDArray[np.int32]
     step: NDArray[np.int32]
 
-    def key(self) -> Array:
-        """The random key of one environment's episode."""
-        root = jax.random.key(0, impl="threefry2x32")
-        return jax.random.fold_in(jax.random.fold_in(root, self.stream), self.episode)
+    def keys(self) -> tuple[Array, Array]:
+        """The random keys of one environment's episode: for its places, and for its look."""
+        key = jax.random.fold_in(jax.random.key(0, impl="threefry2x32"), self.stream)
+        places, look = jax.random.split(jax.random.fold_in(key, self.episode))
+        return places, look
 
 
 class World(Protocol):
@@ -101,7 +102,7 @@ class EpisodicEnv:
             raise ValueError(f"actions must have shape {self._action_shape}, got {actions.shape}")
         if not (finite := np.isfinite(actions).all(axis=1)).all():
             raise ValueError(f"actions must be finite; see rows {np.flatnonzero(~finite).tolist()}")
-        return np.clip(actions, -1, 1)
+        return actions.clip(-1, 1)
 
     def _observe(self, rows: Rows, clock: Clock) -> dict[str, Any]:
         image, labels = self._world.draw(rows, clock)

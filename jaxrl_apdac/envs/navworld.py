@@ -77,7 +77,7 @@ def draw(key: Array, places: Float[Array, "5 2"], view: View) -> Frames:
 
 @jax.jit
 def _start_rows(rows: Array, clock: Clock, places: Array) -> Array:
-    fresh = map_rows(lambda clock: start(jax.random.split(clock.key())[0]), rows, clock)
+    fresh = map_rows(lambda clock: start(clock.keys()[0]), rows, clock)
     return jnp.where(rows[:, None, None], fresh, places)
 
 
@@ -89,7 +89,7 @@ def _move_rows(rows: Array, places: Array, actions: Array) -> tuple[Array, Array
 @partial(jax.jit, static_argnames="view")
 def _draw_rows(rows: Array, clock: Clock, places: Array, view: View) -> Frames:
     def draw_row(row: tuple[Clock, Array]) -> Frames:
-        return draw(jax.random.split(row[0].key())[1], row[1], view)
+        return draw(row[0].keys()[1], row[1], view)
 
     frames: Frames = map_rows(draw_row, rows, (clock, places))
     return frames
