@@ -1,0 +1,35 @@
+"""`report`: the figures and tables for a folder of runs."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import tyro
+
+from jaxrl_apdac.cli.parsing import parse
+from jaxrl_apdac.report.build import build
+from jaxrl_apdac.report.output import write
+from jaxrl_apdac.report.study import Options
+
+_NOTES_SHOWN = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Flags(Options):
+    """Write FOLDER/report/index.html, with figures as PDF and PNG and tables as CSV and LaTeX."""
+
+    folder: tyro.conf.Positional[Path]
+    """Holds the runs: the root of them all, one game, one run or one seed."""
+
+
+def run(argv: Sequence[str]) -> int:
+    flags = parse(_Flags, "report", argv)
+    report = build(flags.folder, flags)
+    page = write(report, flags.folder / "report")
+    for note in report.notes[:_NOTES_SHOWN]:
+        print(f"note: {note.where}: {note.text}", file=sys.stderr)
+    if len(report.notes) > _NOTES_SHOWN:
+        print(f"note: the page has {len(report.notes) - _NOTES_SHOWN} more", file=sys.stderr)
+    print(f"{report.summary}\nWrote {page}")
+    return 0

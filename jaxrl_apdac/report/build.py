@@ -1,0 +1,91 @@
+"""A folder of runs in; a report out."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.report import grouping
+from jaxrl_apdac.report.caveats import caveats
+from jaxrl_apdac.report.content import Chapter, Note, Report
+from jaxrl_apdac.report.loading import Seed, load
+from jaxrl_apdac.report.palette import assign_styles
+from jaxrl_apdac.report.procgen.study import PROCGEN
+from jaxrl_apdac.report.study import Cohort, Options, Study
+from jaxrl_apdac.report.words import count, distinct, printable
+
+STUDIES: dict[str, Study] = {"procgen": PROCGEN}
+"""By the `study` that a run records."""
+
+
+def build(folder: Path, options: Options) -> Report:
+    """Read the runs at or below `folder` and draw everything. Nothing is written."""
+    folder = folder.resolve()
+    seeds, notes = _usable_seeds(folder)
+    seeds, copies = grouping.drop_copies(_select(seeds, options))
+    notes += copies
+    chapters: list[Chapter] = []
+    shown: list[Cohort] = []
+    for name, study in STUDIES.items():
+        cohorts, namesakes = grouping.cohorts([s for s in seeds if s.study == name], study)
+        assign_styles(cohorts, study)
+        notes += namesakes
+        if len(cohorts) > 1:
+            titles = "; ".join(cohort.title for cohort in cohorts)
+            text = f"They are never pooled. Each of these has its own part: {titles}."
+            notes.insert(0, Note("Runs differ in budget or task", text))
+        for cohort in cohorts:
+            notes += caveats(cohort)
+            sections = study.sections(cohort, options)
+            chapters.append(Chapter(_file_name(cohort, chapters), cohort.title, sections))
+        shown += cohorts
+    title = f"Report on {printable(folder.name)}"
+    return Report(title, _summary(shown, options), notes, chapters)
+
+
+def _usable_seeds(folder: Path) -> tuple[list[Seed], list[Note]]:
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder")
+    required = {name: ["preset", *study.conditions] for name, study in STUDIES.items()}
+    seeds, notes = load(folder, required)
+    if not seeds and not notes:
+        raise InputError(f"no runs in {folder}: nothing below it matches seed-*/run.json")
+    if not seeds:
+        reasons = "".join(f"\n  {note.where}: {note.text}" for note in notes[:10])
+        more = f"\n  and {len(notes) - 10} more" if len(notes) > 10 else ""
+        raise InputError(f"no usable runs in {folder}{reasons}{more}")
+    return seeds, notes
+
+
+def _select(seeds: Sequence[Seed], options: Options) -> list[Seed]:
+    games = [_plain(game) for game in options.games]
+    found = sorted({seed.env for seed in seeds})
+    if unknown := [game for game in options.games if _plain(game) not in map(_plain, found)]:
+        raise InputError(f"no runs on {distinct(unknown)}; found {distinct(found)}")
+    seeds = [seed for seed in seeds if not games or _plain(seed.env) in games]
+    found = sorted({seed.name for seed in seeds})
+    if unknown := [name for name in options.names if name not in found]:
+        raise InputError(f"no runs named {distinct(unknown)}; found {distinct(found)}")
+    return [seed for seed in seeds if not options.names or seed.name in options.names]
+
+
+def _plain(game: str) -> str:
+    return re.sub("[-_]", "", game.lower())
+
+
+def _file_name(cohort: Cohort, earlier: Sequence[Chapter]) -> str:
+    """As in `procgen-easy-200-levels-25M-steps`."""
+    name = re.sub(r"[^A-Za-z0-9]+", "-", cohort.title.replace(".", "p")).strip("-")
+    name = name[0].lower() + name[1:]
+    return f"{name}-{len(earlier) + 1}" if any(name == c.name for c in earlier) else name
+
+
+def _summary(cohorts: Sequence[Cohort], options: Options) -> str:
+    seeds = [seed for cohort in cohorts for seed in cohort.seeds]
+    methods = {method.label for cohort in cohorts for method in cohort.methods}
+    chosen = [*options.games, *options.names]
+    return (
+        f"{count(len(methods), 'method')}, {count(len({seed.env for seed in seeds}), 'game')}, "
+        f"{count(len(seeds), 'seed')} ({sum(bool(seed.scores) for seed in seeds):,} finished)."
+        + (f" Limited to {distinct(chosen)}." if chosen else "")
+    )

@@ -1,0 +1,90 @@
+"""Notes on what is unfinished, uneven or repeated among the runs that a report does use."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
+
+from jaxrl_apdac.report.content import Note
+from jaxrl_apdac.report.grouping import group
+from jaxrl_apdac.report.loading import Seed
+from jaxrl_apdac.report.study import Cohort, Method
+from jaxrl_apdac.report.words import distinct, literal, span
+
+
+def caveats(cohort: Cohort) -> list[Note]:
+    notes = list(_seed_counts(cohort))
+    for method in cohort.methods:
+        notes += _mixtures(method)
+        for seeds in method.seeds.values():
+            notes += _interruptions(seeds)
+    return [*notes, *_twins(cohort)]
+
+
+def _seed_counts(cohort: Cohort) -> Iterator[Note]:
+    counts = {m: {game: len(m.finished(game)) for game in m.seeds} for m in cohort.methods}
+    scored = {n for games in counts.values() for n in games.values() if n}
+    if len(scored) > 1:
+        yield Note(
+            cohort.title,
+            f"Seed counts are uneven: {span(scored)} finished seeds per method and game. "
+            "Tables give each count, and aggregates weigh every game equally.",
+        )
+    for method, games in counts.items():
+        where = f"{method.label} ({cohort.title})"
+        if single := [game for game, n in games.items() if n == 1]:
+            text = "one seed is finished, so there is no deviation or interval"
+            yield Note(where, f"On {distinct(single)} only {text}.")
+        if absent := [game for game in cohort.games if game not in games]:
+            yield Note(where, f"Not run on {distinct(absent)}.")
+
+
+def _mixtures(method: Method) -> Iterator[Note]:
+    """Differences that a resumed run may have too, and which therefore split nothing."""
+    seeds = method.all_seeds
+    aspects: dict[str, Sequence[object]] = {
+        "precision": [seed.record.get("precision") for seed in seeds],
+        "evaluation levels": [seed.evaluation.get("levels") for seed in seeds],
+        "episodes in the final score": [max(s.episodes.values()) for s in seeds if s.episodes],
+    }
+    for aspect, values in aspects.items():
+        if len(set(map(literal, values))) > 1:
+            yield Note(method.label, f"Its seeds differ in {aspect}: {distinct(values)}.")
+
+
+def _interruptions(seeds: Sequence[Seed]) -> Iterator[Note]:
+    for run in group(seeds, _run):
+        if unfinished := [seed for seed in run if not seed.scores]:
+            yield Note(
+                _run(run[0]),
+                f"Unfinished: {_numbers(unfinished)}, at {span(s.step for s in unfinished)} of "
+                f"{run[0].budget:,} steps. Drawn in the curves, but left out of final scores.",
+            )
+    for seed in seeds:
+        if failure := seed.record.get("failure"):
+            yield Note(seed.where, f"Failed: {literal(failure).rstrip('.')}.")
+        if seed.cut:
+            yield Note(seed.where, "The last line of its metrics was cut short and is ignored.")
+        if restarts := seed.record.get("fresh_games"):
+            yield Note(seed.where, f"Its games were restarted at steps {literal(restarts)}.")
+
+
+def _twins(cohort: Cohort) -> Iterator[Note]:
+    """Runs of different names are never pooled, but a copy is no independent evidence."""
+    finished = [seed for seed in cohort.seeds if seed.scores]
+    same = group(finished, lambda seed: literal([seed.number, seed.settings, seed.scores]))
+    pairs = [(twin, seeds[0]) for seeds in same for twin in seeds[1:]]
+    for twins in group(pairs, lambda pair: (_run(pair[0]), _run(pair[1]))):
+        copy, original = twins[0]
+        yield Note(
+            _run(copy),
+            f"Same settings and scores as {_run(original)} for "
+            f"{_numbers([twin for twin, _ in twins])}. The two are shown apart and never pooled.",
+        )
+
+
+def _run(seed: Seed) -> str:
+    parent = PurePosixPath(seed.where).parent
+    return str(parent) if parent.name else seed.name
+
+
+def _numbers(seeds: Sequence[Seed]) -> str:
+    return f"seed{'s' if len(seeds) > 1 else ''} {distinct(seed.number for seed in seeds)}"

@@ -1,0 +1,200 @@
+"""The kinds of figure, drawn at the size that they have in a paper."""
+
+import io
+import math
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from jaxrl_apdac.report.content import Interval, Picture
+from jaxrl_apdac.report.curves import Band, Floats
+from jaxrl_apdac.report.study import Style
+from jaxrl_apdac.report.words import short
+
+_PAGE_WIDTH = 7.0
+_GREY = "#555555"
+_DASHES = (0, (3, 1.5))
+_RC: dict[str, Any] = {
+    "axes.edgecolor": _GREY,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.linewidth": 0.6,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlesize": 8.5,
+    "axes.titlepad": 4,
+    "figure.constrained_layout.use": True,
+    "figure.labelsize": 8,
+    "font.size": 8,
+    "grid.color": "#E6E6E6",
+    "grid.linewidth": 0.5,
+    "legend.frameon": False,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 3,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "text.parse_math": False,  # a run's name may hold dollar signs
+    **{f"{axis}tick.labelsize": 7 for axis in "xy"},
+    **{f"{axis}tick.major.size": 2 for axis in "xy"},
+    **{f"{axis}tick.major.width": 0.6 for axis in "xy"},
+}
+
+
+class Line(NamedTuple):
+    label: str
+    style: Style
+    band: Band
+    dashed: bool = False
+
+
+class Row(NamedTuple):
+    label: str
+    style: Style
+    intervals: Sequence[Interval]
+
+
+def render(name: str, caption: str, draw: Callable[[], Figure]) -> Picture:
+    """Draw and save in the report's style, whatever the user's matplotlib settings are."""
+    png, pdf = io.BytesIO(), io.BytesIO()
+    with matplotlib.style.context(["default", _RC]):
+        figure = draw()
+        figure.savefig(png, format="png", dpi=250)
+        figure.set_layout_engine("none")  # laying out is most of the cost, and is done
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    inches = figure.get_figwidth()
+    return Picture(
+        name=name, caption=caption, png=png.getvalue(), pdf=pdf.getvalue(), inches=inches
+    )
+
+
+def curve_grid(
+    panels: Mapping[str, Sequence[Line]], ylabel: str, budget: int, dashes: Sequence[str] = ()
+) -> Figure:
+    """A panel of curves per game. `dashes` says what solid and dashed lines stand for."""
+    rows = math.ceil(len(panels) / 4)
+    columns = math.ceil(len(panels) / rows)
+    width, height = {1: (4.2, 2.5), 2: (_PAGE_WIDTH, 2.2)}.get(columns, (_PAGE_WIDTH, 1.5))
+    figure = Figure(figsize=(width, rows * height + 0.3))
+    styles = {line.label: line.style for lines in panels.values() for line in lines}
+    for place, (title, lines) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(rows, columns, place, title=title, xlim=(0, budget * 1.02))
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
+        axes.xaxis.set_major_formatter(lambda steps, _: short(steps))
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.tick_params(axis="x", labelsize=6 if columns == 4 else 7)
+        for line in lines:
+            _draw_band(axes, line, list(styles).index(line.label) / len(styles))
+    figure.supxlabel("Environment steps")
+    figure.supylabel(ylabel)
+    _add_legend(figure, styles, dashes)
+    return figure
+
+
+def interval_plot(
+    rows: Sequence[Row], titles: Sequence[str], xlabel: str, footnote: str, *, chance: bool = False
+) -> Figure:
+    """A panel per title, with each row's estimate and interval. A `chance` runs from 0 to 1."""
+    labels = [_wrap(row.label) for row in rows]
+    lines = max(label.count("\n") for label in labels)
+    width = _PAGE_WIDTH if len(titles) > 1 else 4.6
+    figure = Figure(figsize=(width, 0.75 + len(rows) * (0.21 + 0.12 * lines)))
+    panels = figure.subplots(1, len(titles), sharey=True, squeeze=False)[0]
+    for column, (axes, title) in enumerate(zip(panels, titles, strict=True)):
+        for y, (_, style, intervals) in enumerate(rows):
+            value, low, high = intervals[column]
+            if low is not None and high is not None:
+                axes.barh(y, high - low, 0.6, low, color=style.colour, alpha=0.4, linewidth=0)
+            axes.plot(
+                value, y, marker=style.marker, color=style.colour, markersize=4, clip_on=False
+            )
+        axes.set(title=title, ylim=(len(rows) - 0.5, -0.5))
+        axes.set_yticks(range(len(rows)), labels, fontsize=8)
+        axes.tick_params(axis="y", length=0, grid_alpha=0)
+        axes.use_sticky_edges = False
+        axes.margins(x=0.1)
+        axes.xaxis.set_major_locator(MaxNLocator(3))
+        if chance:
+            axes.set(xlim=(-0.02, 1.02), xticks=np.linspace(0, 1, 5))
+            axes.axvline(0.5, color=_GREY, linewidth=0.7, linestyle=_DASHES, zorder=1)
+    if len(titles) > 1:
+        footnote = f"{xlabel}. {footnote}"
+    else:
+        panels[0].set_xlabel(xlabel)
+    _add_footnote(figure, footnote)
+    return figure
+
+
+def profile_plot(rows: Sequence[Row], thresholds: Floats, xlabel: str, footnote: str) -> Figure:
+    """Each row holds the share of scores above each threshold."""
+    figure = Figure(figsize=(4.6, 2.7))
+    axes = figure.add_subplot(xlabel=xlabel, ylabel="Share of runs with score > τ")
+    for place, (_, style, intervals) in enumerate(rows):
+        value, low, high = np.array(intervals, dtype=float).T
+        axes.fill_between(thresholds, low, high, color=style.colour, alpha=0.16, linewidth=0)
+        marks = _marks(len(thresholds), place / len(rows))
+        axes.plot(thresholds, value, color=style.colour, marker=style.marker, markevery=marks)
+    axes.set(xlim=thresholds[[0, -1]], ylim=(-0.02, 1.02))
+    _add_legend(figure, {row.label: row.style for row in rows})
+    _add_footnote(figure, footnote)
+    return figure
+
+
+def _draw_band(axes: Axes, line: Line, phase: float) -> None:
+    (steps, mean, std, complete), (colour, marker) = line.band, line.style
+    look: dict[str, Any] = {"color": colour, "linestyle": _DASHES if line.dashed else "-"}
+    alpha = 0.1 if line.dashed else 0.18
+    axes.fill_between(steps, mean - std, mean + std, color=colour, alpha=alpha, linewidth=0)
+    if not complete.all():
+        axes.plot(steps, mean, linewidth=0.6, alpha=0.6, **look)
+    if complete.any():
+        axes.plot(
+            steps[complete],
+            mean[complete],
+            linewidth=0.9 if line.dashed else 1.2,
+            marker=marker,
+            markevery=_marks(int(complete.sum()), phase),
+            markerfacecolor="white" if line.dashed else colour,
+            markeredgewidth=0.6,
+            **look,
+        )
+
+
+def _marks(points: int, phase: float) -> list[int]:
+    """A few places along a line for its marker, staggered from those of other lines."""
+    return sorted({int(points * (place + 0.2 + 0.75 * phase) / 3) for place in range(3)})
+
+
+def _add_legend(figure: Figure, styles: Mapping[str, Style], dashes: Sequence[str] = ()) -> None:
+    handles = [Line2D([], [], color=s.colour, marker=s.marker, ms=4) for s in styles.values()]
+    handles += [Line2D([], [], color=_GREY, linestyle=s) for s in ("-", _DASHES)][: len(dashes)]
+    labels = [_wrap(label) for label in [*styles, *dashes]]
+    longest = max(len(part) for label in labels for part in label.split("\n"))
+    rows = math.ceil(len(labels) / max(1, figure.get_figwidth() // (0.45 + 0.075 * longest)))
+    legend = figure.legend(
+        handles,
+        ["-"] * len(labels),  # matplotlib can drop a label that starts with an underscore
+        loc="outside upper center",
+        ncols=math.ceil(len(labels) / rows),
+        columnspacing=1.2,
+        handletextpad=0.5,
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
+    lines = 1 + max(label.count("\n") for label in labels)
+    figure.set_figheight(figure.get_figheight() + 0.1 + 0.17 * rows * lines)
+
+
+def _add_footnote(figure: Figure, footnote: str) -> None:
+    lines = textwrap.wrap(footnote, int(figure.get_figwidth() * 19))
+    figure.supxlabel("\n".join(lines), fontsize=6, color=_GREY)
+    figure.set_figheight(figure.get_figheight() + 0.1 * len(lines))
+
+
+def _wrap(label: str) -> str:
+    return textwrap.fill(label, 30, break_on_hyphens=False)

@@ -1,0 +1,128 @@
+"""Which seeds are repeats of one experiment, and which experiments can be compared."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+from jaxrl_apdac.report.content import Note
+from jaxrl_apdac.report.loading import Seed
+from jaxrl_apdac.report.study import Cohort, Method, Study
+from jaxrl_apdac.report.words import distinct, literal, short
+
+# Budgets are rounded down to whole iterations, so one `--steps` gives slightly different ones.
+_BUDGET_TOLERANCE = 1.01
+
+
+def group[T](items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def drop_copies(seeds: Sequence[Seed]) -> tuple[list[Seed], list[Note]]:
+    """Keep each seed of an experiment once, from the folder where it got furthest."""
+    kept, notes = [], []
+    for copies in group(seeds, lambda seed: (_experiment(seed), seed.number)):
+        best = max(copies, key=lambda seed: (bool(seed.scores), seed.step))
+        kept.append(best)
+        text = f"Skipped: it is the same seed as {best.where}, which is counted once."
+        notes += [Note(seed.where, text) for seed in copies if seed is not best]
+    return kept, notes
+
+
+def cohorts(seeds: Sequence[Seed], study: Study) -> tuple[list[Cohort], list[Note]]:
+    """One study's seeds as sets of comparable methods, the largest set first."""
+    found, notes = [], []
+    for task in group(seeds, lambda seed: literal([seed.settings[k] for k in study.conditions])):
+        for members in _by_budget(task):
+            methods = _methods(members, study)
+            notes += _tell_apart(methods)
+            steps = short(max(seed.budget for seed in members))
+            found.append(Cohort(f"{study.describe(members[0].settings)}, {steps} steps", methods))
+    return sorted(found, key=lambda cohort: (-len(cohort.seeds), -cohort.budget)), notes
+
+
+def _experiment(seed: Seed) -> Hashable:
+    return seed.study, seed.name, seed.budget, literal(seed.settings)
+
+
+def _by_budget(seeds: Sequence[Seed]) -> list[list[Seed]]:
+    groups: list[list[Seed]] = []
+    for seed in sorted(seeds, key=lambda seed: seed.budget):
+        if not groups or seed.budget > groups[-1][0].budget * _BUDGET_TOLERANCE:
+            groups.append([])
+        groups[-1].append(seed)
+    return groups
+
+
+def _methods(seeds: Sequence[Seed], study: Study) -> list[Method]:
+    rank = {algo: place for place, algo in enumerate(study.algorithms)}
+
+    def order(seed: Seed) -> tuple[Any, ...]:
+        place = rank.get(seed.algo, len(rank))
+        return place, seed.name != seed.algo, seed.name, len(seed.departures), seed.env, seed.number
+
+    methods: list[Method] = []
+    for repeats in group(sorted(seeds, key=order), _experiment):
+        seed = repeats[0]
+        for method in methods:
+            if all(_same_method(seed, others[0]) for others in method.seeds.values()):
+                method.seeds[seed.env] = repeats
+                break
+        else:
+            methods.append(Method(label=_title(seed, study), seeds={seed.env: repeats}))
+    return methods
+
+
+def _same_method(a: Seed, b: Seed) -> bool:
+    """Whether runs on two games agree, but for settings that are the paper's own for each game."""
+    keys = {"algo", "preset", "steps", *a.departures, *b.departures}
+    ours, theirs = _values(a), _values(b)
+    return a.env != b.env and a.name == b.name and all(ours.get(k) == theirs.get(k) for k in keys)
+
+
+def _values(seed: Seed) -> dict[str, Any]:
+    departures = {key: value for key, (value, _) in seed.departures.items()}
+    return {**departures, **seed.settings, "steps": seed.budget}
+
+
+def _title(seed: Seed, study: Study) -> str:
+    """The run's name, with a leading algorithm spelt as in the paper."""
+    if seed.algo in study.algorithms and f"{seed.name}-".startswith(f"{seed.algo}-"):
+        return study.algorithms[seed.algo][0] + seed.name.removeprefix(seed.algo)
+    return seed.name
+
+
+def _tell_apart(methods: Sequence[Method]) -> list[Note]:
+    """Add what differs to the labels of methods that share one, and say so."""
+    notes = []
+    for namesakes in group(methods, lambda method: method.label):
+        if len(namesakes) == 1:
+            continue
+        label = namesakes[0].label
+        for method, detail in zip(namesakes, _differences(namesakes), strict=True):
+            method.label = f"{label} ({detail})"
+        labels = "; ".join(method.label for method in namesakes)
+        notes.append(Note(label, f"Runs with this name differ, so they are kept apart: {labels}."))
+    return notes
+
+
+def _differences(methods: Sequence[Method]) -> list[str]:
+    runs = [[seeds[0] for seeds in method.seeds.values()] for method in methods]
+    everything = [seed for seeds in runs for seed in seeds]
+    keys = {"algo", "preset", "steps", *(key for seed in everything for key in seed.departures)}
+    for same_game in group(everything, lambda seed: seed.env):
+        values = [seed.settings for seed in same_game]
+        keys |= {k for v in values for k in v if any(v[k] != other.get(k) for other in values)}
+    shown = {
+        key: [distinct(_values(seed).get(key) for seed in seeds) for seeds in runs] for key in keys
+    }
+    differing = sorted(key for key in keys if len(set(shown[key])) > 1)
+    differing = (
+        ["algo"] if "algo" in differing and len(set(shown["algo"])) == len(runs) else differing
+    )
+    details = [", ".join(f"{k}={shown[k][i]}" for k in differing) for i in range(len(runs))]
+    if len(set(details)) == len(details):
+        return details
+    return [seeds[0].where for seeds in runs]

@@ -1,0 +1,53 @@
+"""Figures of learning curves, for any study."""
+
+from collections.abc import Mapping, Sequence
+
+from jaxrl_apdac.report import figures
+from jaxrl_apdac.report.content import Note, Picture
+from jaxrl_apdac.report.curves import band, smooth
+from jaxrl_apdac.report.study import Cohort, Options
+from jaxrl_apdac.report.words import short, span
+
+
+def curve_figure(
+    cohort: Cohort, options: Options, *, name: str, title: str, metrics: Mapping[str, str]
+) -> Picture | Note:
+    """A panel per game of one metric, or of two with the second dashed.
+
+    `metrics` maps each one's key in `metrics.jsonl` to its label.
+    """
+    window = options.smoothing * cohort.budget
+    panels: dict[str, list[figures.Line]] = {}
+    counts = []
+    for game in cohort.games:
+        for method in cohort.methods:
+            for place, key in enumerate(metrics):
+                seeds = [seed for seed in method.seeds.get(game, []) if key in seed.curves]
+                if seeds:
+                    mean = band([smooth(seed.curves[key], window) for seed in seeds])
+                    line = figures.Line(method.label, method.style, mean, dashed=place > 0)
+                    panels.setdefault(game, []).append(line)
+                    counts.append(len(seeds))
+    if not panels:
+        return Note(title, "No seed has logged this yet.")
+    labels = list(metrics.values())
+    ylabel, dashes = ("Return", labels) if len(labels) > 1 else (labels[0], [])
+    caption = f"{title} ({cohort.title}). {_seeds(counts)} {smoothing(cohort, options)}"
+    if not all(line.band.complete.all() for lines in panels.values() for line in lines):
+        caption += " A line is thin where only some of its seeds have data."
+    return figures.render(
+        name, caption, lambda: figures.curve_grid(panels, ylabel, cohort.budget, dashes)
+    )
+
+
+def smoothing(cohort: Cohort, options: Options) -> str:
+    if not options.smoothing:
+        return "No smoothing is applied."
+    window = short(options.smoothing * cohort.budget)
+    return f"Smoothing: each seed's trailing mean over {window} steps."
+
+
+def _seeds(counts: Sequence[int]) -> str:
+    if max(counts) == 1:
+        return "Each line is one seed, so there is no band."
+    return f"Mean ± 1 standard deviation over {span(counts)} seeds."

@@ -1,0 +1,130 @@
+"""Seed folders in; the little that a report needs of each, checked, out."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.report.content import Note
+from jaxrl_apdac.report.curves import Curve
+from jaxrl_apdac.report.words import printable
+from jaxrl_apdac.runs import records
+from jaxrl_apdac.runs.records import Record
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Seed:
+    where: str
+    """The seed's folder, as the report names it."""
+    name: str
+    """The name of the run's folder."""
+    study: str
+    env: str
+    algo: str
+    number: int
+    budget: int
+    settings: Record
+    departures: Mapping[str, tuple[Any, Any]]
+    """Each setting that is not the paper's, as (its value, the paper's)."""
+    evaluation: Record
+    versions: Record
+    record: Record
+    """All of `run.json`."""
+    step: int
+    """How far it got."""
+    cut: bool
+    curves: Mapping[str, Curve]
+    """Every metric whose name ends in `/return`."""
+    scores: Mapping[str, float]
+    """The final mean return on each evaluation set. Empty until the seed is finished."""
+    episodes: Mapping[str, int]
+    """How many episodes each of `scores` is the mean of."""
+
+
+def load(folder: Path, required: Mapping[str, Collection[str]]) -> tuple[list[Seed], list[Note]]:
+    """The usable seeds at or below `folder`, and a note on each of the rest.
+
+    `required` maps each study that the report covers to the settings that its runs must have.
+    """
+    paths = records.find_seeds(folder, recursive=True)
+    root = folder.parent if paths == [folder] else folder
+    seeds, notes = [], []
+    for path in [*paths, *_unrecorded(folder, set(paths))]:
+        where = printable(path.relative_to(root).as_posix())
+        try:
+            seeds.append(_read(path, where, required))
+        except (InputError, OSError) as error:
+            reason = error.strerror if isinstance(error, OSError) else str(error)
+            name = Path(getattr(error, "filename", None) or "").name
+            reason = f"{name}: {reason}" if name else str(reason).replace(f"{path}/", "")
+            notes.append(Note(where, f"Skipped: {printable(reason).rstrip('.')}."))
+        except KeyError as error:
+            notes.append(Note(where, f"Skipped: its files lack the field {error}."))
+        except (AttributeError, OverflowError, TypeError, ValueError):
+            notes.append(Note(where, "Skipped: its files do not follow the run format."))
+    return seeds, notes
+
+
+def _unrecorded(folder: Path, recorded: set[Path]) -> list[Path]:
+    """Folders named like seeds that have no `run.json`."""
+    named = (path for path in folder.glob("**/seed-*/") if re.fullmatch(r"seed-\d+", path.name))
+    return sorted(set(named) - recorded)
+
+
+def _read(path: Path, where: str, required: Mapping[str, Collection[str]]) -> Seed:
+    run = records.read_run(path)
+    if run["study"] not in required:
+        raise InputError(f"the study {run['study']!r} is not covered by this report")
+    settings, budget = dict(run["settings"]), int(run["steps"])
+    if missing := sorted({"env", "algo", *required[run["study"]]} - settings.keys()):
+        raise InputError(f"its settings lack {', '.join(missing)}")
+    if budget < 1:
+        raise InputError(f"its budget is {budget} steps")
+    rows, cut = records.read_metrics(path)
+    returns = _final_returns(path, budget)
+    departures = run.get("departures", {})
+    return Seed(
+        where=where,
+        name=printable(path.parent.name),
+        study=run["study"],
+        env=printable(settings["env"]),
+        algo=printable(settings["algo"]),
+        number=int(run["seed"]),
+        budget=budget,
+        settings=settings,
+        departures={key: (pair["value"], pair["paper"]) for key, pair in departures.items()},
+        evaluation=dict(run.get("evaluation", {})),
+        versions=dict(run.get("versions", {})),
+        record=run,
+        step=budget if returns else max((int(row["step"]) for row in rows), default=0),
+        cut=cut,
+        curves=_curves(rows),
+        scores={name: float(np.mean(values)) for name, values in returns.items()},
+        episodes={name: len(values) for name, values in returns.items()},
+    )
+
+
+def _final_returns(path: Path, budget: int) -> dict[str, list[float]]:
+    scores = records.read_scores(path)
+    if scores is None or scores["step"] != budget:
+        return {}
+    returns = {name: [float(x) for x in values] for name, values in scores["returns"].items()}
+    if not all(values and np.isfinite(values).all() for values in returns.values()):
+        raise InputError("its final returns are missing or not finite")
+    return returns
+
+
+def _curves(rows: list[Record]) -> dict[str, Curve]:
+    curves = {}
+    for key in set().union(*rows):
+        if key.endswith("/return"):
+            by_step = {row["step"]: row[key] for row in rows if key in row}
+            points = np.array(sorted(by_step.items()), dtype=float)
+            points = points[np.isfinite(points).all(axis=1)]
+            if len(points):
+                curves[key] = Curve(*points.T)
+    return curves

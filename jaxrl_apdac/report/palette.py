@@ -1,0 +1,33 @@
+"""One colour and marker per method, the same in every figure of a report.
+
+The colours are Okabe and Ito's, then four of Paul Tol's; both sets were designed for colour-blind
+readers. Markers repeat the distinction, for grey print and for when the colours run out.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+from jaxrl_apdac.report.grouping import group
+from jaxrl_apdac.report.study import Cohort, Study, Style
+
+BLUE, ORANGE, GREEN, PINK, VERMILION = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00"
+
+_SPARE_COLOURS = ("#000000", "#56B4E9", "#882255", "#999933", "#332288", "#888888")
+_SPARE_MARKERS = ("P", "X", "*", "<", ">", "p", "h")
+
+
+def assign_styles(cohorts: Sequence[Cohort], study: Study) -> None:
+    """Give each label its algorithm's style, unless a method shown beside it has that already."""
+    spare = map(Style, itertools.cycle(_SPARE_COLOURS), itertools.cycle(_SPARE_MARKERS))
+    taken: list[set[Style]] = [set() for _ in cohorts]
+    members = [(m, used) for c, used in zip(cohorts, taken, strict=True) for m in c.methods]
+    members.sort(key=lambda member: member[0].first.name != member[0].first.algo)
+    for same_label in group(members, lambda member: member[0].label):
+        seed = same_label[0][0].first
+        usual = seed.algo in study.algorithms and seed.settings["preset"] == study.default_preset
+        style = study.algorithms[seed.algo][1] if usual else None
+        if style is None or any(style in used for _, used in same_label):
+            style = next(spare)
+        for method, used in same_label:
+            method.style = style
+            used.add(style)

@@ -1,0 +1,99 @@
+"""What a study gives the report, and what the report gives it."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.report.content import Section
+from jaxrl_apdac.report.loading import Seed
+from jaxrl_apdac.runs.records import Record
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    games: tuple[str, ...] = ()
+    """Report only these games. By default, all that are found."""
+    names: tuple[str, ...] = ()
+    """Report only the runs with these folder names. By default, all that are found."""
+    smoothing: float = 0.04
+    """Width of the curves' trailing mean, as a share of the budget; 0 turns it off."""
+    resamples: int = 5000
+    """Bootstrap resamples behind each confidence interval."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.smoothing <= 1:
+            raise InputError(f"--smoothing must be between 0 and 1, got {self.smoothing}")
+        if not 100 <= self.resamples <= 1_000_000:
+            raise InputError(f"--resamples must be between 100 and 1000000, got {self.resamples}")
+
+
+class Style(NamedTuple):
+    colour: str
+    marker: str
+
+
+_UNSTYLED = Style("black", "o")
+
+
+@dataclass(kw_only=True, eq=False)
+class Method:
+    """Runs of one name, one budget and matching settings: one line in every figure."""
+
+    label: str
+    seeds: dict[str, list[Seed]]
+    """By game. Only seeds in one of these lists are ever averaged as repeats."""
+    style: Style = _UNSTYLED
+
+    @property
+    def all_seeds(self) -> list[Seed]:
+        return [seed for seeds in self.seeds.values() for seed in seeds]
+
+    @property
+    def first(self) -> Seed:
+        """A seed that stands for all in name, algorithm, preset and budget."""
+        return self.all_seeds[0]
+
+    def finished(self, game: str, *sets: str) -> list[Seed]:
+        """The seeds with a final score on each of the evaluation sets."""
+        seeds = self.seeds.get(game, [])
+        return [seed for seed in seeds if seed.scores and seed.scores.keys() >= set(sets)]
+
+
+class Cohort(NamedTuple):
+    """Methods that trained on the same task for the same time, and so can be compared."""
+
+    title: str
+    methods: list[Method]
+
+    @property
+    def games(self) -> list[str]:
+        return sorted({game for method in self.methods for game in method.seeds})
+
+    @property
+    def seeds(self) -> list[Seed]:
+        return [seed for method in self.methods for seed in method.all_seeds]
+
+    @property
+    def budget(self) -> int:
+        return max(method.first.budget for method in self.methods)
+
+    def only(self, games: Collection[str]) -> "Cohort":
+        """The same methods, as far as they were run on these games."""
+        methods = [
+            replace(method, seeds={g: seeds for g, seeds in method.seeds.items() if g in games})
+            for method in self.methods
+        ]
+        return Cohort(self.title, [method for method in methods if method.seeds])
+
+
+class Study(NamedTuple):
+    conditions: Sequence[str]
+    """The settings that define the task. Runs that differ in one are never compared."""
+    describe: Callable[[Record], str]
+    """Names the study and those conditions, given a run's settings."""
+    algorithms: Mapping[str, tuple[str, Style]]
+    """Each algorithm's title and style, in the order to show them."""
+    default_preset: str
+    """Only runs of this preset take their algorithm's style."""
+    sections: Callable[[Cohort, Options], list[Section]]
