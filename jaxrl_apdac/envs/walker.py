@@ -30,6 +30,7 @@ def _model() -> physics.Model:
     spec = physics.load_spec("suite/walker.xml")
     torques = {motor.target: motor.gear[0] for motor in spec.actuators}
     physics.use_servos(spec, {j: (_STIFFNESS * t, _DAMPING * t, t) for j, t in torques.items()})
+    # The stock sky is never drawn, and is slow to generate.
     for item in (*spec.materials, *spec.textures):
         spec.delete(item)
     for geom in spec.geoms:

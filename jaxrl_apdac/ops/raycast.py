@@ -72,6 +72,7 @@ def render(
     """
     geoms, camera, look = jax.tree.map(_as_32_bits, (geoms, camera, look))
     count = len(geoms.shape)
+    chex.assert_scalar_positive(count)
     chex.assert_shape([geoms.size, geoms.position, look.materials.colour], (count, 3))
     chex.assert_shape(geoms.rotation, (count, 3, 3))
     chex.assert_shape(geoms.label, (count,))
