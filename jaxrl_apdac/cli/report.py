@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import tyro
 
@@ -19,7 +20,7 @@ _NOTES_SHOWN = 10
 class _Flags(Options):
     """Write FOLDER/report/index.html, with figures as PDF and PNG and tables as CSV and LaTeX."""
 
-    folder: tyro.conf.Positional[Path]
+    folder: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="FOLDER")]
     """Holds the runs: the root of them all, one game, one run or one seed."""
 
 

@@ -20,6 +20,7 @@ STUDIES: dict[str, Study] = {"procgen": PROCGEN}
 
 def build(folder: Path, options: Options) -> Report:
     """Read the runs at or below `folder` and draw everything. Nothing is written."""
+    options.check()
     folder = folder.resolve()
     seeds, notes = _usable_seeds(folder)
     seeds, copies = grouping.drop_copies(_select(seeds, options))
@@ -35,7 +36,8 @@ def build(folder: Path, options: Options) -> Report:
             text = f"They are never pooled. Each of these has its own part: {titles}."
             notes.insert(0, Note("Runs differ in budget or task", text))
         for cohort in cohorts:
-            notes += caveats(cohort)
+            part = f" ({cohort.title})" if len(cohorts) > 1 else ""
+            notes += [Note(note.where, note.text + part) for note in caveats(cohort)]
             sections = study.sections(cohort, options)
             chapters.append(Chapter(_file_name(cohort, chapters), cohort.title, sections))
         shown += cohorts

@@ -24,17 +24,16 @@ def _seed_counts(cohort: Cohort) -> Iterator[Note]:
     scored = {n for games in counts.values() for n in games.values() if n}
     if len(scored) > 1:
         yield Note(
-            cohort.title,
-            f"Seed counts are uneven: {span(scored)} finished seeds per method and game. "
+            "Seed counts are uneven",
+            f"There are {span(scored)} finished seeds per method and game. "
             "Tables give each count, and aggregates weigh every game equally.",
         )
     for method, games in counts.items():
-        where = f"{method.label} ({cohort.title})"
         if single := [game for game, n in games.items() if n == 1]:
             text = "one seed is finished, so there is no deviation or interval"
-            yield Note(where, f"On {distinct(single)} only {text}.")
+            yield Note(method.label, f"On {distinct(single)} only {text}.")
         if absent := [game for game in cohort.games if game not in games]:
-            yield Note(where, f"Not run on {distinct(absent)}.")
+            yield Note(method.label, f"Not run on {distinct(absent)}.")
 
 
 def _mixtures(method: Method) -> Iterator[Note]:

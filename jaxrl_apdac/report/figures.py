@@ -30,6 +30,7 @@ _RC: dict[str, Any] = {
     "axes.spines.top": False,
     "axes.titlesize": 8.5,
     "axes.titlepad": 4,
+    "figure.constrained_layout.hspace": 0.06,
     "figure.constrained_layout.use": True,
     "figure.labelsize": 8,
     "font.size": 8,
@@ -80,14 +81,14 @@ def curve_grid(
     rows = math.ceil(len(panels) / 4)
     columns = math.ceil(len(panels) / rows)
     width, height = {1: (4.2, 2.5), 2: (_PAGE_WIDTH, 2.2)}.get(columns, (_PAGE_WIDTH, 1.5))
+    bins = 6 if columns < 3 else 4
     figure = Figure(figsize=(width, rows * height + 0.3))
     styles = {line.label: line.style for lines in panels.values() for line in lines}
     for place, (title, lines) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(rows, columns, place, title=title, xlim=(0, budget * 1.02))
-        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10], integer=True))
         axes.xaxis.set_major_formatter(lambda steps, _: short(steps))
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-        axes.tick_params(axis="x", labelsize=6 if columns == 4 else 7)
         for line in lines:
             _draw_band(axes, line, list(styles).index(line.label) / len(styles))
     figure.supxlabel("Environment steps")
@@ -103,7 +104,7 @@ def interval_plot(
     labels = [_wrap(row.label) for row in rows]
     lines = max(label.count("\n") for label in labels)
     width = _PAGE_WIDTH if len(titles) > 1 else 4.6
-    figure = Figure(figsize=(width, 0.75 + len(rows) * (0.21 + 0.12 * lines)))
+    figure = Figure(figsize=(width, 0.65 + len(rows) * (0.21 + 0.12 * lines)))
     panels = figure.subplots(1, len(titles), sharey=True, squeeze=False)[0]
     for column, (axes, title) in enumerate(zip(panels, titles, strict=True)):
         for y, (_, style, intervals) in enumerate(rows):
@@ -118,14 +119,11 @@ def interval_plot(
         axes.tick_params(axis="y", length=0, grid_alpha=0)
         axes.use_sticky_edges = False
         axes.margins(x=0.1)
-        axes.xaxis.set_major_locator(MaxNLocator(3))
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         if chance:
             axes.set(xlim=(-0.02, 1.02), xticks=np.linspace(0, 1, 5))
             axes.axvline(0.5, color=_GREY, linewidth=0.7, linestyle=_DASHES, zorder=1)
-    if len(titles) > 1:
-        footnote = f"{xlabel}. {footnote}"
-    else:
-        panels[0].set_xlabel(xlabel)
+        axes.set_xlabel(xlabel, fontsize=7 if len(titles) > 1 else 8)
     _add_footnote(figure, footnote)
     return figure
 
@@ -192,8 +190,11 @@ def _add_legend(figure: Figure, styles: Mapping[str, Style], dashes: Sequence[st
 
 def _add_footnote(figure: Figure, footnote: str) -> None:
     lines = textwrap.wrap(footnote, int(figure.get_figwidth() * 19))
-    figure.supxlabel("\n".join(lines), fontsize=6, color=_GREY)
-    figure.set_figheight(figure.get_figheight() + 0.1 * len(lines))
+    height = 0.1 * len(lines) + 0.05
+    figure.set_figheight(figure.get_figheight() + height)
+    figure.text(0.5, 0.01, "\n".join(lines), ha="center", va="bottom", fontsize=6, color=_GREY)
+    share = height / figure.get_figheight()
+    figure.set_layout_engine("constrained", rect=(0, share, 1, 1 - share))
 
 
 def _wrap(label: str) -> str:

@@ -16,7 +16,7 @@ def curve_figure(
 
     `metrics` maps each one's key in `metrics.jsonl` to its label.
     """
-    window = options.smoothing * cohort.budget
+    window = _window(cohort, options)
     panels: dict[str, list[figures.Line]] = {}
     counts = []
     for game in cohort.games:
@@ -31,7 +31,7 @@ def curve_figure(
     if not panels:
         return Note(title, "No seed has logged this yet.")
     labels = list(metrics.values())
-    ylabel, dashes = ("Return", labels) if len(labels) > 1 else (labels[0], [])
+    ylabel, dashes = ("Return", labels) if len(labels) > 1 else (f"{labels[0]} return", [])
     caption = f"{title} ({cohort.title}). {_seeds(counts)} {smoothing(cohort, options)}"
     if not all(line.band.complete.all() for lines in panels.values() for line in lines):
         caption += " A line is thin where only some of its seeds have data."
@@ -43,8 +43,12 @@ def curve_figure(
 def smoothing(cohort: Cohort, options: Options) -> str:
     if not options.smoothing:
         return "No smoothing is applied."
-    window = short(options.smoothing * cohort.budget)
-    return f"Smoothing: each seed's trailing mean over {window} steps."
+    return f"Smoothing: each seed's trailing mean over {short(_window(cohort, options))} steps."
+
+
+def _window(cohort: Cohort, options: Options) -> float:
+    """Rounded to two digits, so that a caption can state it exactly."""
+    return float(f"{options.smoothing * cohort.budget:.2g}")
 
 
 def _seeds(counts: Sequence[int]) -> str:

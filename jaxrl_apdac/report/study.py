@@ -21,7 +21,7 @@ class Options:
     resamples: int = 5000
     """Bootstrap resamples behind each confidence interval."""
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         if not 0 <= self.smoothing <= 1:
             raise InputError(f"--smoothing must be between 0 and 1, got {self.smoothing}")
         if not 100 <= self.resamples <= 1_000_000:

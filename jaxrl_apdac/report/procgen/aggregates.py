@@ -1,6 +1,7 @@
 """Normalised scores over games: aggregates, profiles and probabilities of improvement."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from jaxrl_apdac.report.statistics import Games, estimate
 from jaxrl_apdac.report.study import Cohort, Method, Options
 from jaxrl_apdac.report.words import count, distinct, literal
 
+_PAIRS = 45  # every pair of ten methods
 _AGGREGATES = {
     "IQM": statistics.iqm,
     "Mean": statistics.mean,
@@ -163,7 +165,8 @@ def _improvements(comparison: _Comparison) -> list[Picture | Table]:
         )
 
     ranked = sorted(scores, key=lambda method: -float(statistics.iqm(scores[method])))
-    found = {(x, y): chance(x, y) for x, y in itertools.combinations(ranked, 2)}
+    pairs = itertools.islice(itertools.combinations(ranked, 2), max(_PAIRS, len(ranked) - 1))
+    found = {(x, y): chance(x, y) for x, y in pairs}
     if not found:
         return []
     name = f"improvement{comparison.suffix}"
@@ -171,6 +174,8 @@ def _improvements(comparison: _Comparison) -> list[Picture | Table]:
         "Probability of improvement: the chance that a seed of X scores above a seed of Y on a "
         f"random game's test levels, ties counting half. {comparison.scope}"
     )
+    if len(found) < math.comb(len(ranked), 2):
+        caption += f" Only the {len(found)} pairs led by the highest IQMs are shown."
     rows = [figures.Row(f"{x.label} > {y.label}", x.style, p) for (x, y), p in found.items()]
     picture = figures.render(
         name,

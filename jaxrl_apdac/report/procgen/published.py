@@ -28,9 +28,9 @@ TEST_COLUMNS = {
     "PPO [3]": SCORES["logs/ppo/test"],
 }
 SOURCES = {
-    "[1]": "Raileanu and Fergus (2021), figure 7",
-    "[2]": "github.com/SMU-DIGA/nppc",
-    "[3]": "github.com/openai/train-procgen",
+    "[1]": "measured from figure 7 of Raileanu and Fergus (2021), 10 seeds",
+    "[2]": "github.com/SMU-DIGA/nppc, 10 seeds, a third party's copy whose IDAAC looks optimistic",
+    "[3]": "logs in github.com/openai/train-procgen, 3 seeds",
 }
 DETAILS = (
     "[1] Raileanu and Fergus (2021), figure 7 (github.com/rraileanu/idaac, "

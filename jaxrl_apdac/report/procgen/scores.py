@@ -15,9 +15,14 @@ type _Rows = dict[str, list[Spread | None]]
 
 
 def score_sections(cohort: Cohort) -> list[Section]:
+    notes = [
+        Note(seed.where, "Left out: its final score lacks the train or the test levels.")
+        for seed in cohort.seeds
+        if seed.scores and not seed.scores.keys() >= set(SETS)
+    ]
     if not any(method.finished(game, *SETS) for method in cohort.methods for game in cohort.games):
         note = Note("No seed is finished", "Final scores and aggregates will appear when one is.")
-        return [Section("Final scores", [note])]
+        return [Section("Final scores", [*notes, note])]
     test = _rows(cohort, lambda seed: seed.scores["test"])
     train = _rows(cohort, lambda seed: seed.scores["train"])
     gap = _rows(cohort, lambda seed: seed.scores["train"] - seed.scores["test"])
@@ -28,7 +33,7 @@ def score_sections(cohort: Cohort) -> list[Section]:
         _table(cohort, "train-scores", "Final train return", _mark_best(train), bold),
         _table(cohort, "generalisation-gap", "Generalisation gap, train minus test return", gap),
     ]
-    return [Section("Final scores", tables), _beside_published(cohort, test, gap)]
+    return [Section("Final scores", [*notes, *tables]), _beside_published(cohort, test, gap)]
 
 
 def _beside_published(cohort: Cohort, test: _Rows, gap: _Rows) -> Section:
@@ -42,7 +47,8 @@ def _beside_published(cohort: Cohort, test: _Rows, gap: _Rows) -> Section:
         name: str, title: str, rows: _Rows, more: Mapping[str, Mapping[str, Spread]]
     ) -> Table:
         cited = [f"{k} {text}" for k, text in published.SOURCES.items() if k in "".join(more)]
-        remark = f"Published: {'; '.join(cited)}. {published.PIXELS} {warning or ''}".strip()
+        sources = f"Columns with a source are published: {'; '.join(cited)}."
+        remark = " ".join(filter(None, [sources, published.PIXELS, warning]))
         return _table(cohort, name, title, rows, f" {remark}", more, {"Note": remark})
 
     gaps = {"PPO [3]": ppo_gap, "PPO [3] train": ppo_train, "PPO [3] test": ppo_test}

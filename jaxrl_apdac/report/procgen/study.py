@@ -10,7 +10,7 @@ from jaxrl_apdac.report.study import Cohort, Options, Study, Style
 from jaxrl_apdac.report.words import distinct
 from jaxrl_apdac.runs.records import Record
 
-_TEST, _TRAIN = {"test/return": "Test return"}, {"train/return": "Train return"}
+_TEST, _TRAIN = {"test/return": "Test"}, {"train/return": "Train"}
 _ABLATION = ("ppo", "pdac", "apdac")
 
 

@@ -1,0 +1,289 @@
+import json
+import shutil
+
+import pytest
+
+from jaxrl_apdac.report.content import Note, Spread
+
+
+def methods(built, chapter=0):
+    return built.table("protocol", chapter).header[1:]
+
+
+def test_scores_gap_and_normalised_mean_match_sums_done_by_hand(add, report):
+    for seed, (test, train) in enumerate([(10.0, 20.0), (14.0, 21.0), (18.0, 22.0)]):
+        add(seed=seed, test=test, train=train)
+    built = report()
+    assert built.cell("test-scores", "bigfish", "APDAC") == Spread(14, 4, 3)
+    assert built.cell("train-scores", "bigfish", "APDAC") == Spread(21, 1, 3)
+    assert built.cell("generalisation-gap", "bigfish", "APDAC") == Spread(7, 3, 3)  # 10, 7, 4
+    assert built.cell("aggregates", "test", "Mean").value == pytest.approx((14 - 1) / (40 - 1))
+    assert built.notes == ""
+
+
+def test_hard_runs_are_normalised_by_the_hard_range(add, report):
+    add(name="ppo-hard", difficulty="hard", test=10.0)
+    assert report().cell("aggregates", "test", "Mean").value == pytest.approx(10 / 40)
+
+
+def test_the_better_method_leads_the_probability_of_improvement(add, report):
+    for seed, (ppo, apdac) in enumerate([(2.0, 3.0), (4.0, 5.0)]):
+        add(name="ppo", seed=seed, test=ppo)
+        add(name="apdac", seed=seed, test=apdac)
+    built = report()
+    [(x, y, chance)] = built.table("improvement").rows
+    assert (x, y, chance.value) == ("APDAC", "PPO", 0.75)
+    assert [cell.best for cell in built.table("test-scores").rows[0][1:]] == [False, True]
+
+
+def test_the_protocol_states_seeds_episodes_smoothing_and_departures(add, report):
+    for seed in range(2):
+        add(seed=seed, departures={"minibatches": (8, 16)})
+    built = report(smoothing=0.1)
+    protocol = dict(built.table("protocol").rows)
+    assert protocol["Finished seeds per game"] == 2
+    assert protocol["Steps per seed"] == 24_985_600
+    assert protocol["Parameters"] == 1_199_088
+    assert (protocol["Episodes per final score"], protocol["Episodes per evaluation"]) == (4, 32)
+    assert built.table("departures").rows == [["APDAC", "minibatches", "8", "16", "all"]]
+    caption = built.pictures()["test-curves"].caption
+    assert "over 2 seeds" in caption
+    assert "trailing mean over 2.5M steps" in caption
+
+
+def test_an_unfinished_seed_is_drawn_and_named_but_not_scored(add, report):
+    add(seed=0)
+    add(seed=1, done=5, record={"failure": "the loss is NaN"})
+    built = report()
+    assert "Unfinished: seed 1, at 12,492,800 of 24,985,600 steps" in built.notes
+    assert "seed-001: Failed: the loss is NaN" in built.notes
+    assert built.cell("test-scores", "bigfish", "APDAC").seeds == 1
+    assert "over 2 seeds" in built.pictures()["test-curves"].caption
+
+
+def test_the_score_of_an_earlier_budget_is_not_final(add, report):
+    add(steps=1000, record={"steps": 2000})
+    built = report()
+    assert "Unfinished: seed 0, at 1,000 of 2,000 steps" in built.notes
+    assert any(isinstance(i, Note) and i.where == "No seed is finished" for i in built.items())
+
+
+def test_a_run_that_has_logged_nothing_still_gets_a_report(add, report):
+    add(done=0)
+    built = report()
+    assert "Unfinished: seed 0, at 0 of" in built.notes
+    assert not built.pictures()
+
+
+def test_one_seed_has_no_deviation_or_interval_and_says_so(add, report):
+    add()
+    built = report()
+    assert "only one seed" in built.notes
+    assert built.cell("test-scores", "bigfish", "APDAC").std is None
+    assert built.cell("aggregates", "test", "IQM").low is None
+
+
+def test_uneven_seed_counts_are_noted(add, report):
+    for name, seeds in (("ppo", 2), ("apdac", 3)):
+        for seed in range(seeds):
+            add(name=name, seed=seed)
+    assert "uneven: There are 2 to 3 finished seeds" in report().notes
+
+
+def test_a_cut_last_line_is_noted_and_the_rest_is_used(add, report):
+    with (add() / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 2')
+    built = report()
+    assert "seed-000: The last line of its metrics was cut short" in built.notes
+    assert "test-curves" in built.pictures()
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("run.json", "{"),
+        ("run.json", '{"learning_rate": 1}'),
+        ("run.json", '{"format_version": 99}'),
+        ("run.json", '{"format_version": 1, "study": "procgen"}'),
+        ("run.json", None),
+        ("metrics.jsonl", '{"step\n{"step": 2}\n'),
+        ("metrics.jsonl", "[1]\n2\n"),
+        ("metrics.jsonl", '{"step": 1, "test/return": "high"}\n'),
+        ("scores.json", '{"step": 24985600, "returns": {"train": [1], "test": [NaN]}}'),
+        ("scores.json", '{"step": 24985600, "returns": {"train": [1], "test": []}}'),
+    ],
+)
+def test_a_damaged_seed_is_named_and_skipped(add, report, tmp_path, file, text):
+    add(seed=0)
+    path = add(seed=1) / file
+    path.unlink()
+    if text:
+        path.write_text(text)
+    built = report()
+    assert "bigfish/apdac/seed-001: Skipped" in built.notes
+    assert str(tmp_path) not in built.notes
+    assert built.cell("test-scores", "bigfish", "APDAC").seeds == 1
+
+
+def test_a_run_of_another_study_is_listed_as_not_covered(add, report):
+    add()
+    add("walker", "other", record={"study": "other"})
+    assert "walker/other/seed-000: Skipped: the study 'other' is not covered" in report().notes
+
+
+def test_seeds_from_two_machines_are_pooled_and_a_copy_counts_once(add, report):
+    add(under="a", seed=0, test=2.0)
+    add(under="a", seed=1, done=3)
+    add(under="b", seed=1, test=4.0)
+    built = report()
+    assert built.cell("test-scores", "bigfish", "APDAC") == Spread(3, 2**0.5, 2)
+    assert "a/bigfish/apdac/seed-001: Skipped: it is the same seed as b/" in built.notes
+
+
+def test_a_copy_under_another_name_is_pointed_out(add, report):
+    run = add().parent
+    shutil.copytree(run, run.with_name("backup"))
+    assert "bigfish/backup: Same settings and scores as bigfish/apdac" in report().notes
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"steps": 10_000_000}, {"num_levels": 500}, {"start_level": 7}, {"difficulty": "hard"}],
+)
+def test_another_budget_or_task_gets_a_part_of_its_own(add, report, change):
+    add(seed=0, test=2.0)
+    add(seed=1, test=4.0, **change)
+    built = report()
+    assert "never pooled" in built.notes
+    assert len({chapter.name for chapter in built.report.chapters}) == 2
+    assert {built.cell("test-scores", "bigfish", "APDAC", i).mean for i in (0, 1)} == {2, 4}
+
+
+@pytest.mark.parametrize(
+    ("change", "label"),
+    [
+        ({"minibatches": 8}, "APDAC (minibatches=8)"),
+        ({"steps": 24_969_216}, "APDAC (steps=24969216)"),
+    ],
+)
+def test_seeds_of_one_name_that_differ_are_shown_side_by_side(add, report, change, label):
+    add(seed=0, test=2.0)
+    add(seed=1, test=4.0, **change)
+    built = report()
+    assert "kept apart" in built.notes
+    assert built.cell("test-scores", "bigfish", label).mean == 4
+
+
+def test_the_papers_per_game_settings_are_one_method(add, report):
+    add("bigfish", "idaac", value_epochs=9)
+    add("chaser", "idaac", value_epochs=1)
+    assert methods(report()) == ["IDAAC"]
+
+
+def test_one_setting_for_all_games_is_one_method_though_it_departs_on_some(add, report):
+    add("bigfish", "idaac", value_epochs=9)
+    add("chaser", "idaac", departures={"value_epochs": (9, 1)})
+    assert report().table("departures").rows == [["IDAAC", "value_epochs", "9", "1", "chaser"]]
+    assert methods(report()) == ["IDAAC"]
+
+
+def test_a_departure_on_one_game_splits_the_method(add, report):
+    add("bigfish")
+    add("chaser", departures={"minibatches": (8, 16)})
+    assert methods(report()) == ["APDAC (minibatches=16)", "APDAC (minibatches=8)"]
+
+
+def test_seeds_that_differ_in_precision_are_pooled_with_a_note(add, report):
+    add(seed=0)
+    add(seed=1, record={"precision": "bfloat16"})
+    assert "differ in precision: float32, bfloat16" in report().notes
+
+
+def test_an_aggregate_names_its_games_and_holds_only_methods_with_all_of_them(add, report):
+    for game in ("bigfish", "maze", "miner"):
+        add(game, "ppo")
+    add("maze", "apdac")
+    built = report()
+    wide, narrow = built.table("aggregates"), built.table("aggregates-2")
+    assert "Games: bigfish, maze, miner." in wide.caption
+    assert {row[1] for row in wide.rows} == {"PPO"}
+    assert narrow.context == {"Games": "maze"}
+    assert {row[1] for row in narrow.rows} == {"PPO", "APDAC"}
+    assert "Games: maze." in built.pictures()["profiles-2"].caption
+
+
+def test_a_game_without_a_range_is_scored_but_not_aggregated(add, report):
+    add("bigfish")
+    add("pong")
+    built = report()
+    assert built.cell("test-scores", "pong", "APDAC").mean == 10
+    assert built.table("aggregates").context == {"Games": "bigfish"}
+
+
+@pytest.mark.parametrize(
+    ("change", "warned"),
+    [
+        ({}, False),
+        ({"steps": 10**6}, True),
+        ({"num_levels": 0}, True),
+        ({"difficulty": "hard"}, True),
+    ],
+)
+def test_published_scores_carry_a_warning_when_the_runs_differ(add, report, change, warned):
+    add(**change)
+    built = report()
+    caption = built.table("published-test").caption
+    assert ("apply only to easy" in caption) == warned
+    assert "different pixels" in caption
+    assert built.cell("published-test", "bigfish", "IDAAC [1]").mean == 18.4
+    assert built.cell("published-gap", "bigfish", "PPO [3]").mean == 7.07  # 11.82 − 4.75
+
+
+@pytest.mark.parametrize(("depth", "seeds"), [(0, 1), (1, 2), (2, 3), (3, 4)])
+def test_the_folder_may_be_a_seed_a_run_a_game_or_the_root(add, report, monkeypatch, depth, seeds):
+    path = add()
+    add(seed=1)
+    add(name="ppo")
+    add("maze")
+    monkeypatch.chdir([path, *path.parents][depth])
+    built = report(type(path)())
+    assert len(built.table("seeds").rows) == seeds
+    assert "APDAC" in methods(built)
+
+
+def test_games_and_names_select_runs(add, report):
+    for game in ("bigfish", "maze"):
+        for name in ("ppo", "apdac"):
+            add(game, name)
+    rows = report(games=("Big-Fish",), names=("ppo",)).table("seeds").rows
+    assert [row[:2] for row in rows] == [["bigfish", "PPO"]]
+
+
+def test_each_method_keeps_one_colour_of_its_own_in_every_figure(add, report, drawings):
+    for name in ("ppo", "daac", "idaac", "pdac", "apdac"):
+        add(name=name)
+    add(name="apdac-strong", preset="strong")
+    add("maze", "apdac")
+    report()
+    legends = {}
+    for name, draw in drawings:
+        for legend in draw().legends:
+            pairs = zip(legend.get_texts(), legend.legend_handles, strict=True)
+            legends[name] = {text.get_text(): line.get_color() for text, line in pairs}
+    colours = legends["test-curves"]
+    assert len(set(colours.values())) == 6
+    assert list(legends["ablation"]) == ["PPO", "PDAC", "APDAC"]
+    for found in legends.values():
+        assert all(found[label] == colours[label] for label in found.keys() & colours.keys())
+
+
+def test_the_curve_figure_plots_the_logged_test_returns(add, report, drawings):
+    for seed, values in enumerate([(1, 3), (3, 9)]):
+        rows = [{"step": 5 * (i + 1), "test/return": v} for i, v in enumerate(values)]
+        path = add(seed=seed, steps=10) / "metrics.jsonl"
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    report(smoothing=0.5)
+    [axes] = dict(drawings)["test-curves"]().axes
+    # Smoothed, the seeds are 1, 2 and 3, 6.
+    assert axes.lines[0].get_xydata().tolist() == [[5, 2], [10, 4]]
+    assert axes.collections[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(4 + 8**0.5)
