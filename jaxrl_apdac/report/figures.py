@@ -148,6 +148,8 @@ def _draw_band(axes: Axes, line: Line, phase: float) -> None:
     look: dict[str, Any] = {"color": colour, "linestyle": _DASHES if line.dashed else "-"}
     alpha = 0.1 if line.dashed else 0.18
     axes.fill_between(steps, mean - std, mean + std, color=colour, alpha=alpha, linewidth=0)
+    if len(steps) == 1:  # a band needs two points
+        axes.vlines(steps, mean - std, mean + std, color=colour, alpha=2 * alpha, linewidth=3)
     if not complete.all():
         axes.plot(steps, mean, linewidth=0.6, alpha=0.6, **look)
     if complete.any():

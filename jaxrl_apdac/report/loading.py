@@ -1,5 +1,6 @@
 """Seed folders in; the little that a report needs of each, checked, out."""
 
+import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -58,10 +59,8 @@ def load(folder: Path, required: Mapping[str, Collection[str]]) -> tuple[list[Se
         try:
             seeds.append(_read(path, where, required))
         except (InputError, OSError) as error:
-            reason = error.strerror if isinstance(error, OSError) else str(error)
-            name = Path(getattr(error, "filename", None) or "").name
-            reason = f"{name}: {reason}" if name else str(reason).replace(f"{path}/", "")
-            notes.append(Note(where, f"Skipped: {printable(reason).rstrip('.')}."))
+            reason = printable(str(error).replace(f"{path}{os.sep}", ""))
+            notes.append(Note(where, f"Skipped: {reason.rstrip('.')}."))
         except KeyError as error:
             notes.append(Note(where, f"Skipped: its files lack the field {error}."))
         except (AttributeError, OverflowError, TypeError, ValueError):

@@ -63,7 +63,7 @@ def to_latex(table: Table, label: str) -> str:
             r"% Needs \usepackage{booktabs,graphicx}",
             r"\begin{table}",
             r"\centering",
-            caption,
+            caption + r"\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}",
             *(*head, *body, r"\bottomrule"),

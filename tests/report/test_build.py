@@ -236,7 +236,7 @@ def test_published_scores_carry_a_warning_when_the_runs_differ(add, report, chan
     assert ("apply only to easy" in caption) == warned
     assert "different pixels" in caption
     assert built.cell("published-test", "bigfish", "IDAAC [1]").mean == 18.4
-    assert built.cell("published-gap", "bigfish", "PPO [3]").mean == 7.07  # 11.82 − 4.75
+    assert built.cell("published-gap", "bigfish", "PPO [3] gap").mean == 7.07  # 11.82 − 4.75
 
 
 @pytest.mark.parametrize(("depth", "seeds"), [(0, 1), (1, 2), (2, 3), (3, 4)])

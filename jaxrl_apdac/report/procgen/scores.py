@@ -51,7 +51,7 @@ def _beside_published(cohort: Cohort, test: _Rows, gap: _Rows) -> Section:
         remark = " ".join(filter(None, [sources, published.PIXELS, warning]))
         return _table(cohort, name, title, rows, f" {remark}", more, {"Note": remark})
 
-    gaps = {"PPO [3]": ppo_gap, "PPO [3] train": ppo_train, "PPO [3] test": ppo_test}
+    gaps = {"PPO [3] gap": ppo_gap, "PPO [3] train": ppo_train, "PPO [3] test": ppo_test}
     return Section(
         "Published scores",
         [
