@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import jax
@@ -18,25 +19,35 @@ _SHEET = Path(__file__).parents[2] / "docs/images/control-tasks.png"
 
 
 def _per_second(call, repeats):
-    jax.block_until_ready(call())
-    start = time.process_time()
-    for _ in range(repeats):
-        jax.block_until_ready(call())
-    return round(repeats * len(_STREAMS) / (time.process_time() - start))
+    """The best of five timings, as other programs share the processor."""
+    timer = timeit.Timer(lambda: jax.block_until_ready(call()), timer=time.process_time)
+    return round(repeats * len(_STREAMS) / min(timer.repeat(5, repeats)))
 
 
 def _speed(name, size):
     env, policy = TASKS[name].make(_STREAMS, image_size=size), random_policy(name)
     state = env.reset().obs["state"]
-    frames = _per_second(lambda: env._world.draw(_STREAMS >= 0, env._clock), 20)
-    steps = _per_second(lambda: env.step(policy(state)).obs, 40)
+    frames = _per_second(lambda: env._world.draw(_STREAMS >= 0, env._clock), 4)
+    steps = _per_second(lambda: env.step(policy(state)).obs, 20)
     print(f"{name} {size} px: {frames} frames and {steps} steps per CPU second")
 
 
-def _returns(name, size):
+def _returns(name, size, rounds):
     for label, policy in ("random", random_policy(name)), ("scripted", SCRIPTED[name]):
-        returns, ended = first_episodes(TASKS[name].make(_STREAMS, image_size=size), policy)
+        envs = (TASKS[name].make(_STREAMS + 100 * i, image_size=size) for i in range(rounds))
+        returns, ended = np.hstack([first_episodes(env, policy) for env in envs])
         print(f"{name} {label}: return {returns.mean():.2f}, {ended.mean():.0%} terminated")
+
+
+def _visibility(name, size):
+    task = TASKS[name]
+    envs = (task.make(_STREAMS, image_size=size, first_episode=np.full(100, k)) for k in range(100))
+    labels = np.concatenate([env.reset().obs["labels"] for env in envs])
+    target = task.task_objects if task.has_distractors else 0
+    body = (labels > 0) & (labels <= task.task_objects) & (labels != target)
+    for part, mask in [("body", body), ("target", labels == target)][: 1 + task.has_distractors]:
+        area = mask.sum(axis=(1, 2))
+        print(f"{name} {size} px {part}: {area.min()} pixels at least, median {np.median(area)}")
 
 
 def _strip(name, task):
@@ -57,7 +68,8 @@ if __name__ == "__main__":
         small = 48 if name == "jaco" else 40
         for size in {task.image_size, small}:
             _speed(name, size)
-        _returns(name, small)
+        _visibility(name, small)
+        _returns(name, small, rounds=1 if name == "walker" else 10)
     Image.fromarray(np.vstack([_strip(*item) for item in TASKS.items()])).save(
         _SHEET, optimize=True
     )
