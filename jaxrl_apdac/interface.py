@@ -1,6 +1,7 @@
 """What agents, environments and the training loop expect of each other."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -104,7 +105,8 @@ class Phase[Batch](NamedTuple):
     """(work, batch, index) -> work."""
 
 
-class Stages[State, Batch](NamedTuple):
+@dataclass(frozen=True)
+class Stages[State, Batch]:
     """An update cut into pieces, between which a device is free to act for other seeds."""
 
     begin: Callable[[State, Batch, Array], Tree]

@@ -1,0 +1,253 @@
+"""What PPO, DAAC and IDAAC share: acting, advantages, and epochs of minibatch steps."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax import Array
+
+from jaxrl_apdac.checks import check_range
+from jaxrl_apdac.interface import Agent, Extras, InputError, Metrics, Phase, Rollout, Stages, Tree
+from jaxrl_apdac.networks.impala import Prediction
+from jaxrl_apdac.ops import policy_losses as losses
+from jaxrl_apdac.ops.returns import RewardScale, generalized_advantages, scale_rewards, standardize
+from jaxrl_apdac.ops.trees import map_slices, mean_of_slices
+
+type Params = dict[str, Tree]
+type Samples = dict[str, Array]
+"""Rows of `obs`, `action`, `log_prob`, `value`, `target` and the standardised `advantage`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnPolicyConfig:
+    num_envs: int = 64
+    """Environments per seed."""
+    minibatches: int = 16
+    """Per epoch. Raileanu and Fergus (2021) use 8."""
+    learning_rate: float = 5e-4
+    """Adam's step size, held constant."""
+    adam_b1: float = 0.9
+    """Decay of Adam's first moment."""
+    adam_b2: float = 0.999
+    """Decay of Adam's second moment."""
+    adam_eps: float = 1e-5
+    """Added outside the root in Adam's denominator."""
+    max_grad_norm: float = 0.5
+    """Limit on the norm of each optimiser's gradient."""
+    gamma: float = 0.999
+    """Discount of returns."""
+    gae_lambda: float = 0.95
+    """Decay of generalised advantage estimation."""
+    clip: float = 0.2
+    """Clip range of the probability ratio and of the value."""
+    entropy_coef: float = 0.01
+    """Weight of the entropy bonus."""
+    reward_gamma: float = 0.99
+    """Discount of the sums that rewards are scaled by. It does not follow gamma."""
+    reward_clip: float = 10.0
+    """Limit on the size of a scaled reward."""
+
+    def __post_init__(self) -> None:
+        check_range(self, "num_envs minibatches", 1)
+        check_range(self, "learning_rate entropy_coef", 0)
+        check_range(self, "adam_eps max_grad_norm clip reward_clip", 0, above=True)
+        check_range(self, "gamma gae_lambda reward_gamma", 0, 1)
+        check_range(self, "adam_b1 adam_b2", 0, 0.999999)
+
+    def check_batch(self, rollout_steps: int) -> None:
+        samples = self.num_envs * rollout_steps
+        batch = f"--num-envs {self.num_envs} × --rollout-steps {rollout_steps} = {samples}"
+        if samples % self.minibatches:
+            raise InputError(f"--minibatches {self.minibatches} does not divide {batch} samples")
+        if samples < 2:
+            raise InputError(f"advantages cannot be standardised over {batch} sample")
+
+
+class OnPolicyState(struct.PyTreeNode):
+    params: Params
+    opt_state: dict[str, optax.OptState]
+    """One entry per optimiser."""
+    reward_scale: RewardScale
+    updates: Array
+
+
+class Epochs(NamedTuple):
+    """Passes over a rollout in shuffled minibatches, on every `every`-th update."""
+
+    step: Callable[[OnPolicyState, Samples], tuple[OnPolicyState, Metrics]]
+    metrics: Sequence[str]
+    """The names that `step` reports."""
+    passes: int
+    every: int = 1
+    idle: Callable[[Samples], Metrics] = lambda samples: {}
+    """What to report, in place of zeros, on the updates in between."""
+
+    def is_due(self, state: OnPolicyState) -> Array:
+        return state.updates % self.every == 0
+
+
+class Work(NamedTuple):
+    """An update under way."""
+
+    state: OnPolicyState
+    samples: Samples
+    """Without the frames, which stay in the rollout. `partner` may index a second frame."""
+    orders: tuple[Array, ...]
+    """For each phase, the rows of each minibatch."""
+    metrics: Metrics
+
+
+@dataclass(frozen=True)
+class Learner:
+    """A network with the settings that train it."""
+
+    config: OnPolicyConfig
+    network: nn.Module
+    """Maps uint8 frames to a `Prediction`."""
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        c = self.config
+        return optax.adam(c.learning_rate, c.adam_b1, c.adam_b2, c.adam_eps)
+
+    def predict(self, params: Params, obs: Array) -> Prediction:
+        prediction: Prediction = map_slices(
+            lambda obs: self.network.apply({"params": params}, obs), obs, slice_rows()
+        )
+        return prediction
+
+    def group_of(self, submodule: str) -> str:
+        """Each group of top-level parameters has an optimiser of its own."""
+        return "all"
+
+    def members(self, group: str, params: Params) -> Params:
+        return {name: tree for name, tree in params.items() if self.group_of(name) == group}
+
+    def start(self, params: Params) -> OnPolicyState:
+        groups = {self.group_of(name) for name in params}
+        return OnPolicyState(
+            params=params,
+            opt_state={group: self.optimizer.init(self.members(group, params)) for group in groups},
+            reward_scale=RewardScale.start(self.config.num_envs),
+            updates=jnp.int32(0),
+        )
+
+    def descend(
+        self,
+        state: OnPolicyState,
+        group: str,
+        loss: Callable[[Params, Samples], tuple[Array, Metrics]],
+        batch: Samples,
+    ) -> tuple[OnPolicyState, Metrics]:
+        """One step of a group's optimiser on a loss that is a mean over rows."""
+        own, opt_state = self.members(group, state.params), state.opt_state[group]
+        gradient = jax.grad(lambda own, rows: loss(state.params | own, rows), has_aux=True)
+        grads, metrics = mean_of_slices(lambda rows: gradient(own, rows), batch, slice_rows())
+        norm = optax.tree.norm(grads)
+        grads = optax.tree.scale(jnp.minimum(1, self.config.max_grad_norm / (norm + 1e-6)), grads)
+        steps, opt_state = self.optimizer.update(grads, opt_state, own)
+        state = state.replace(
+            params=state.params | optax.apply_updates(own, steps),
+            opt_state=state.opt_state | {group: opt_state},
+        )
+        return state, metrics | {f"grad_norm/{group}": norm}
+
+    def policy_loss(self, logits: Array, batch: Samples) -> tuple[Array, Metrics]:
+        """The clipped surrogate less the entropy bonus."""
+        log_ratio = losses.log_probability(logits, batch["action"]) - batch["log_prob"]
+        policy = losses.clipped_policy_loss(log_ratio, batch["advantage"], self.config.clip).mean()
+        entropy = losses.entropy(logits).mean()
+        terms = {"loss/policy": policy, "loss/entropy": entropy}
+        return policy - self.config.entropy_coef * entropy, terms
+
+    def value_loss(self, value: Array, batch: Samples) -> Array:
+        clip = self.config.clip
+        return losses.clipped_value_loss(value, batch["value"], batch["target"], clip).mean()
+
+    def act(
+        self, state: OnPolicyState, obs: Array, key: Array, *, explore: bool
+    ) -> tuple[Array, Extras]:
+        """Sample from the policy. The papers evaluate that way too, so `explore` is unused."""
+        logits, value, _ = self.predict(state.params, obs)
+        action = jax.random.categorical(key, logits).astype(jnp.int32)
+        return action, {"log_prob": losses.log_probability(logits, action), "value": value}
+
+    def samples(self, state: OnPolicyState, rollout: Rollout) -> tuple[OnPolicyState, Samples]:
+        """Scale the rewards and estimate advantages. A time limit counts as an ordinary end."""
+        c, value = self.config, rollout.extras["value"]
+        done = rollout.terminated | rollout.truncated
+        scale, reward = scale_rewards(
+            state.reward_scale, rollout.reward, done, c.reward_gamma, c.reward_clip
+        )
+        last_value = self.predict(state.params, rollout.last_obs).value
+        advantage = generalized_advantages(reward, value, done, last_value, c.gamma, c.gae_lambda)
+        samples = {
+            "action": rollout.action,
+            "log_prob": rollout.extras["log_prob"],
+            "value": value,
+            "target": advantage + value,
+            "advantage": standardize(advantage),
+        }
+        return state.replace(reward_scale=scale), jax.tree.map(jnp.ravel, samples)
+
+    def agent(
+        self,
+        init: Callable[[Array], OnPolicyState],
+        schedule: Sequence[Epochs],
+        annotate: Callable[[Rollout, Array], Samples] = lambda rollout, key: {},
+    ) -> Agent[OnPolicyState, Rollout]:
+        """The agent whose update runs `schedule`, on samples that `annotate` may add to."""
+
+        def begin(state: OnPolicyState, rollout: Rollout, key: Array) -> Work:
+            self.config.check_batch(len(rollout.reward))
+            state, samples = self.samples(state, rollout)
+            note_key, *keys = jax.random.split(key, 1 + len(schedule))
+            orders = tuple(
+                _shuffle(key, rollout.reward.size, epochs.passes, self.config.minibatches)
+                for key, epochs in zip(keys, schedule, strict=True)
+            )
+            metrics = {name: jnp.float32(0) for epochs in schedule for name in epochs.metrics}
+            for epochs in schedule:
+                for name, value in epochs.idle(samples).items():
+                    metrics[name] = jnp.where(epochs.is_due(state), 0, value)
+            return Work(state, samples | annotate(rollout, note_key), orders, metrics)
+
+        def end(work: Work) -> tuple[OnPolicyState, Metrics]:
+            return work.state.replace(updates=work.state.updates + 1), work.metrics
+
+        phases = tuple(_phase(index, epochs) for index, epochs in enumerate(schedule))
+        return Agent(init, self.act, lambda state, rollout, key: state, Stages(begin, phases, end))
+
+
+def slice_rows() -> int | None:
+    """A CPU is twice as fast on slices whose activations stay in its cache."""
+    return 16 if jax.default_backend() == "cpu" else None
+
+
+def _shuffle(key: Array, rows: int, passes: int, minibatches: int) -> Array:
+    orders = jnp.broadcast_to(jnp.arange(rows, dtype=jnp.int32), (passes, rows))
+    shuffled = jax.random.permutation(key, orders, axis=1, independent=True)
+    return shuffled.reshape(passes * minibatches, -1)
+
+
+def _phase(index: int, epochs: Epochs) -> Phase[Rollout]:
+    def length(work: Work) -> Array:
+        return jnp.where(epochs.is_due(work.state), len(work.orders[index]), 0)
+
+    def step(work: Work, rollout: Rollout, i: Array) -> Work:
+        order = work.orders[index]
+        frames = rollout.obs.reshape(-1, *rollout.obs.shape[2:])
+        batch = {name: column[order[i]] for name, column in work.samples.items()}
+        batch["obs"] = frames[order[i]]
+        if "partner" in batch:
+            batch["partner_obs"] = frames[batch["partner"]]
+        state, terms = epochs.step(work.state, batch)
+        means = {name: work.metrics[name] + terms[name] / len(order) for name in terms}
+        return work._replace(state=state, metrics=work.metrics | means)
+
+    return Phase(length, step)

@@ -1,0 +1,64 @@
+"""EnvPool with same-step reset, and with checks for the input that would crash it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxrl_apdac.interface import InputError
+
+
+class PoolStep(NamedTuple):
+    """One row for each environment that was stepped."""
+
+    obs: NDArray[np.uint8]
+    reward: NDArray[np.float32]
+    terminated: NDArray[np.bool_]
+    truncated: NDArray[np.bool_]
+    info: dict[str, NDArray[Any]]
+    """EnvPool's entries of the names asked for. Like `obs`, they describe the next episode."""
+
+
+class Pool:
+    def __init__(
+        self, task: str, info: tuple[str, ...], num_envs: int, threads: int, **options: Any
+    ) -> None:
+        import envpool  # takes seconds, so only when a game is played
+
+        self._info = info
+        self._pool = envpool.make(
+            task, "gymnasium", num_envs=num_envs, num_threads=min(threads, num_envs), **options
+        )
+        self._num_actions = int(self._pool.action_space.n)
+        self.ids = np.arange(num_envs, dtype=np.int32)
+
+    def reset(self, ids: NDArray[np.int32]) -> PoolStep:
+        obs, info = self._pool.reset(ids)
+        never = np.zeros(len(ids), bool)
+        wanted = {name: info[name] for name in self._info}
+        return PoolStep(obs, np.zeros(len(ids), np.float32), never, never, wanted)
+
+    def check(self, actions: Any) -> NDArray[np.int32]:
+        """One action for every environment, or an error: EnvPool aborts or plays on."""
+        given = np.asarray(actions)
+        if given.shape != self.ids.shape or given.dtype.kind not in "iu":
+            raise InputError(
+                f"actions must be integers of shape {self.ids.shape}, "
+                f"got {given.dtype} of shape {given.shape}"
+            )
+        if given.min() < 0 or given.max() >= self._num_actions:
+            raise InputError(
+                f"actions must be from 0 to {self._num_actions - 1}, "
+                f"got {given.min()} to {given.max()}"
+            )
+        return given.astype(np.int32)
+
+    def step(self, actions: NDArray[np.int32], ids: NDArray[np.int32]) -> PoolStep:
+        obs, reward, terminated, truncated, info = self._pool.step(actions, ids)
+        wanted = {name: info[name] for name in self._info}
+        if (ended := np.flatnonzero(terminated | truncated)).size:
+            # EnvPool spends the step after an end on the reset, and discards its action.
+            obs[ended], *_, info = self._pool.step(np.zeros(len(ended), np.int32), ids[ended])
+            for name, column in wanted.items():
+                column[ended] = info[name]
+        return PoolStep(obs, reward, terminated, truncated, wanted)

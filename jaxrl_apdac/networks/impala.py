@@ -1,0 +1,138 @@
+"""The IMPALA network of the APDAC paper, with policy and value split after any stage."""
+
+import math
+from functools import partial
+from typing import Literal, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+from jaxtyping import Float, UInt8
+
+from jaxrl_apdac.networks.layers import Conv, Kernels
+from jaxrl_apdac.ops.pooling import max_pool, max_pool_with_winners
+
+_CHANNELS = (16, 32, 32)
+_STAGES = len(_CHANNELS)
+_REDUCTION = 8
+
+
+class Prediction(NamedTuple):
+    logits: Float[Array, "B A"]
+    value: Float[Array, " B"]
+    embedding: Float[Array, "B E"]
+    """What the policy head reads."""
+
+
+def dense(features: int, gain: float, name: str, dtype: DTypeLike = jnp.float32) -> nn.Dense:
+    return nn.Dense(features, kernel_init=nn.initializers.orthogonal(gain), dtype=dtype, name=name)
+
+
+class _SqueezeExcite(nn.Module):
+    """Channel attention: one gate per channel, from the channels' means."""
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B H W C"]:
+        channels = x.shape[-1]
+        init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+        layer = partial(nn.Dense, use_bias=False, kernel_init=init)
+        squeezed = layer(channels // _REDUCTION, name="down")(x.mean((1, 2), dtype=jnp.float32))
+        gate = nn.sigmoid(layer(channels, name="up")(nn.relu(squeezed)))
+        self.sow("intermediates", "gate", gate)
+        return x * gate.astype(x.dtype)[:, None, None]
+
+
+class _Residual(nn.Module):
+    attention: bool
+    kernels: Kernels
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B H W C"]:
+        conv = partial(Conv, x.shape[-1], dtype=x.dtype, kernels=self.kernels)
+        x = nn.relu(x)  # the skip carries this too, as in the authors' code
+        y = conv(name="conv2")(nn.relu(conv(name="conv1")(x)))
+        return x + (_SqueezeExcite(name="se")(y) if self.attention else y)
+
+
+class _Stage(nn.Module):
+    channels: int
+    attention: bool
+    kernels: Kernels
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B H2 W2 D"]:
+        if self.attention:
+            x = _SqueezeExcite(name="se_in")(x)
+        x = Conv(self.channels, dtype=x.dtype, kernels=self.kernels, name="conv")(x)
+        if self.attention:
+            x = _SqueezeExcite(name="se_conv")(x)
+        x = max_pool_with_winners(x) if self.kernels.pool_winners else max_pool(x)
+        for name in ("res1", "res2"):
+            x = _Residual(self.attention, self.kernels, name=name)(x)
+        return x
+
+
+class _Tower(nn.Module):
+    """Stages `start` up to `stop`, and the embedding if the last stage is among them."""
+
+    start: int
+    stop: int
+    attention: bool
+    width: float
+    pooling: str
+    embedding: int
+    kernels: Kernels
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        for index in range(self.start, self.stop):
+            channels = round(_CHANNELS[index] * self.width)
+            attention = self.attention and index == _STAGES - 1
+            x = _Stage(channels, attention, self.kernels, name=f"stage{index + 1}")(x)
+        if self.stop < _STAGES:
+            return x
+        x = nn.relu(x)
+        x = x.mean((1, 2)) if self.pooling == "average" else x.reshape(len(x), -1)
+        return nn.relu(dense(self.embedding, math.sqrt(2), "fc", x.dtype)(x)).astype(jnp.float32)
+
+
+class ActorCritic(nn.Module):
+    """Policy logits and value from uint8 frames. The defaults give APDAC.
+
+    PDAC is `attention=False`; PPO's network also has `shared_stages=3`, and DAAC's 0.
+    """
+
+    num_actions: int
+    shared_stages: int = 2
+    """With all three shared, so is the embedding."""
+    attention: bool = True
+    """Squeeze-and-excitation blocks in the third stage."""
+    width: float = 1
+    """Multiplies the channels of every convolution."""
+    pooling: Literal["flatten", "average"] = "flatten"
+    embedding: int = 256
+    dtype: DTypeLike = jnp.float32
+    """Of the convolutions and the embedding. Weights, gates and heads stay float32."""
+    kernels: Kernels | None = None
+    """By default, the fastest for JAX's default backend."""
+
+    @nn.compact
+    def __call__(self, frames: UInt8[Array, "B H W C"]) -> Prediction:
+        tower = partial(
+            _Tower,
+            attention=self.attention,
+            width=self.width,
+            pooling=self.pooling,
+            embedding=self.embedding,
+            kernels=self.kernels or Kernels.for_platform(jax.default_backend()),
+        )
+        trunk = tower(0, self.shared_stages)
+        nn.share_scope(self, trunk)
+        policy = value = trunk((frames.astype(jnp.float32) / 255).astype(self.dtype))
+        if self.shared_stages < _STAGES:
+            policy = tower(self.shared_stages, _STAGES, name="policy")(policy)
+            value = tower(self.shared_stages, _STAGES, name="value")(value)
+        logits = dense(self.num_actions, 0.01, "policy_head")(policy)
+        return Prediction(logits, dense(1, 1.0, "value_head")(value)[:, 0], policy)

@@ -1,0 +1,61 @@
+"""Convolutions, in forms that give the same values at different speeds."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+type Padding = tuple[tuple[int, int], tuple[int, int]]
+
+
+def convolve(
+    x: Float[Array, "B H W C"], kernel: Float[Array, "h w C D"], padding: Padding
+) -> Float[Array, "B H2 W2 D"]:
+    """Stride 1, with zeros around the input."""
+    return jax.lax.conv_general_dilated(
+        x, kernel, (1, 1), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def convolve_with_written_gradient(x: Array, kernel: Array, padding: Padding) -> Array:
+    """`convolve`, whose two gradients are again convolutions in the NHWC and HWIO layouts.
+
+    Inside a loop, XLA's CPU backend runs the layouts that autodiff emits many times slower.
+    The price is that forward-mode differentiation does not work.
+    """
+    return convolve(x, kernel, padding)
+
+
+def _forward(x: Array, kernel: Array, padding: Padding) -> tuple[Array, tuple[Array, Array]]:
+    return convolve(x, kernel, padding), (x, kernel)
+
+
+def _backward(padding: Padding, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+    x, kernel = saved
+    (top, bottom), (left, right) = padding
+    h, w = kernel.shape[0] - 1, kernel.shape[1] - 1
+    flipped = kernel[::-1, ::-1].swapaxes(2, 3)
+    dx = convolve(dy, flipped, ((h - top, h - bottom), (w - left, w - right)))
+    # Channels act as the batch, and the sum over the real batch as the sum over channels.
+    dk = convolve(x.transpose(3, 1, 2, 0), dy.transpose(1, 2, 0, 3), padding)
+    return dx, dk.transpose(1, 2, 0, 3)
+
+
+convolve_with_written_gradient.defvjp(_forward, _backward)
+
+
+def fold_columns(kernel: Float[Array, "h 3 C D"], fold: int) -> Float[Array, "h 3 fC fD"]:
+    """The banded kernel that does `kernel`'s work on `fold` columns viewed as one.
+
+    It multiplies many zeros, but matrix units need wide channels to be busy at all.
+    """
+    block, source, target = np.ogrid[:3, :fold, :fold]
+    tap = (block - 1) * fold + source - target + 1
+    band = jnp.asarray(tap[..., None] == np.arange(3), kernel.dtype)
+    h, _, inputs, outputs = kernel.shape
+    folded = jnp.einsum("bstw,hwcd->hbsctd", band, kernel, precision="highest")
+    return folded.reshape(h, 3, fold * inputs, fold * outputs)

@@ -1,0 +1,72 @@
+"""Pytrees of arrays: by name, and in slices."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxrl_apdac.interface import InputError, Tree
+
+type Named = dict[str, NDArray[Any]]
+"""Host arrays by their dotted paths, such as `params.stage1.conv.kernel`."""
+
+
+def to_named(tree: Tree) -> Named:
+    leaves = jax.tree.leaves_with_path(jax.device_get(tree))
+    return {_name(path): np.asarray(leaf) for path, leaf in leaves}
+
+
+def from_named(template: Tree, named: Mapping[str, NDArray[Any]]) -> Tree:
+    """Fill the leaves of `template`, which may be shapes alone. Further arrays are ignored."""
+
+    def fill(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> NDArray[Any]:
+        array = named.get(_name(path))
+        if array is None or (array.shape, array.dtype) != (leaf.shape, leaf.dtype):
+            raise InputError(f"the saved arrays lack {_name(path)} as {leaf.dtype}{leaf.shape}")
+        return array
+
+    return jax.tree.map_with_path(fill, template)
+
+
+def size_of(tree: Tree) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(tree))
+
+
+def bytes_of(tree: Tree) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def map_slices(fn: Callable[[Tree], Tree], batch: Tree, most: int | None) -> Tree:
+    """`fn(batch)` for a function of rows, computed on at most `most` rows at a time."""
+    if (slices := _slices(batch, most)) is None:
+        return fn(batch)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), jax.lax.map(fn, slices))
+
+
+def mean_of_slices(fn: Callable[[Tree], Tree], batch: Tree, most: int | None) -> Tree:
+    """`fn(batch)` for a mean over rows, computed on at most `most` rows at a time."""
+    if (slices := _slices(batch, most)) is None:
+        return fn(batch)
+    fn = jax.jit(fn)  # so that finding its shapes and scanning it share one trace
+    shapes = jax.eval_shape(fn, jax.tree.map(lambda x: x[0], slices))
+    total, _ = jax.lax.scan(
+        lambda total, rows: (jax.tree.map(jnp.add, total, fn(rows)), None),
+        jax.tree.map(jnp.zeros_like, shapes),
+        slices,
+    )
+    return jax.tree.map(lambda x: x / len(jax.tree.leaves(slices)[0]), total)
+
+
+def _slices(batch: Tree, most: int | None) -> Tree | None:
+    rows = len(jax.tree.leaves(batch)[0])
+    if most is None or rows <= most:
+        return None
+    size = max(size for size in range(1, most + 1) if rows % size == 0)
+    return jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")

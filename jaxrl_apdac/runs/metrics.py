@@ -1,0 +1,51 @@
+"""A seed's curves: `metrics.jsonl` is the record, and TensorBoard's file a view of it."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+from jaxrl_apdac.runs.records import METRICS, Record, read_metrics, write_atomically
+
+
+class MetricsLog:
+    def __init__(self, seed: Path, step: int) -> None:
+        """Continue after `step`, dropping any rows that a killed run wrote beyond it."""
+        from tensorboardX import RecordWriter
+
+        rows = [row for row in read_metrics(seed)[0] if row["step"] <= step]
+        self._path = seed / METRICS
+        write_atomically(self._path, b"".join(map(_line, rows)))
+
+        board = seed.absolute() / "tensorboard"
+        board.mkdir(exist_ok=True)
+        for old in board.glob("events.out.tfevents.*.jaxrl_apdac"):
+            old.unlink()
+        self._board = RecordWriter(f"{board}/events.out.tfevents.{time.time_ns()}.jaxrl_apdac")
+        self._show(rows)
+
+    def append(self, row: Record) -> None:
+        with self._path.open("ab") as file:
+            file.write(_line(row))
+        self._show([row])
+
+    def sync(self) -> None:
+        """Make the rows as durable as the checkpoint that follows them."""
+        with self._path.open("ab") as file:
+            os.fsync(file.fileno())
+
+    def close(self) -> None:
+        self._board.close()
+
+    def _show(self, rows: list[Record]) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+
+        for row in rows:
+            values = [{"tag": tag, "simple_value": row[tag]} for tag in row if tag != "step"]
+            event = Event(wall_time=time.time(), step=row["step"], summary={"value": values})
+            self._board.write(event.SerializeToString())
+        self._board.flush()
+
+
+def _line(row: Record) -> bytes:
+    return (json.dumps(row, allow_nan=False) + "\n").encode()

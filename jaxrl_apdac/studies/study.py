@@ -1,0 +1,66 @@
+"""What every study gives the training command, and the options that all of them take."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from jaxrl_apdac.checks import check_range
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.training.job import Job
+from jaxrl_apdac.training.machine import Memory
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """These may change when a run resumes."""
+
+    seeds: int = 1
+    """How many seeds to train at once."""
+    first_seed: int = 0
+    """The number of the first one."""
+    steps: int | None = None
+    """Per seed, such as 25M or 500k, rounded down to whole iterations. Default: the paper's."""
+    out: Path = Path("runs")
+    """Runs go to OUT/ENV/NAME."""
+    name: str | None = None
+    """Default: the algorithm, with any other preset or difficulty."""
+    eval_episodes: int = 100
+    """Episodes per seed and set in the final score."""
+    curve_episodes: int = 10
+    """Episodes per seed at each point of the test curve."""
+    eval_every: int | None = None
+    """Steps between those points. Default: a fiftieth of the run, but at least 16k."""
+    save_every: int = 1_000_000
+    """Steps between checkpoints. One is also due every ten minutes, and on stopping."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the convolutions; auto is bfloat16 on accelerators. Weights and losses are float32."""
+    seed_batching: Literal["auto", "vmap", "map"] = "auto"
+    """Whether one call handles all seeds or one; auto chooses by the kind of device."""
+    fresh_games: bool = False
+    """On resuming, begin new episodes instead of replaying the old. Quicker, but not exact."""
+    dry_run: bool = False
+    """Print the settings and the memory needed, and write nothing."""
+
+    def __post_init__(self) -> None:
+        check_range(self, "seeds steps eval_episodes curve_episodes eval_every save_every", 1)
+        check_range(self, "first_seed", 0, 2**31 - 1)
+        if self.name is not None and (self.name in ("", "..") or Path(self.name).name != self.name):
+            raise InputError(f"--name must be the name of one folder, got {self.name!r}")
+
+
+class Study(NamedTuple):
+    job: Job
+    record: Record
+    """The study's part of `run.json`."""
+    name: str
+    """The default name of the run's folder."""
+    steps: int
+    """The default budget."""
+    memory: Memory
+    remedy: str
+    """What to change if that is too much."""
+    steps_per_core_second: float
+    """A rough guess for a CPU, to warn of runs that would take days."""
+    short_run: str
+    """Flags for a run that takes minutes on a CPU."""

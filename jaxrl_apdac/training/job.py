@@ -1,0 +1,85 @@
+"""What the training loop is given, and what it tells the outside."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from jaxrl_apdac.ops.trees import Named
+from jaxrl_apdac.runs.records import Record
+
+type Tick = Callable[[float], None]
+"""Hears what share of a long task is done, and may raise `Stopped` to abandon it."""
+
+
+class Stopped(Exception):
+    """The user or the scheduler asked the run to stop."""
+
+
+class Collector(Protocol):
+    """Seeds that stand at the same step, with their environments."""
+
+    def advance(self, tick: Tick) -> list[Record]:
+        """Play and learn for one iteration, and return each seed's metrics.
+
+        A metric is not finite if the seed has diverged. After `Stopped`, the seeds stand where
+        they stood before the call, and can be saved but not advanced.
+        """
+
+    def snapshot(self, index: int) -> Named:
+        """Everything that one seed needs to go on."""
+
+    def weights(self, index: int) -> Named:
+        """A frozen copy of what one seed's policy needs."""
+
+
+class Trainer(Protocol):
+    @property
+    def steps_per_iteration(self) -> int: ...
+
+    def start(
+        self,
+        seeds: Sequence[int],
+        step: int,
+        snapshots: Sequence[Named] | None,
+        *,
+        fresh_games: bool,
+        tick: Tick,
+    ) -> Collector:
+        """Begin, or go on from each seed's snapshot."""
+
+    def weights(self, snapshot: Named) -> Named: ...
+
+
+class Job(NamedTuple):
+    trainer: Trainer
+    curve: Callable[[Sequence[int], int, Sequence[Named]], list[Record]]
+    """(seeds, step, weights) -> each seed's further metrics at that step."""
+    score: Callable[[Sequence[int], int, Sequence[Named], Tick], list[Record]]
+    """(seeds, step, weights, tick) -> each seed's final score."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """Steps are per seed."""
+
+    steps: int
+    eval_every: int
+    save_every: int
+    groups: int = 1
+    fresh_games: bool = False
+
+
+@dataclass
+class Status:
+    """Written by the training threads, and read by a display whenever it likes."""
+
+    say: Callable[[str], None] = lambda message: None
+    stop: threading.Event = field(default_factory=threading.Event)
+    steps: dict[int, float] = field(default_factory=dict)
+    """By seed, counting the iteration under way by its share done."""
+    latest: dict[int, Record] = field(default_factory=dict)
+    """By seed, the newest value of each metric."""
+    chores: dict[int, tuple[str, float]] = field(default_factory=dict)
+    """What groups are doing in place of training, and the share done."""
+    failures: dict[int, str] = field(default_factory=dict)

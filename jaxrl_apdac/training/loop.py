@@ -1,0 +1,136 @@
+"""The only training loop: restore, then advance, log, evaluate and save on schedule."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+from jaxrl_apdac.ops.trees import Named
+from jaxrl_apdac.runs.folder import SeedFolder
+from jaxrl_apdac.training.job import Collector, Job, Schedule, Status, Stopped, Tick
+from jaxrl_apdac.training.recorder import Recorder
+
+_SPEED = "speed/steps_per_second_per_seed"
+_SECONDS_BETWEEN_SAVES = 600  # at most, so that a kill costs little on a slow machine too
+
+
+def train(job: Job, schedule: Schedule, folders: Sequence[SeedFolder], status: Status) -> None:
+    """Train and score every seed, or save and return early once `status.stop` is set."""
+    saved = {folder.seed: folder.resume(status.say) for folder in folders}
+    for folder in folders:
+        status.steps[folder.seed] = folder.step
+    if resumed := sorted({folder.step for folder in folders} - {0}):
+        status.say(f"Resuming from step {' and '.join(f'{step:,}' for step in resumed)}.")
+
+    def run(share: Sequence[SeedFolder]) -> None:
+        try:
+            with suppress(Stopped):
+                _Group(job, schedule, saved, status).run(share)
+        except BaseException:
+            status.stop.set()  # the other groups save and end
+            raise
+
+    groups = min(schedule.groups, len(folders))
+    with ThreadPoolExecutor(groups, "group") as threads:
+        for future in [threads.submit(run, folders[i::groups]) for i in range(groups)]:
+            future.result()
+
+
+class _Group:
+    """Seeds that share a thread."""
+
+    def __init__(
+        self, job: Job, schedule: Schedule, saved: dict[int, Named | None], status: Status
+    ) -> None:
+        self._job, self._schedule, self._saved, self._status = job, schedule, saved, status
+
+    def run(self, folders: Sequence[SeedFolder]) -> None:
+        """Seeds can stand at different steps. Those furthest behind catch up first."""
+        budget = self._schedule.steps
+        while behind := [f for f in self._healthy(folders) if f.step < budget]:
+            step, until, *_ = sorted({folder.step for folder in behind} | {budget})
+            self._train([folder for folder in behind if folder.step == step], step, until)
+        unscored = [folder for folder in self._healthy(folders) if not folder.is_scored()]
+        for step in sorted({folder.step for folder in unscored}):
+            self._score([folder for folder in unscored if folder.step == step], step)
+
+    def _train(self, folders: list[SeedFolder], step: int, until: int) -> None:
+        """Advance to `until`, or until a seed diverges or the run is stopped; then save."""
+        schedule, stride = self._schedule, self._job.trainer.steps_per_iteration
+        collector = self._start(folders, step)
+        saved_step, saved_time = step, time.monotonic()
+
+        def tick(share: float) -> None:
+            self._status.steps |= {folder.seed: step + share * stride for folder in folders}
+            self._check_stop()
+
+        with Recorder(self._job, self._status) as recorder:
+            healthy = dict(enumerate(folders))
+            try:
+                while step < until and len(healthy) == len(folders):
+                    began = time.perf_counter()
+                    rows = collector.advance(tick)
+                    speed = stride / (time.perf_counter() - began)
+                    step += stride
+                    for index, row in enumerate(rows):
+                        if not all(map(math.isfinite, row.values())):
+                            self._fail(healthy.pop(index), step)
+                        rows[index] = {"step": step, **row, _SPEED: speed}
+                    evaluate = step % schedule.eval_every < stride or step == schedule.steps
+                    recorder.log(healthy, rows, collector if evaluate else None)
+                    overdue = time.monotonic() - saved_time > _SECONDS_BETWEEN_SAVES
+                    if overdue or step % schedule.save_every < stride:
+                        recorder.save(healthy, step, collector)
+                        saved_step, saved_time = step, time.monotonic()
+                    tick(0)
+            except Stopped:
+                self._status.steps |= {folder.seed: step for folder in folders}
+            if step > saved_step:
+                recorder.save(healthy, step, collector)
+
+    def _start(self, folders: list[SeedFolder], step: int) -> Collector:
+        fresh = self._schedule.fresh_games and step > 0
+        with self._chore("restoring games" if step else "starting") as tick:
+            snapshots = [self._snapshot(folder) for folder in folders] if step else None
+            for folder in folders if fresh else ():
+                folder.note_fresh_games()
+            seeds = [folder.seed for folder in folders]
+            return self._job.trainer.start(seeds, step, snapshots, fresh_games=fresh, tick=tick)
+
+    def _score(self, folders: list[SeedFolder], step: int) -> None:
+        with self._chore("final evaluation") as tick:
+            weights = [self._job.trainer.weights(self._snapshot(folder)) for folder in folders]
+            for folder, own in zip(folders, weights, strict=True):
+                folder.save_policy(own)  # a kill may have come between checkpoint and policy
+            scores = self._job.score([folder.seed for folder in folders], step, weights, tick)
+            for folder, score in zip(folders, scores, strict=True):
+                folder.save_scores(score)
+
+    def _snapshot(self, folder: SeedFolder) -> Named:
+        return self._saved.pop(folder.seed, None) or folder.load()
+
+    def _healthy(self, folders: Sequence[SeedFolder]) -> list[SeedFolder]:
+        return [folder for folder in folders if folder.seed not in self._status.failures]
+
+    def _fail(self, folder: SeedFolder, step: int) -> None:
+        cause = f"its loss or weights turned NaN or infinite at step {step:,}"
+        self._status.failures[folder.seed] = cause
+        self._status.say(f"Seed {folder.seed} stopped: {cause}.")
+        folder.note_failure(cause)
+
+    def _check_stop(self) -> None:
+        if self._status.stop.is_set():
+            raise Stopped
+
+    @contextmanager
+    def _chore(self, name: str) -> Iterator[Tick]:
+        def tick(share: float) -> None:
+            self._status.chores[id(self)] = (name, share)
+            self._check_stop()
+
+        try:
+            tick(0)
+            yield tick
+        finally:
+            del self._status.chores[id(self)]

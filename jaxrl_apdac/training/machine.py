@@ -1,0 +1,77 @@
+"""What this process may use: cores, memory and accelerators."""
+
+import math
+import shutil
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import psutil
+
+from jaxrl_apdac.interface import InputError
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+class Memory(NamedTuple):
+    """Bytes. On a CPU, both come out of the host's memory."""
+
+    device: int
+    host: int
+
+
+def cores() -> int:
+    """The job's allowance, which a scheduler or a container may set below the machine's."""
+    process = psutil.Process()
+    allowed = len(process.cpu_affinity()) if psutil.LINUX else psutil.cpu_count() or 1
+    quotas = [math.ceil(int(quota) / int(period)) for quota, period in _limits("cpu.max")]
+    return min([allowed, *quotas])
+
+
+def describe_device() -> str:
+    device = jax.local_devices()[0]
+    return f"CPU, {cores()} cores" if device.platform == "cpu" else str(device.device_kind)
+
+
+def unused_nvidia_gpu() -> bool:
+    if jax.default_backend() != "cpu" or not (program := shutil.which("nvidia-smi")):
+        return False
+    return "GPU " in subprocess.run([program, "-L"], capture_output=True, text=True).stdout
+
+
+def describe_memory(need: Memory) -> str:
+    if jax.default_backend() == "cpu":
+        return f"about {gigabytes(need.device + need.host)}"
+    return f"about {gigabytes(need.device)} on the device and {gigabytes(need.host)} on the host"
+
+
+def check_memory(need: Memory, remedy: str) -> None:
+    limits = [int(limit) for (limit,) in _limits("memory.max")]
+    # The estimate includes what this process has already taken.
+    host = min([psutil.virtual_memory().available + psutil.Process().memory_info().rss, *limits])
+    if jax.default_backend() == "cpu":
+        places = [("memory", need.device + need.host, host)]
+    else:
+        device = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)
+        places = [("device memory", need.device, device), ("host memory", need.host, host)]
+    for place, needed, free in places:
+        if needed > free:
+            raise InputError(
+                f"this run needs about {gigabytes(needed)} of {place}, "
+                f"but {gigabytes(free)} is available. {remedy}"
+            )
+
+
+def gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB"
+
+
+def _limits(name: str) -> list[list[str]]:
+    """The values that this process's control group and its parents set in the file `name`."""
+    membership = Path("/proc/self/cgroup")
+    lines = membership.read_text().splitlines() if membership.exists() else []
+    own = [Path(line.removeprefix("0::/")) for line in lines if line.startswith("0::")]
+    files = [_CGROUP / group / name for path in own for group in (path, *path.parents)]
+    values = [file.read_text().split() for file in files if file.exists()]
+    return [value for value in values if value[0] != "max"]

@@ -1,0 +1,234 @@
+"""Collects a rollout with each seed's current weights, and learns from it once."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from jaxrl_apdac.interface import Agent, Extras, Metrics, Rollout, Stages, Tree, VectorEnv
+from jaxrl_apdac.ops.trees import Named, from_named, to_named
+from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.training.job import Tick
+from jaxrl_apdac.training.seeds import key_for, streams_for
+from jaxrl_apdac.training.tuning import Tuning
+
+_ACTING_SHARE = 0.25  # of an iteration's work; only the progress display depends on it
+
+
+class OnPolicy:
+    """A `Trainer`: an agent's compiled functions, shared by all groups of seeds."""
+
+    def __init__(
+        self,
+        agent: Agent[Any, Rollout],
+        policy_of: Callable[[Any], Tree],
+        make_env: Callable[[NDArray[np.int32]], VectorEnv],
+        shape: tuple[int, int],
+        tuning: Tuning,
+    ) -> None:
+        """`policy_of` picks a state's deployable weights; `shape` is (steps, environments)."""
+        self.agent, self.policy_of, self.make_env, self.tuning = agent, policy_of, make_env, tuning
+        self.length, self.num_envs = shape
+        self.steps_per_iteration = self.length * self.num_envs
+        # It runs once a seed, and optimising its many random draws takes XLA seconds.
+        quick = {"xla_backend_optimization_level": 0} if jax.default_backend() == "cpu" else {}
+        self.init = jax.jit(agent.init, compiler_options=quick)
+        self.template = self.init.eval_shape(key_for(0, "init"))
+
+        self._choose = jax.jit(partial(agent.act, explore=True))
+        self.new_buffer = tuning.acting.jit(self._new_buffer)
+        self.act = tuning.acting.jit(self._act, donate=0)
+
+        update = Stages[Any, Rollout](agent.update, (), lambda result: result)
+        if tuning.pieces and isinstance(agent.update, Stages):
+            update = agent.update
+        self._begin = tuning.learning.jit(partial(self._observe_and_begin, update))
+        self._steps = [
+            tuning.learning.jit(partial(_step, phase.step), donate=0, shared=2)
+            for phase in update.phases
+        ]
+        self._end = tuning.learning.jit(partial(self._check_and_end, update))
+
+    def start(
+        self,
+        seeds: Sequence[int],
+        step: int,
+        snapshots: Sequence[Named] | None,
+        *,
+        fresh_games: bool,
+        tick: Tick,
+    ) -> "_Collector":
+        return _Collector(self, seeds, step, snapshots, fresh_games, tick)
+
+    def restore_state(self, snapshot: Named) -> Tree:
+        return from_named({"agent": self.template}, snapshot)["agent"]
+
+    def weights(self, snapshot: Named) -> Named:
+        return to_named(self.policy_of(self.restore_state(snapshot)))
+
+    def learn(
+        self, states: Sequence[Tree], rollouts: Sequence[Rollout], keys: Sequence[Array], tick: Tick
+    ) -> list[tuple[Tree, Metrics]]:
+        """One update for each seed. `states` stay valid, in case `tick` abandons it."""
+        batching, results = self.tuning.learning, []
+        packs = batching.pack(list(zip(states, rollouts, keys, strict=True)))
+        for number, (state, rollout, key) in enumerate(packs):
+            work, lengths = self._begin(state, rollout, key)
+            # Seeds in a pack have had equally many updates, so their phases are equally long.
+            pieces = [
+                (step, i)
+                for step, length in zip(self._steps, jax.device_get(lengths), strict=True)
+                for i in range(length.max())
+            ]
+            running = None
+            for done, (step, i) in enumerate(pieces):
+                tick((number + done / len(pieces)) / len(packs))
+                work, queued = step(work, rollout, i)
+                # Staying one piece ahead keeps the device busy and its queue short.
+                jax.block_until_ready(running)
+                running = queued
+            results.append(self._end(work))
+        return batching.unpack(results)
+
+    def _new_buffer(self, state: Tree, obs: Tree, key: Array) -> Tree:
+        row = (obs, *self._choose(state, obs, key))
+        rows = jax.tree.map(lambda x: jnp.zeros((self.length, *x.shape), x.dtype), row)
+        return jnp.int32(0), rows
+
+    def _act(self, buffer: Tree, state: Tree, obs: Tree, key: Array) -> tuple[Tree, Array]:
+        """Choose actions, and keep on the device all that learning needs of this step."""
+        time, rows = buffer
+        action, extras = self._choose(state, obs, jax.random.fold_in(key, time))
+        rows = jax.tree.map(lambda rows, x: rows.at[time].set(x), rows, (obs, action, extras))
+        return (time + 1, rows), action
+
+    def _observe_and_begin(
+        self, update: Stages[Any, Rollout], state: Tree, rollout: Rollout, key: Array
+    ) -> tuple[Tree, list[Array]]:
+        observe_key, update_key = jax.random.split(key)
+        work = update.begin(self.agent.observe(state, rollout, observe_key), rollout, update_key)
+        return work, [phase.length(work) for phase in update.phases]
+
+    def _check_and_end(self, update: Stages[Any, Rollout], work: Tree) -> tuple[Tree, Metrics]:
+        """The norm also shows weights that the very last step made NaN."""
+        state, metrics = update.end(work)
+        squares = sum(jnp.sum(x**2) for x in jax.tree.leaves(self.policy_of(state)))
+        return state, metrics | {"weight_norm": jnp.sqrt(squares)}
+
+
+def _step(step: Callable[..., Tree], work: Tree, rollout: Rollout, i: Array) -> tuple[Tree, Array]:
+    """The second result outlives the donation of the first, so it can be waited for."""
+    return step(work, rollout, i), i + 1
+
+
+class _Collector:
+    def __init__(
+        self,
+        trainer: OnPolicy,
+        seeds: Sequence[int],
+        step: int,
+        snapshots: Sequence[Named] | None,
+        fresh_games: bool,
+        tick: Tick,
+    ) -> None:
+        self._trainer, self._seeds, self._step = trainer, seeds, step
+        if snapshots is None:
+            self._states = [trainer.init(key_for(seed, "init")) for seed in seeds]
+        else:
+            self._states = jax.device_put([trainer.restore_state(own) for own in snapshots])
+
+        if snapshots is None or fresh_games:
+            streams = [streams_for(seed, "train", step, trainer.num_envs) for seed in seeds]
+            self._streams = np.concatenate(streams)
+            self._returns = np.zeros(len(self._streams))
+            self._env = trainer.make_env(self._streams)
+            now = self._env.reset()
+        else:
+            self._streams, self._returns = _join(snapshots, "streams"), _join(snapshots, "returns")
+            self._env = trainer.make_env(self._streams)
+            names = [name for name in snapshots[0] if name.startswith("env.")]
+            games = {name.removeprefix("env."): _join(snapshots, name) for name in names}
+            now = self._env.restore(games, tick)
+        self._obs, self._info = self._upload(now.obs), now.info
+        self._games = self._snapshot_games()
+
+    def advance(self, tick: Tick) -> list[Record]:
+        rollouts, finished = self.collect(lambda share: tick(share * _ACTING_SHARE))
+        results = self._trainer.learn(
+            self._states,
+            rollouts,
+            [key_for(seed, "update", self._step) for seed in self._seeds],
+            lambda share: tick(_ACTING_SHARE + share * (1 - _ACTING_SHARE)),
+        )
+        metrics = jax.device_get([metrics for _, metrics in results])
+        self._states, self._games = [state for state, _ in results], self._snapshot_games()
+        self._step += self._trainer.steps_per_iteration
+        return [
+            ({"train/return": float(np.mean(returns))} if returns else {})
+            | {"train/episodes": len(returns)}
+            | {name: float(value) for name, value in own.items()}
+            for returns, own in zip(finished, metrics, strict=True)
+        ]
+
+    def collect(self, tick: Tick) -> tuple[list[Rollout], list[list[float]]]:
+        """Each seed's next rollout, and the returns of its episodes that ended in it."""
+        trainer, batching = self._trainer, self._trainer.tuning.acting
+        states = batching.pack(self._states)
+        keys = batching.pack([key_for(seed, "act", self._step) for seed in self._seeds])
+        buffers = list(map(trainer.new_buffer, states, self._obs, keys))
+        finished: list[list[float]] = [[] for _ in self._seeds]
+        outcomes = []
+        for time in range(trainer.length):
+            tick(time / trainer.length)
+            results = list(map(trainer.act, buffers, states, self._obs, keys))
+            buffers = [buffer for buffer, _ in results]
+            now = self._env.step(batching.join([action for _, action in results]))
+            outcomes.append((now.reward, now.terminated, now.truncated, self._info))
+            self._obs, self._info = self._upload(now.obs), now.info
+            self._returns += now.reward
+            for row in np.flatnonzero(now.terminated | now.truncated):
+                finished[row // trainer.num_envs].append(self._returns[row])
+                self._returns[row] = 0
+
+        by_seed = jax.tree.map(
+            lambda *steps: np.split(np.stack(steps), len(finished), 1), *outcomes
+        )
+        played = batching.unpack(
+            [(rows, obs) for (_, rows), obs in zip(buffers, self._obs, strict=True)]
+        )
+        rollouts = []
+        for index, ((obs, action, extras), last_obs) in enumerate(played):
+            reward, terminated, truncated = (column[index] for column in by_seed[:3])
+            tags: Extras = {name: column[index] for name, column in by_seed[3].items()}
+            rollouts.append(
+                Rollout(obs, action, reward, terminated, truncated, extras | tags, last_obs)
+            )
+        return jax.device_put(rollouts), finished
+
+    def snapshot(self, index: int) -> Named:
+        games = jax.tree.map(lambda x: np.split(x, len(self._seeds))[index], self._games)
+        return to_named({"agent": self._states[index], **games})
+
+    def weights(self, index: int) -> Named:
+        return to_named(self._trainer.policy_of(self._states[index]))
+
+    def _upload(self, obs: Tree) -> list[Tree]:
+        return list(jax.device_put(self._trainer.tuning.acting.split(obs, len(self._seeds))))
+
+    def _snapshot_games(self) -> Tree:
+        """Taken between iterations, so that one abandoned midway leaves nothing behind."""
+        env = self._env.snapshot()
+        return {"streams": self._streams, "returns": self._returns.copy(), "env": env}
+
+
+def _join(snapshots: Sequence[Named], name: str) -> NDArray[Any]:
+    """Every seed's rows, padded with zeros where their lengths differ."""
+    parts = [snapshot[name] for snapshot in snapshots]
+    shapes = np.array([part.shape for part in parts])
+    gaps = [[(0, int(n)) for n in gap] for gap in shapes.max(0) - shapes]
+    return np.concatenate([np.pad(part, gap) for part, gap in zip(parts, gaps, strict=True)])

@@ -1,0 +1,77 @@
+"""Evaluates, logs and saves beside training, strictly in order."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Self
+
+from jaxrl_apdac.runs.folder import SeedFolder
+from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.training.job import Collector, Job, Status
+
+
+class Recorder:
+    """A checkpoint is written only after every row before it, evaluations included.
+
+    So a kill cannot lose a pending evaluation: the run resumes from before it. `folders` are
+    keyed by the seed's index in the collector.
+    """
+
+    def __init__(self, job: Job, status: Status) -> None:
+        self._job, self._status = job, status
+        self._thread = ThreadPoolExecutor(1, "recorder")
+        self._error: BaseException | None = None
+        self._last: dict[str, Future[None]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._thread.shutdown()
+        if self._error:
+            raise self._error
+
+    def log(
+        self, folders: Mapping[int, SeedFolder], rows: Sequence[Record], evaluate: Collector | None
+    ) -> None:
+        own = [(folder, rows[index]) for index, folder in folders.items()]
+        if evaluate and own:
+            self._wait("evaluate")
+            weights = [evaluate.weights(index) for index in folders]
+
+            def add_scores() -> None:
+                seeds = [folder.seed for folder, _ in own]
+                points = self._job.curve(seeds, rows[0]["step"], weights)
+                for (_, row), point in zip(own, points, strict=True):
+                    row |= point
+
+            self._submit("evaluate", add_scores)
+        for folder, row in own:
+            self._submit("log", partial(self._write, folder, row))
+
+    def save(self, folders: Mapping[int, SeedFolder], step: int, collector: Collector) -> None:
+        self._wait("save")
+        for index, folder in folders.items():
+            arrays = collector.snapshot(index)
+            self._submit("save", partial(folder.save, step, arrays, collector.weights(index)))
+
+    def _write(self, folder: SeedFolder, row: Record) -> None:
+        folder.log(row)
+        self._status.latest[folder.seed] = self._status.latest.get(folder.seed, {}) | row
+
+    def _wait(self, kind: str) -> None:
+        """One evaluation and one save at most are pending, which bounds memory."""
+        if kind in self._last:
+            self._last[kind].result()
+
+    def _submit(self, kind: str, task: Callable[[], None]) -> None:
+        def attempt() -> None:
+            if self._error:
+                return
+            try:
+                task()
+            except BaseException as error:
+                self._error = error
+                self._status.stop.set()
+
+        self._last[kind] = self._thread.submit(attempt)

@@ -1,0 +1,49 @@
+"""The choices that affect speed and not what is learned. The benchmark compares them."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import jax
+
+from jaxrl_apdac.networks.layers import Kernels
+from jaxrl_apdac.training.seeds import Batching
+
+type Precision = Literal["float32", "bfloat16"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    precision: Precision
+    kernels: Kernels
+    acting: Batching
+    learning: Batching
+    groups: int
+    """Sets of seeds with a thread and a pool each: one simulates while another learns."""
+    pieces: bool
+    """Dispatch an update step by step, so that other groups can act in between."""
+    evaluation_rows: int | None
+    """Act on this many unfinished episodes a call, or on all episodes at once."""
+
+    @staticmethod
+    def choose(
+        precision: Precision | Literal["auto"] = "auto",
+        batching: Literal["auto", "vmap", "map"] = "auto",
+    ) -> "Tuning":
+        device = jax.local_devices()[0]
+        cpu = device.platform == "cpu"
+        # NVIDIA GPUs before Ampere only emulate bfloat16.
+        old_gpu = str(getattr(device, "compute_capability", "")).startswith(("5.", "6.", "7."))
+        tuning = Tuning(
+            precision="float32" if cpu or old_gpu else "bfloat16",
+            kernels=Kernels.for_platform(device.platform),
+            acting=Batching("map" if cpu else "vmap"),
+            learning=Batching("map"),
+            groups=1 if cpu else 3,  # on a CPU, simulating and learning want the same cores
+            pieces=True,
+            evaluation_rows=4 if cpu else None,
+        )
+        if precision != "auto":
+            tuning = replace(tuning, precision=precision)
+        if batching != "auto":
+            tuning = replace(tuning, acting=Batching(batching), learning=Batching(batching))
+        return tuning
