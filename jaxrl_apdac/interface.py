@@ -90,6 +90,18 @@ class Rollout(NamedTuple):
     """Leaves lead with N: the observation after the last step."""
 
 
+class Transition(NamedTuple):
+    """Single steps from replay; every array leads with the batch axis."""
+
+    obs: Tree
+    action: Shaped[Array, "B ..."]
+    reward: Float[Array, " B"]
+    terminated: Bool[Array, " B"]
+    """False at a time limit, which bootstraps."""
+    next_obs: Tree
+    """From the same episode. Where `terminated`, it repeats `obs`."""
+
+
 class Act[State](Protocol):
     def __call__(
         self, state: State, obs: Tree, key: Array, *, explore: bool

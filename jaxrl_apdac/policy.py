@@ -9,10 +9,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxrl_apdac.interface import InputError, Tree
+from jaxrl_apdac.networks.control import (
+    Actor,
+    Layer,
+    PixelActor,
+    PixelAttention,
+    StateActor,
+    StateAttention,
+    normalize_state,
+)
 from jaxrl_apdac.networks.impala import ActorCritic
+from jaxrl_apdac.networks.layers import Kernels
+from jaxrl_apdac.ops.moments import Moments
 from jaxrl_apdac.ops.trees import Named, from_named
 from jaxrl_apdac.runs.policy_file import read_policy
 from jaxrl_apdac.runs.records import POLICY, Record
@@ -45,22 +56,93 @@ class PolicyNetwork:
         return jax.random.categorical(key, jnp.asarray(logits)).astype(jnp.int32)
 
 
+@dataclass(frozen=True)
+class ControlNetwork:
+    """APRiL's `pixel` actor, its `state` actor or both, from the `network` entry of a run."""
+
+    actors: dict[str, Actor]
+    inputs: dict[str, jax.ShapeDtypeStruct]
+
+    @staticmethod
+    def build(
+        description: Record, dtype: DTypeLike = jnp.float32, kernels: Kernels | None = None
+    ) -> "ControlNetwork":
+        actors, inputs, num_actions = {}, {}, description["num_actions"]
+        if state := description.get("state"):
+            hidden = tuple(state["hidden"])
+            actor = StateActor(num_actions, hidden, state["scale_attention"])
+            actors["state"] = Actor(actor, StateAttention(hidden))
+            inputs["state"] = jax.ShapeDtypeStruct(state["shape"], jnp.float32)
+        if pixel := description.get("pixel"):
+            how = (pixel["centre"], dtype, kernels or Kernels.for_platform(jax.default_backend()))
+            layers, attention = (
+                tuple(Layer(*layer) for layer in pixel[part] or ())
+                for part in ("layers", "attention")
+            )
+            actors["pixel"] = Actor(
+                PixelActor(layers, *how, num_actions, tuple(pixel["hidden"])),
+                PixelAttention(attention, *how) if attention else None,
+            )
+            inputs["pixel"] = jax.ShapeDtypeStruct(pixel["shape"], jnp.uint8)
+        return ControlNetwork(actors, inputs)
+
+    @property
+    def deployed(self) -> str:
+        return "pixel" if "pixel" in self.actors else "state"
+
+    @cached_property
+    def shapes(self) -> Tree:
+        def init() -> Tree:
+            blank = {name: jnp.zeros((1, *x.shape), x.dtype) for name, x in self.inputs.items()}
+            weights = {k: self.actors[k].init(jax.random.key(0), x) for k, x in blank.items()}
+            if "state" in weights:
+                weights["moments"] = Moments.start(*self.inputs["state"].shape)
+            return weights
+
+        return jax.eval_shape(init)
+
+    def weights(self, named: Named) -> Tree:
+        return from_named(self.shapes, named)
+
+    def act_as(self, agent: str, weights: Tree, inputs: Array) -> Array:
+        """Noise-free actions, from frames or from raw states."""
+        if agent == "state":
+            inputs = normalize_state(weights["moments"], inputs)
+        return self.actors[agent].act(weights[agent], inputs)
+
+    def act(self, weights: Tree, inputs: Array, key: Array | None = None) -> Array:
+        return self.act_as(self.deployed, weights, inputs)
+
+
 class Policy:
     """A trained policy, from `load_policy`. It works under `jit` and `vmap`."""
 
     def __init__(self, weights: Named, header: Record) -> None:
-        self._network = PolicyNetwork.build(header["network"])
-        self._weights = jax.device_put(self._network.weights(weights))
-        self._act = jax.jit(self._network.act)
+        network: PolicyNetwork | ControlNetwork
+        if header["network"]["kind"] == "control":
+            network = ControlNetwork.build(header["network"])
+            self._input, self._samples = network.inputs[network.deployed], False
+        else:
+            network = PolicyNetwork.build(header["network"])
+            self._input, self._samples = jax.ShapeDtypeStruct(network.frame_shape, jnp.uint8), True
+        self._weights = jax.device_put(network.weights(weights))
+        self._act = jax.jit(network.act)
 
-    def __call__(self, frames: ArrayLike, key: Array) -> Array:
-        """One action for each frame of a uint8 batch, sampled as in training."""
-        batch, expected = jnp.asarray(frames), self._network.frame_shape
-        if batch.shape[1:] != expected or batch.dtype != jnp.uint8:
+    def __call__(self, frames: ArrayLike, key: Array | None = None) -> Array:
+        """One action for each frame of a uint8 batch.
+
+        Procgen's policies sample as in training, and need a `key`. APRiL's are noise-free, and
+        that of `--algo state` takes float32 states in place of frames.
+        """
+        batch, expected = jnp.asarray(frames), self._input
+        if batch.shape[1:] != expected.shape or batch.dtype != expected.dtype:
             raise InputError(
-                f"frames must be uint8 of shape (batch, {', '.join(map(str, expected))}), "
+                f"{'frames' if expected.ndim == 3 else 'states'} must be {expected.dtype} of shape "
+                f"(batch, {', '.join(map(str, expected.shape))}), "
                 f"got {batch.dtype} of shape {batch.shape}"
             )
+        if self._samples and key is None:
+            raise InputError("this policy samples its actions, so it needs a key")
         actions: Array = self._act(self._weights, batch, key)
         return actions
 

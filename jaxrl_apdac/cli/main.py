@@ -8,6 +8,7 @@ from jaxrl_apdac.interface import InputError
 
 COMMANDS = {
     "apdac": "train on Procgen",
+    "april": "train APRiL on NavWorld, JacoReach or Walker2D",
     "evaluate": "score saved policies, and record videos",
     "report": "write the figures and tables for a folder of runs",
     "benchmark": "measure speed and memory",

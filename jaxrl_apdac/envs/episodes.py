@@ -81,7 +81,7 @@ class EpisodicEnv:
         self._clock = clock
         obs = self._observe(rows, clock)
         reward = np.where(rows, reward, 0).astype(np.float32)
-        return TimeStep(obs, reward, terminated, truncated, {}, final_obs or obs)
+        return TimeStep(obs, reward, terminated, truncated, {"time": clock.step}, final_obs or obs)
 
     def snapshot(self) -> Snapshot:
         return {k: np.array(v) for k, v in (self._clock._asdict() | self._world.save()).items()}
@@ -111,4 +111,5 @@ class EpisodicEnv:
     def _opening(self) -> TimeStep:
         obs = self._observe(self._everyone, self._clock)
         reward = np.zeros(len(self._everyone), np.float32)
-        return TimeStep(obs, reward, ~self._everyone, ~self._everyone, {}, obs)
+        info = {"time": self._clock.step}
+        return TimeStep(obs, reward, ~self._everyone, ~self._everyone, info, obs)

@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Float
 
 from jaxrl_apdac.ops.convolution import convolve, convolve_with_written_gradient, fold_columns
+from jaxrl_apdac.ops.strides import fold_stride
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,12 +22,13 @@ class Kernels:
     min_channels: int = 0
     """Pad a narrower input with zero channels."""
     fold_up_to: int = 0
-    """Run 3×3 convolutions on four columns at once where the input has this many channels."""
+    """Run 3×3 convolutions on `fold` columns at once where the input has this many channels."""
+    fold: int = 4
 
     @staticmethod
     def for_platform(platform: str) -> "Kernels":
         if platform == "cpu":
-            return Kernels(written_gradient=True, pool_winners=True)
+            return Kernels(written_gradient=True, pool_winners=True, fold_up_to=3, fold=2)
         return Kernels(pool_winners=True, min_channels=8)
 
 
@@ -38,21 +40,26 @@ class Conv(nn.Module):
     padding: Literal["same", "valid"] = "same"
     dtype: DTypeLike = jnp.float32
     kernels: Kernels = Kernels()
+    stride: int = 1
 
     @nn.compact
     def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B H2 W2 D"]:
-        batch, height, width, channels = x.shape
-        shape = (self.size, self.size, channels, self.features)
+        shape = (self.size, self.size, x.shape[-1], self.features)
         kernel = self.param("kernel", nn.initializers.glorot_uniform(), shape, jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
         x, kernel, bias = (jnp.asarray(array, self.dtype) for array in (x, kernel, bias))
 
+        same = self.padding == "same"
+        margin = ((self.size - 1) // 2, self.size // 2) if same else (0, 0)
+        if self.stride > 1:
+            (x, kernel), margin = fold_stride(x, kernel, self.stride, same=same), (0, 0)
+        batch, height, width, channels = x.shape
         if (missing := self.kernels.min_channels - channels) > 0:
             x = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, missing)))
             kernel = jnp.pad(kernel, ((0, 0), (0, 0), (0, missing), (0, 0)))
-        margin = ((self.size - 1) // 2, self.size // 2) if self.padding == "same" else (0, 0)
-        if margin == (1, 1) and channels <= self.kernels.fold_up_to and width % 4 == 0:
-            x, kernel = x.reshape(batch, height, width // 4, -1), fold_columns(kernel, 4)
+        fold = self.kernels.fold
+        if margin == (1, 1) and channels <= self.kernels.fold_up_to and width % fold == 0:
+            x, kernel = x.reshape(batch, height, width // fold, -1), fold_columns(kernel, fold)
 
         run = convolve_with_written_gradient if self.kernels.written_gradient else convolve
         y: Array = run(x, kernel, (margin, margin))

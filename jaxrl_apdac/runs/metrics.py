@@ -13,7 +13,8 @@ class MetricsLog:
         """Continue after `step`, dropping any rows that a killed run wrote beyond it."""
         from tensorboardX import RecordWriter
 
-        rows = [row for row in read_metrics(seed)[0] if row["step"] <= step]
+        # With no checkpoint, a row for step 0 is written again too.
+        rows = [row for row in read_metrics(seed)[0] if step and row["step"] <= step]
         self._path = seed / METRICS
         write_atomically(self._path, b"".join(map(_line, rows)))
 

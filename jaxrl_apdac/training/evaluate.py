@@ -33,8 +33,13 @@ class Evaluator:
     the step and the set's name, and not on how many episodes or seeds are played with it.
     """
 
-    def __init__(self, policy: Callable[[Tree, Tree, Array], Array], tuning: Tuning) -> None:
-        """`policy` maps (weights, a batch of observations, key) to actions."""
+    def __init__(
+        self, policy: Callable[[Tree, Tree, Array], Array], tuning: Tuning, rows: int = 0
+    ) -> None:
+        """`policy` maps (weights, a batch of observations, key) to actions.
+
+        A cheap policy can ask for more `rows` a call than the tuning's.
+        """
 
         def act(weights: Tree, obs: Tree, key: Array, episodes: Array, time: Array) -> Array:
             def act_once(obs: Tree, episode: Array) -> Array:
@@ -43,7 +48,10 @@ class Evaluator:
 
             return jnp.asarray(jax.vmap(act_once)(obs, episodes))
 
-        self._batching, self._rows = tuning.acting, tuning.evaluation_rows
+        self._batching, self._rows = (
+            tuning.acting,
+            tuning.evaluation_rows and max(tuning.evaluation_rows, rows),
+        )
         self._act = self._batching.jit(act, shared=4)
 
     def play(
@@ -60,22 +68,33 @@ class Evaluator:
         """`watch` sees every time step that is acted on, and which of its rows are."""
         streams = np.stack([streams_for(seed, f"eval/{name}", step, episodes) for seed in seeds])
         keys = [key_for(seed, f"eval/{name}", step) for seed in seeds]
+        return self.play_scenes(make_env, streams, keys, weights, tick, watch)
+
+    def play_scenes(
+        self,
+        make_env: Callable[[NDArray[np.int32]], VectorEnv],
+        scenes: NDArray[np.int32],
+        keys: Sequence[Array],
+        weights: Sequence[Tree],
+        tick: Tick = lambda share: None,
+        watch: Callable[[TimeStep, NDArray[np.bool_]], None] = lambda step, live: None,
+    ) -> Episodes:
+        """`scenes` leads with (seed, episode), and holds what `make_env` needs for each."""
         packs = self._batching.pack(jax.device_put(list(zip(weights, keys, strict=True))))
-        waves = []
+        (seeds, episodes), waves = scenes.shape[:2], []
         for first in range(0, episodes, WAVE):
-            wave = streams[:, first : first + WAVE]
-            env = make_env(wave.ravel())
-            now = env.reset()
-            info = {fact: column.reshape(wave.shape) for fact, column in now.info.items()}
-            played = Episodes(np.zeros(wave.shape), np.zeros(wave.shape, np.int64), info)
-            live, time = np.ones(wave.shape, bool), 0
+            env = make_env(np.concatenate(scenes[:, first : first + WAVE]))
+            now, shape = env.reset(), (seeds, min(WAVE, episodes - first))
+            info = {fact: column.reshape(shape) for fact, column in now.info.items()}
+            played = Episodes(np.zeros(shape), np.zeros(shape, np.int64), info)
+            live, time = np.ones(shape, bool), 0
             while live.any():
-                tick((first + (~live).sum() / len(seeds)) / episodes)
+                tick((first + (~live).sum() / seeds) / episodes)
                 watch(now, live.ravel())
                 now = env.step(self._actions(packs, now.obs, live, first, time), live.ravel())
-                played.returns[live] += now.reward.reshape(wave.shape)[live]
+                played.returns[live] += now.reward.reshape(shape)[live]
                 played.lengths[live] += 1
-                live, time = live & ~(now.terminated | now.truncated).reshape(wave.shape), time + 1
+                live, time = live & ~(now.terminated | now.truncated).reshape(shape), time + 1
             waves.append(played)
         joined: Episodes = jax.tree.map(lambda *parts: np.concatenate(parts, 1), *waves)
         return joined

@@ -57,6 +57,8 @@ class Job(NamedTuple):
     """(seeds, step, weights) -> each seed's further metrics at that step."""
     score: Callable[[Sequence[int], int, Sequence[Named], Tick], list[Record]]
     """(seeds, step, weights, tick) -> each seed's final score."""
+    curve_from_zero: bool = False
+    """Also log a point of the curve before any training."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -67,6 +67,8 @@ class _Group:
 
         with Recorder(self._job, self._status) as recorder:
             healthy = dict(enumerate(folders))
+            if step == 0 and self._job.curve_from_zero:
+                recorder.log(healthy, [{"step": 0} for _ in folders], collector)
             try:
                 while step < until and len(healthy) == len(folders):
                     began = time.perf_counter()

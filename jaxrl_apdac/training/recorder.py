@@ -5,9 +5,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Self
 
+from jaxrl_apdac.ops.trees import bytes_of
 from jaxrl_apdac.runs.folder import SeedFolder
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.training.job import Collector, Job, Status
+
+_BYTES_QUEUED = 100e6  # a larger snapshot, such as one with replay, is written before the next
 
 
 class Recorder:
@@ -54,6 +57,9 @@ class Recorder:
         for index, folder in folders.items():
             arrays = collector.snapshot(index)
             self._submit("save", partial(folder.save, step, arrays, collector.weights(index)))
+            if bytes_of(arrays) > _BYTES_QUEUED:
+                self._wait("save")
+            del arrays
 
     def _write(self, folder: SeedFolder, row: Record) -> None:
         folder.log(row)

@@ -55,6 +55,12 @@ class Batching:
     def unpack(self, packs: Sequence[Tree]) -> list[Tree]:
         return list(_unstack(packs[0]) if self.mode == "vmap" else packs)
 
+    def fetch(self, packs: Sequence[Tree], index: int) -> Tree:
+        """One seed on the host, through copies, so that the packs can still be donated."""
+        if self.mode == "vmap":
+            return jax.tree.map(lambda x: np.asarray(x[index]), packs[0])
+        return jax.tree.map(lambda x: np.asarray(jnp.copy(x)), packs[index])
+
     def split(self, rows: Tree, seeds: int) -> list[Tree]:
         """Packs from arrays that list one seed's environments after another's."""
         stacked = jax.tree.map(lambda x: x.reshape(seeds, -1, *x.shape[1:]), rows)

@@ -1,0 +1,139 @@
+"""Asymmetric DDPG: the critic reads the state, and the actor whatever it is given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax import Array
+
+from jaxrl_apdac.interface import Metrics, Transition, Tree
+from jaxrl_apdac.networks.control import Actor
+from jaxrl_apdac.ops import exploration
+from jaxrl_apdac.ops.value_losses import actor_loss, critic_loss
+
+type Prior = Callable[[Array], Array]
+"""A loss on a batch of attention, beside what the critic says of it."""
+
+
+class Sight(NamedTuple):
+    """A batch of observations, as each network takes them."""
+
+    state: Array
+    inputs: Array
+
+
+class DDPGState(struct.PyTreeNode):
+    params: dict[str, Tree]
+    """Of `critic`, `actor` and any `attention`."""
+    target: dict[str, Tree]
+    opt_state: dict[str, optax.OptState]
+    explorer: Tree
+    """The actor's weights with this iteration's noise."""
+    noise: Array
+    """The deviation of that noise."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DDPG:
+    """One learner. Its batches are transitions between `Sight`s."""
+
+    policy: Actor
+    critic: nn.Module
+    optimizers: dict[str, optax.GradientTransformation]
+    gamma: float
+    polyak: float
+    value_range: tuple[float, float]
+    saturation_coef: float
+    attention_value_coef: float
+    noise_start: float
+    noise_target: float
+    noise_rate: float
+
+    def init(self, key: Array, blank: Sight) -> DDPGState:
+        policy_key, critic_key, noise_key = jax.random.split(key, 3)
+        params = self.policy.init(policy_key, blank.inputs)
+        action = self.policy.act(params, blank.inputs)
+        params["critic"] = self.critic.init(critic_key, blank.state, action)["params"]
+        opt_state = {name: self.optimizers[name].init(own) for name, own in params.items()}
+        noise = jnp.float32(self.noise_start)
+        explorer = exploration.perturb(params["actor"], noise, noise_key)
+        # One buffer cannot be donated twice.
+        target, explorer = jax.tree.map(jnp.copy, (params, explorer))
+        return DDPGState(params, target, opt_state, explorer, noise)
+
+    def explore(self, state: DDPGState, inputs: Array) -> Array:
+        return self.policy.act(state.params | {"actor": state.explorer}, inputs)
+
+    def renew_noise(self, state: DDPGState, inputs: Array, key: Array) -> DDPGState:
+        """Draw the next explorer, and adapt the noise to how far it strays on `inputs`."""
+        state = state.replace(explorer=exploration.perturb(state.params["actor"], state.noise, key))
+        clean, noisy = self.policy.act(state.params, inputs), self.explore(state, inputs)
+        gap = exploration.action_gap(clean, noisy)
+        noise = exploration.adapt_scale(state.noise, gap, self.noise_target, self.noise_rate)
+        return state.replace(noise=noise)
+
+    def update(
+        self, state: DDPGState, batch: Transition, prior: Prior | None
+    ) -> tuple[DDPGState, Metrics]:
+        grads, metrics = self.gradients(state, batch, prior)
+        params, opt_state = {}, {}
+        for name, own in grads.items():
+            steps, opt_state[name] = self.optimizers[name].update(own, state.opt_state[name])
+            params[name] = optax.apply_updates(state.params[name], steps)
+        target = optax.incremental_update(params, state.target, 1 - self.polyak)
+        state = state.replace(params=params, target=target, opt_state=opt_state)
+        return state, metrics | {"noise": state.noise}
+
+    def gradients(
+        self, state: DDPGState, batch: Transition, prior: Prior | None
+    ) -> tuple[dict[str, Tree], Metrics]:
+        """Each network's gradient, all at the weights from before the step.
+
+        The actor's loss and the prior meet at the attention's output, so one backward pass through
+        the attention serves both.
+        """
+        params, sight = state.params, batch.obs
+        (critic, value), of_critic = jax.value_and_grad(bellman_loss, has_aux=True)(
+            params["critic"], state.target, self, batch
+        )
+        attention, pull_back = jax.vjp(lambda own: self.policy.attend(own, sight.inputs), params)
+        (actor, drive), (of_actor, of_mask) = jax.value_and_grad(policy_loss, (0, 1), has_aux=True)(
+            params["actor"], attention, params["critic"], self, sight
+        )
+        grads = {"critic": of_critic, "actor": of_actor}
+        metrics = {"loss/critic": critic, "loss/actor": actor, "value": value, "drive": drive}
+        if attention is not None:
+            of_mask = self.attention_value_coef * of_mask
+            metrics["grad_norm/mask_from_critic"] = jnp.linalg.norm(of_mask.ravel())
+            if prior is not None:
+                metrics["loss/attention"], of_prior = jax.value_and_grad(prior)(attention)
+                metrics["grad_norm/mask_from_prior"] = jnp.linalg.norm(of_prior.ravel())
+                of_mask += of_prior
+            grads["attention"] = pull_back(of_mask)[0]["attention"]
+        return grads, metrics
+
+    def value(self, critic: Tree, state: Array, action: Array) -> Array:
+        return jnp.asarray(self.critic.apply({"params": critic}, state, action))
+
+
+def bellman_loss(critic: Tree, target: Tree, agent: DDPG, batch: Transition) -> tuple[Array, Array]:
+    """The critic's loss and its mean value."""
+    next_action = agent.policy.act(target, batch.next_obs.inputs)
+    next_value = agent.value(target["critic"], batch.next_obs.state, next_action)
+    value = agent.value(critic, batch.obs.state, batch.action)
+    outcome = (batch.reward, batch.terminated, next_value)
+    return critic_loss(value, *outcome, agent.gamma, agent.value_range), value.mean()
+
+
+def policy_loss(
+    actor: Tree, attention: Array | None, critic: Tree, agent: DDPG, sight: Sight
+) -> tuple[Array, Array]:
+    """The actor's loss and the mean size of its output before tanh."""
+    drive = agent.policy.drive({"actor": actor}, sight.inputs, attention)
+    value = agent.value(critic, sight.state, jnp.tanh(drive))
+    return actor_loss(value, drive, agent.saturation_coef), jnp.abs(drive).mean()

@@ -1,0 +1,152 @@
+"""APRiL's networks for continuous control: attention, actors and the critic."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+from jaxtyping import Float, UInt8
+
+from jaxrl_apdac.interface import Tree
+from jaxrl_apdac.networks.layers import Conv, Kernels
+from jaxrl_apdac.ops.moments import Moments
+from jaxrl_apdac.ops.strides import depth_to_space
+
+_OUTPUT_LIMIT = 0.003
+_STATE_LIMIT = 5.0
+
+
+class Layer(NamedTuple):
+    channels: int
+    size: int
+    stride: int = 1
+
+
+def normalize_state(moments: Moments, state: Float[Array, "B S"]) -> Float[Array, "B S"]:
+    scaled = (state - moments.mean[None]) * jax.lax.rsqrt(moments.variance[None] + 1e-8)
+    return jnp.clip(scaled, -_STATE_LIMIT, _STATE_LIMIT)
+
+
+def _hidden(x: Array, widths: Sequence[int], dtype: DTypeLike = jnp.float32) -> Array:
+    init = nn.initializers.glorot_uniform()
+    for number, width in enumerate(widths, 1):
+        x = nn.Dense(width, kernel_init=init, dtype=dtype, name=f"dense{number}")(x)
+        x = nn.relu(nn.LayerNorm(name=f"norm{number}")(x))
+    return x
+
+
+def _output(x: Array, width: int) -> Array:
+    def init(key: Array, shape: Sequence[int], dtype: DTypeLike = jnp.float32) -> Array:
+        return jax.random.uniform(key, shape, dtype, -_OUTPUT_LIMIT, _OUTPUT_LIMIT)
+
+    return nn.Dense(width, kernel_init=init, bias_init=init, name="out")(x)
+
+
+class Critic(nn.Module):
+    hidden: Sequence[int]
+
+    @nn.compact
+    def __call__(
+        self, state: Float[Array, "B S"], action: Float[Array, "B A"]
+    ) -> Float[Array, " B"]:
+        return _output(_hidden(jnp.concatenate([state, action], -1), self.hidden), 1)[:, 0]
+
+
+class StateAttention(nn.Module):
+    hidden: Sequence[int]
+
+    @nn.compact
+    def __call__(self, state: Float[Array, "B S"]) -> Float[Array, "B S"]:
+        return nn.softmax(_output(_hidden(state, self.hidden), state.shape[-1]))
+
+
+class StateActor(nn.Module):
+    num_actions: int
+    hidden: Sequence[int]
+    scale_attention: bool
+    """Multiply by the state's size, so that uniform attention changes nothing."""
+
+    @nn.compact
+    def __call__(
+        self, state: Float[Array, "B S"], attention: Float[Array, "B S"]
+    ) -> Float[Array, "B A"]:
+        gain = state.shape[-1] if self.scale_attention else 1
+        return _output(_hidden(gain * attention * state, self.hidden), self.num_actions)
+
+
+class _Convolutional(nn.Module):
+    layers: Sequence[Layer]
+    centre: bool
+    """Subtract each image's mean colour."""
+    dtype: DTypeLike
+    """Of the hidden layers. Weights, statistics and outputs stay float32."""
+    kernels: Kernels
+
+    def _pixels(self, image: UInt8[Array, "B H W C"]) -> Float[Array, "B H W C"]:
+        x = image.astype(jnp.float32) / 255
+        return x - x.mean((1, 2), keepdims=True) if self.centre else x
+
+    def _convolve(self, x: Array, padding: Literal["same", "valid"]) -> Array:
+        for number, (channels, size, stride) in enumerate(self.layers, 1):
+            name = f"conv{number}"
+            x = Conv(channels, size, padding, self.dtype, self.kernels, stride, name=name)(x)
+            # Over the whole map: a norm per pixel would amplify what the mask has dimmed.
+            norm = nn.LayerNorm(reduction_axes=(1, 2, 3), dtype=self.dtype, name=f"norm_{name}")
+            x = nn.relu(norm(x))
+        return x
+
+
+class PixelAttention(_Convolutional):
+    """A mask in (0, 1). Behind strides, each output position gives a whole block of pixels."""
+
+    @nn.compact
+    def __call__(self, image: UInt8[Array, "B H W C"]) -> Float[Array, "B H W"]:
+        block = math.prod(layer.stride for layer in self.layers)
+        logits = _output(self._convolve(self._pixels(image), "same"), block**2)
+        return nn.sigmoid(depth_to_space(logits, block)[:, : image.shape[1], : image.shape[2], 0])
+
+
+class PixelActor(_Convolutional):
+    num_actions: int
+    hidden: Sequence[int]
+
+    @nn.compact
+    def __call__(
+        self, image: UInt8[Array, "B H W C"], attention: Float[Array, "B H W"] | None
+    ) -> Float[Array, "B A"]:
+        x = self._pixels(image)
+        x = self._convolve(x if attention is None else attention[..., None] * x, "valid")
+        return _output(_hidden(x.reshape(len(x), -1), self.hidden, self.dtype), self.num_actions)
+
+
+@dataclass(frozen=True)
+class Actor:
+    """An actor network behind its attention, if it has any. Weights go by these two names."""
+
+    actor: nn.Module
+    attention: nn.Module | None
+
+    def init(self, key: Array, inputs: Array) -> Tree:
+        actor_key, attention_key = jax.random.split(key)
+        params = {}
+        if self.attention:
+            params["attention"] = self.attention.init(attention_key, inputs)["params"]
+        actor = self.actor.init(actor_key, inputs, self.attend(params, inputs))["params"]
+        return params | {"actor": actor}
+
+    def attend(self, params: Tree, inputs: Array) -> Array | None:
+        if self.attention is None:
+            return None
+        return jnp.asarray(self.attention.apply({"params": params["attention"]}, inputs))
+
+    def drive(self, params: Tree, inputs: Array, attention: Array | None) -> Float[Array, "B A"]:
+        """The actions before tanh."""
+        return jnp.asarray(self.actor.apply({"params": params["actor"]}, inputs, attention))
+
+    def act(self, params: Tree, inputs: Array) -> Float[Array, "B A"]:
+        return jnp.tanh(self.drive(params, inputs, self.attend(params, inputs)))

@@ -1,0 +1,64 @@
+"""APRiL's attention target, the losses on attention, and a measure of its quality."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Integer
+
+REGIONS = ("objects", "distractors", "background")
+
+
+def object_weights(
+    attention: Float[Array, " S"], object_matrix: Float[Array, "N S"], *, rescale: bool
+) -> Float[Array, " N"]:
+    """Each object's share of the attention on the state; with `rescale`, the largest is 1."""
+    weights = jnp.sum(object_matrix * attention[None], axis=1)
+    return weights / weights.max() if rescale else weights
+
+
+def attention_target(
+    weights: Float[Array, " N"], labels: Integer[Array, "H W"]
+) -> Float[Array, "H W"]:
+    """The weight of each pixel's object (APRiL, eq. 3). Background and unknown labels get 0."""
+    return _look_up(jnp.pad(jax.lax.stop_gradient(weights), (1, 0)), labels)
+
+
+def area_shares(labels: Integer[Array, "H W"], objects: int) -> Float[Array, "H W"]:
+    """For each pixel, the share of the image that has its label."""
+    shares = [jnp.mean(labels == label, dtype=jnp.float32) for label in range(objects + 1)]
+    return _look_up(jnp.stack(shares), labels)
+
+
+def alignment_loss(
+    attention: Float[Array, "H W"], labels: Integer[Array, "H W"], weights: Float[Array, " N"]
+) -> Float[Array, ""]:
+    """Squared distance to the target, with small objects counting as much as large.
+
+    The first term of APRiL's eq. 4. No gradient reaches `weights`.
+    """
+    chex.assert_equal_shape([attention, labels])  # a stray channel axis would broadcast
+    errors = attention - attention_target(weights, labels)
+    return 0.5 * jnp.sum(errors**2 / area_shares(labels, len(weights)))
+
+
+def entropy(attention: Float[Array, " S"]) -> Float[Array, ""]:
+    """In nats. The gradient stays finite where a softmax has underflowed to 0."""
+    return -jnp.sum(attention * jnp.log(jnp.maximum(attention, 1e-30)))
+
+
+def attention_by_region(
+    attention: Float[Array, "H W"], labels: Integer[Array, "H W"], task_objects: int
+) -> tuple[Float[Array, "3"], Integer[Array, "3"]]:
+    """The sum of the attention and the number of pixels in each of `REGIONS`."""
+    chex.assert_equal_shape([attention, labels])
+    masks = jnp.stack([(labels > 0) & (labels <= task_objects), labels > task_objects, labels == 0])
+    return jnp.where(masks, attention[None], 0).sum((1, 2)), masks.sum((1, 2))
+
+
+def _look_up(table: Float[Array, " N"], labels: Integer[Array, "H W"]) -> Float[Array, "H W"]:
+    """`table[labels]`. For so few entries, selects fuse and vectorise where a gather does not."""
+    values = jnp.zeros(labels.shape, table.dtype)
+    for label, value in enumerate(table):
+        values = jnp.where(labels == label, value, values)
+    return values

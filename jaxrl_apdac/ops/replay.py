@@ -1,0 +1,131 @@
+"""Uniform replay as pure functions. Donate the state, or every insert copies it.
+
+Each environment writes its own ring of rows. A row holds one observation and what followed it, and
+the next row holds the next observation, so each frame is stored once. A time limit takes one more
+row, for the episode's last observation.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Float, Int, Shaped
+
+from jaxrl_apdac.interface import TimeStep, Transition, Tree
+
+
+class Rows(NamedTuple):
+    """Leaves lead with (length, environment)."""
+
+    obs: Tree
+    """Of a stack of frames, the newest alone."""
+    action: Shaped[Array, "L N ..."]
+    reward: Float[Array, "L N"]
+    terminated: Bool[Array, "L N"]
+    age: Int[Array, "L N"]
+    """Steps since the episode began."""
+    acted: Bool[Array, "L N"]
+    """Whether a transition starts here."""
+
+
+class ReplayState(NamedTuple):
+    rows: Rows
+    written: Int[Array, " N"]
+    """Rows ever written by each environment. The newest holds its current observation."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replay:
+    obs: Tree
+    """Shapes and dtypes of one observation."""
+    action: jax.ShapeDtypeStruct
+    num_envs: int
+    length: int
+    """Rows per environment; at least two more than the deepest stack."""
+    depths: Tree
+    """For each leaf of `obs`, how many frames it stacks along its last axis, oldest first.
+
+    An episode must open with its first frame repeated.
+    """
+
+    def init(self) -> ReplayState:
+        def blank(dtype: jax.typing.DTypeLike, *shape: int) -> Array:
+            return jnp.zeros((self.length, self.num_envs, *shape), dtype)
+
+        obs = self._newest(jax.tree.map(lambda x: blank(x.dtype, *x.shape), self.obs))
+        action = blank(self.action.dtype, *self.action.shape)
+        rows = Rows(obs, action, blank(jnp.float32), blank(bool), blank(jnp.int32), blank(bool))
+        return ReplayState(rows, jnp.zeros(self.num_envs, jnp.int32))
+
+    def begin(self, state: ReplayState, obs: Tree) -> ReplayState:
+        """Open new episodes. Nothing joins them to the rows before."""
+        return self._append(
+            state, obs, jnp.zeros_like(state.written), jnp.ones(self.num_envs, bool)
+        )
+
+    def add(self, state: ReplayState, action: Array, step: TimeStep) -> ReplayState:
+        """Record what followed each environment's current observation."""
+        rows, here = state.rows, ((state.written - 1) % self.length, jnp.arange(self.num_envs))
+        age, truncated = rows.age[here] + 1, jnp.asarray(step.truncated)
+        rows = rows._replace(
+            action=rows.action.at[here].set(action),
+            reward=rows.reward.at[here].set(step.reward),
+            terminated=rows.terminated.at[here].set(step.terminated),
+            acted=rows.acted.at[here].set(True),
+        )
+        state = self._append(state._replace(rows=rows), step.final_obs, age, truncated)
+        age = jnp.where(truncated | step.terminated, 0, age)
+        return self._append(state, step.obs, age, jnp.ones_like(truncated))
+
+    def sampler(self, state: ReplayState, envs: range) -> Callable[[Array, int], Transition]:
+        """(key, size) -> transitions of `envs`, uniform with replacement. There must be one."""
+        totals = jnp.cumsum(self.whole(state)[:, envs.start : envs.stop].ravel())
+
+        def sample(key: Array, size: int) -> Transition:
+            ranks = jax.random.randint(key, (size,), 0, totals[-1])
+            row, env = jnp.divmod(jnp.searchsorted(totals, ranks, side="right"), len(envs))
+            return self._transitions(state.rows, row, envs.start + env)
+
+        return sample
+
+    def whole(self, state: ReplayState) -> Bool[Array, "L N"]:
+        """The rows that start a transition and whose earlier frames are not yet overwritten."""
+        older = (jnp.arange(self.length)[:, None] - state.written[None]) % self.length
+        needed = jnp.minimum(state.rows.age, max(jax.tree.leaves(self.depths)) - 1)
+        return state.rows.acted & (needed <= older)
+
+    def _transitions(self, rows: Rows, row: Array, env: Array) -> Transition:
+        terminated = rows.terminated[row, env]
+        following = jnp.where(terminated, row, (row + 1) % self.length)
+        obs, next_obs = self._read(rows, row, env), self._read(rows, following, env)
+        return Transition(obs, rows.action[row, env], rows.reward[row, env], terminated, next_obs)
+
+    def _read(self, rows: Rows, row: Array, env: Array) -> Tree:
+        def stack(frames: Array, depth: int) -> Array:
+            lags = [jnp.minimum(lag, rows.age[row, env]) for lag in reversed(range(depth))]
+            parts = [frames[(row - lag) % self.length, env] for lag in lags]
+            return jnp.concatenate(parts, -1)
+
+        return jax.tree.map(stack, rows.obs, self.depths)
+
+    def _append(self, state: ReplayState, obs: Tree, age: Array, chosen: Array) -> ReplayState:
+        # A row past the end drops the write.
+        row = jnp.where(chosen, state.written % self.length, self.length)
+
+        def write(column: Array, values: Array | bool) -> Array:
+            return column.at[row, jnp.arange(self.num_envs)].set(values, mode="drop")
+
+        rows = state.rows._replace(
+            obs=jax.tree.map(write, state.rows.obs, self._newest(obs)),
+            age=write(state.rows.age, age),
+            acted=write(state.rows.acted, False),
+        )
+        return ReplayState(rows, state.written + chosen)
+
+    def _newest(self, obs: Tree) -> Tree:
+        return jax.tree.map(
+            lambda x, depth: x[..., -(x.shape[-1] // depth) :] if depth > 1 else x, obs, self.depths
+        )

@@ -1,0 +1,103 @@
+"""The APRiL paper's study: from settings to a job, with what it will cost."""
+
+import math
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from jaxrl_apdac.networks.control import Layer
+from jaxrl_apdac.ops.trees import Named, bytes_of, size_of
+from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.studies.april_evaluation import ControlEvaluation
+from jaxrl_apdac.studies.april_presets import default_steps
+from jaxrl_apdac.studies.april_settings import AprilSettings
+from jaxrl_apdac.studies.april_trainer import april_trainer, describe_network
+from jaxrl_apdac.studies.study import RunOptions, Study
+from jaxrl_apdac.training.evaluate import WAVE
+from jaxrl_apdac.training.job import Job, Tick
+from jaxrl_apdac.training.machine import Memory, gigabytes
+from jaxrl_apdac.training.off_policy import OffPolicy
+from jaxrl_apdac.training.tuning import Tuning
+
+
+def april_study(settings: AprilSettings, options: RunOptions, tuning: Tuning) -> Study:
+    settings = settings.resolve()
+    _, trainer = april_trainer(settings, tuning)
+    trainer.make_env(np.zeros(1, np.int32))  # a missing extra is refused before any writing
+    evaluation = ControlEvaluation(settings, tuning)
+
+    def curve(seeds: Sequence[int], step: int, weights: Sequence[Named]) -> list[Record]:
+        # The untrained score is what final scores are compared with, so it takes whole sets.
+        episodes = options.curve_episodes if step else options.eval_episodes
+        return evaluation.curve(seeds, weights, episodes)
+
+    def score(
+        seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
+    ) -> list[Record]:
+        return evaluation.score(seeds, weights, options.eval_episodes, tick)
+
+    agent, replay = trainer.template
+    record = {
+        "study": "april",
+        "settings": settings.record(),
+        "departures": settings.departures(),
+        "network": describe_network(settings),
+        "parameters": size_of([learner.params for learner in agent.learners.values()]),
+        "evaluation": {"sets": evaluation.sets},
+    }
+    variant = [settings.preset] * (settings.preset != "full") + ["shift"] * bool(
+        settings.random_shift
+    )
+    return Study(
+        job=Job(trainer, curve, score, curve_from_zero=True),
+        record=record,
+        name="-".join([settings.algo, *variant]),
+        steps=default_steps(settings.env, settings.preset),
+        memory=_memory(settings, options, trainer, tuning),
+        remedy=(
+            f"Each seed's replay takes {gigabytes(bytes_of(replay))} (--replay-size) and its "
+            f"weights {gigabytes(bytes_of(agent))} (--preset small has fewer). Lower one of these "
+            "or --batch-size, or lower --seeds and train the others afterwards with --first-seed."
+        ),
+        steps_per_core_second=_steps_per_core_second(settings, trainer),
+        short_run=f"--algo {settings.algo} --preset small",
+    )
+
+
+def _memory(
+    settings: AprilSettings, options: RunOptions, trainer: OffPolicy, tuning: Tuning
+) -> Memory:
+    """The constants are rounded up from peaks measured on a CPU."""
+    seeds, (agent, replay) = options.seeds, map(bytes_of, trainer.template)
+    stacked = trainer.batching.mode == "vmap"
+    values, _ = _feature_maps(settings)
+    rows = max(trainer.cadence.batch_size, trainer.replay.num_envs)
+    work = agent + rows * values * 32
+    learners = seeds if stacked else min(seeds, tuning.groups)
+    episodes = min(max(options.eval_episodes, options.curve_episodes), WAVE)
+    frames = (trainer.steps_per_iteration + episodes) * bytes_of(trainer.replay.obs) * 4
+    # Stacking restored seeds copies them all, and saving copies one.
+    device = (seeds + (seeds if stacked else 1)) * (agent + replay) + seeds * frames
+    # Resuming reads every seed's checkpoint first.
+    return Memory(device + learners * work, int(1.2e9) + seeds * (agent + replay))
+
+
+def _steps_per_core_second(settings: AprilSettings, trainer: OffPolicy) -> float:
+    """From the multiplications of an update, whose four passes a core does at about 15 G/s."""
+    weights = size_of(jax.tree.leaves(trainer.template[0])) / 4
+    products = 4 * trainer.cadence.batch_size * (_feature_maps(settings)[1] + weights)
+    return trainer.steps_per_iteration / (trainer.cadence.updates * (1e-3 + products / 15e9))
+
+
+def _feature_maps(settings: AprilSettings) -> tuple[int, int]:
+    """About how many values the convolutions give for one image, and from how many products."""
+    values = products = 0
+    for name in settings.record().keys() & {"actor_layers", "attention_layers"}:
+        side, before = settings.image_size or 0, Layer(settings.task.channels, 0)
+        for layer in settings.layers(name):
+            side = math.ceil(side / layer.stride)
+            values += side**2 * layer.channels
+            products += side**2 * layer.channels * layer.size**2 * before.channels
+            before = layer
+    return values, products

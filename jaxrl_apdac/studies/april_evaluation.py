@@ -1,0 +1,167 @@
+"""APRiL's fixed sets of scenes, and how saved weights fare on them."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from jaxrl_apdac.interface import TimeStep, Tree, VectorEnv
+from jaxrl_apdac.networks.control import normalize_state
+from jaxrl_apdac.ops.attention import REGIONS, attention_by_region, attention_target
+from jaxrl_apdac.ops.trees import Named, map_slices
+from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.studies import april_trainer
+from jaxrl_apdac.studies.april_settings import AprilSettings
+from jaxrl_apdac.training.evaluate import Episodes, Evaluator
+from jaxrl_apdac.training.job import Tick
+from jaxrl_apdac.training.seeds import Batching, key_for, streams_for
+from jaxrl_apdac.training.tuning import Tuning
+
+_EXTRA_DISTRACTORS = {"train": 0, "inter": 0, "ext-4": 4, "ext-8": 8}
+_GLANCE_EVERY = 25  # steps between the frames on which attention is measured
+_ROWS = 32  # frames at a time, which bounds memory
+
+
+class Maps(NamedTuple):
+    """Each is (batch, height, width), from 0 to 1."""
+
+    attention: Array
+    target: Array
+
+
+class ControlEvaluation:
+    """Noise-free play of a run's policies. `weights` are as in `policy.safetensors`."""
+
+    def __init__(self, settings: AprilSettings, tuning: Tuning) -> None:
+        """From resolved settings."""
+        self._settings, self._teacher = settings, april_trainer.teacher(settings)
+        self.network = april_trainer.control_network(settings, tuning)
+        self.sets = [
+            name
+            for name, extra in _EXTRA_DISTRACTORS.items()
+            if settings.task.has_distractors or not extra
+        ]
+        self.has_attention = self._teacher is not None
+        self._evaluators = {
+            agent: Evaluator(partial(self._act, agent), tuning, rows=32 if agent == "state" else 0)
+            for agent in self.network.actors
+        }
+        self.maps: Callable[[Tree, Tree], Maps] = jax.jit(self._maps)
+        """(`network.weights(...)`, a batch of observations) -> maps, if `has_attention`."""
+        self._measure = jax.jit(self._sum_by_region)
+
+    def scenes(self, name: str, seed: int, count: int) -> NDArray[np.int32]:
+        """Rows of (stream, episode). The `ext` sets are the scenes of `inter`, with more in them."""
+        if name != "train":
+            streams = streams_for(seed, "eval/inter", 0, count)
+            return np.column_stack([streams, np.zeros_like(streams)])
+        streams = streams_for(seed, "train", 0, self._settings.record()["num_envs"])
+        episode, env = np.divmod(np.arange(count, dtype=np.int32), len(streams))
+        return np.column_stack([streams[env], episode])
+
+    def make_env(self, name: str, scenes: NDArray[np.int32], **view: Any) -> VectorEnv:
+        view = {"extra_distractors": _EXTRA_DISTRACTORS[name]} | view
+        make = april_trainer.env_maker(self._settings)
+        return make(scenes[:, 0], first_episode=scenes[:, 1], **view)
+
+    def play(
+        self,
+        name: str,
+        seeds: Sequence[int],
+        weights: Sequence[Named],
+        episodes: int,
+        *,
+        agent: str | None = None,
+        view: Record | None = None,
+        **hooks: Any,
+    ) -> Episodes:
+        """The first `episodes` scenes of a set, with `Evaluator.play`'s `tick` and `watch`.
+
+        `agent` is the deployed one by default. The state agent's frames are one pixel wide unless
+        `view` gives an `image_size`.
+        """
+        agent = agent or self.network.deployed
+        blind = {"image_size": april_trainer.UNSEEN, "extra_distractors": 0}
+        return self._evaluators[agent].play_scenes(
+            partial(self.make_env, name, **(view or (blind if agent == "state" else {}))),
+            np.stack([self.scenes(name, seed, episodes) for seed in seeds]),
+            [key_for(seed, "unused") for seed in seeds],
+            [self.network.weights(own) for own in weights],
+            **hooks,
+        )
+
+    def score(
+        self,
+        seeds: Sequence[int],
+        weights: Sequence[Named],
+        episodes: int,
+        tick: Tick = lambda share: None,
+    ) -> list[Record]:
+        """Each seed's `scores.json`, without the step."""
+        scores: list[Record] = [{"returns": {}} for _ in seeds]
+        for done, name in enumerate(self.sets):
+            meter = _Meter(self._measure, [self.network.weights(own) for own in weights])
+            hooks: Record = {"watch": meter.watch} if self.has_attention else {}
+            hooks["tick"] = lambda share, done=done: tick((done + share) / len(self.sets))
+            played = self.play(name, seeds, weights, episodes, **hooks)
+            for index, score in enumerate(scores):
+                score["returns"][name] = played.returns[index].tolist()
+                if self.has_attention:
+                    score.setdefault("attention", {})[name] = meter.means(index)
+        return scores
+
+    def curve(self, seeds: Sequence[int], weights: Sequence[Named], episodes: int) -> list[Record]:
+        """Each seed's part of a row of `metrics.jsonl`."""
+        rows = [
+            {f"{name}/return": float(np.mean(own)) for name, own in score["returns"].items()}
+            | {f"attention/{k}": v for k, v in score.get("attention", {}).get("inter", {}).items()}
+            for score in self.score(seeds, weights, episodes)
+        ]
+        if len(self.network.actors) > 1:
+            for name in self.sets:
+                # Extra distractors are only drawn, so the state agent plays `ext` as `inter`.
+                if not _EXTRA_DISTRACTORS[name]:
+                    played = self.play(name, seeds, weights, episodes, agent="state")
+                for row, returns in zip(rows, played.returns, strict=True):
+                    row[f"state/{name}/return"] = float(returns.mean())
+        return rows
+
+    def _act(self, agent: str, weights: Tree, obs: Tree, key: Array) -> Array:
+        return self.network.act_as(agent, weights, obs["image" if agent == "pixel" else "state"])
+
+    def _maps(self, weights: Tree, obs: Tree) -> Maps:
+        assert self._teacher is not None
+        actors, state = self.network.actors, normalize_state(weights["moments"], obs["state"])
+        objects = self._teacher.weights(actors["state"], weights["state"], state)
+        attend = partial(actors["pixel"].attend, weights["pixel"])
+        target = jax.vmap(attention_target)(objects, obs["labels"])
+        return Maps(map_slices(attend, obs["image"], _ROWS), target)
+
+    def _sum_by_region(self, weights: Tree, obs: Tree, live: Array) -> Array:
+        measure = partial(attention_by_region, task_objects=self._settings.task.task_objects)
+        sums = jnp.stack(jax.vmap(measure)(self._maps(weights, obs).attention, obs["labels"]))
+        return jnp.where(live[None, :, None], sums, 0).sum(1)
+
+
+class _Meter:
+    """Mean attention by region, over the first frame of each episode and every 25th after it."""
+
+    def __init__(self, measure: Callable[..., Array], weights: Sequence[Tree]) -> None:
+        self._measure, self._weights = measure, weights
+        self._totals = np.zeros((len(weights), 2, len(REGIONS)))
+
+    def watch(self, step: TimeStep, live: NDArray[np.bool_]) -> None:
+        if step.info["time"][live][0] % _GLANCE_EVERY == 0:
+            rows = Batching("map").split((step.obs, live), len(self._weights))
+            self._totals += [
+                self._measure(w, *own) for w, own in zip(self._weights, rows, strict=True)
+            ]
+
+    def means(self, index: int) -> Record:
+        regions = zip(REGIONS, *self._totals[index].tolist(), strict=True)
+        return {region: total / pixels for region, total, pixels in regions if pixels}
