@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import DTypeLike
 from jaxtyping import Float
 
-from jaxrl_apdac.ops.convolution import convolve, convolve_with_written_gradient, fold_columns
+from jaxrl_apdac.ops.convolution import convolve, convolve_with_written_gradient
 from jaxrl_apdac.ops.strides import fold_stride
 
 
@@ -53,14 +53,12 @@ class Conv(nn.Module):
         margin = ((self.size - 1) // 2, self.size // 2) if same else (0, 0)
         if self.stride > 1:
             (x, kernel), margin = fold_stride(x, kernel, self.stride, same=same), (0, 0)
-        batch, height, width, channels = x.shape
+        channels = x.shape[-1]
         if (missing := self.kernels.min_channels - channels) > 0:
             x = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, missing)))
             kernel = jnp.pad(kernel, ((0, 0), (0, 0), (0, missing), (0, 0)))
-        fold = self.kernels.fold
-        if margin == (1, 1) and channels <= self.kernels.fold_up_to and width % fold == 0:
-            x, kernel = x.reshape(batch, height, width // fold, -1), fold_columns(kernel, fold)
+        fold = self.kernels.fold if channels <= self.kernels.fold_up_to else 1
 
         run = convolve_with_written_gradient if self.kernels.written_gradient else convolve
-        y: Array = run(x, kernel, (margin, margin))
-        return y.reshape(*y.shape[:2], -1, self.features) + bias[None, None, None]
+        y: Array = run(x, kernel, (margin, margin), fold)
+        return y + bias[None, None, None]

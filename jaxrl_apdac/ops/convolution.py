@@ -12,30 +12,40 @@ type Padding = tuple[tuple[int, int], tuple[int, int]]
 
 
 def convolve(
-    x: Float[Array, "B H W C"], kernel: Float[Array, "h w C D"], padding: Padding
+    x: Float[Array, "B H W C"], kernel: Float[Array, "h w C D"], padding: Padding, fold: int = 1
 ) -> Float[Array, "B H2 W2 D"]:
-    """Stride 1, with zeros around the input."""
+    """Stride 1, with zeros around the input. Where it can, it takes `fold` columns at once."""
+    batch, height, width, _ = x.shape
+    if fold > 1 and width % fold == 0 and (kernel.shape[1], padding[1]) == (3, (1, 1)):
+        y = convolve(x.reshape(batch, height, width // fold, -1), _band(kernel, fold), padding)
+        return y.reshape(batch, -1, width, kernel.shape[-1])
     return jax.lax.conv_general_dilated(
         x, kernel, (1, 1), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
     )
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def convolve_with_written_gradient(x: Array, kernel: Array, padding: Padding) -> Array:
+@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def convolve_with_written_gradient(x: Array, kernel: Array, padding: Padding, fold: int) -> Array:
     """`convolve`, whose two gradients are again convolutions in the NHWC and HWIO layouts.
 
     Inside a loop, XLA's CPU backend runs the layouts that autodiff emits many times slower.
     The price is that forward-mode differentiation does not work.
     """
-    return convolve(x, kernel, padding)
+    return convolve(x, kernel, padding, fold)
 
 
-def _forward(x: Array, kernel: Array, padding: Padding) -> tuple[Array, tuple[Array, Array]]:
-    return convolve(x, kernel, padding), (x, kernel)
+def _forward(
+    x: Array, kernel: Array, padding: Padding, fold: int
+) -> tuple[Array, tuple[Array, Array]]:
+    return convolve(x, kernel, padding, fold), (x, kernel)
 
 
-def _backward(padding: Padding, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+def _backward(
+    padding: Padding, fold: int, saved: tuple[Array, Array], dy: Array
+) -> tuple[Array, Array]:
     x, kernel = saved
+    # Fused into the transposes below, the arithmetic that made these would read with a stride.
+    x, dy = jax.lax.optimization_barrier((x, dy))
     (top, bottom), (left, right) = padding
     h, w = kernel.shape[0] - 1, kernel.shape[1] - 1
     flipped = kernel[::-1, ::-1].swapaxes(2, 3)
@@ -48,7 +58,7 @@ def _backward(padding: Padding, saved: tuple[Array, Array], dy: Array) -> tuple[
 convolve_with_written_gradient.defvjp(_forward, _backward)
 
 
-def fold_columns(kernel: Float[Array, "h 3 C D"], fold: int) -> Float[Array, "h 3 fC fD"]:
+def _band(kernel: Float[Array, "h 3 C D"], fold: int) -> Float[Array, "h 3 fC fD"]:
     """The banded kernel that does `kernel`'s work on `fold` columns viewed as one.
 
     It multiplies many zeros, but matrix units need wide channels to be busy at all.
