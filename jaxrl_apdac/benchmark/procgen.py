@@ -1,0 +1,97 @@
+"""The Procgen trainer, and its two ceilings: the games alone and the learner alone."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl_apdac.benchmark.isolation import Result, peak_host_bytes
+from jaxrl_apdac.envs.procgen import SPEC, Procgen
+from jaxrl_apdac.runs.folder import open_seeds
+from jaxrl_apdac.studies.launch import plan_run
+from jaxrl_apdac.studies.procgen import procgen_study, procgen_trainer
+from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
+from jaxrl_apdac.studies.study import RunOptions
+from jaxrl_apdac.training.job import Status
+from jaxrl_apdac.training.loop import train
+from jaxrl_apdac.training.machine import cores, describe_memory
+from jaxrl_apdac.training.seeds import key_for, streams_for
+from jaxrl_apdac.training.tuning import Tuning
+
+
+def games_alone(name: str, settings: ProcgenSettings, seeds: int) -> Result:
+    streams = streams_for(0, "benchmark", 0, seeds * settings.num_envs)
+    env, random = Procgen(settings.levels()["train"], streams, cores()), np.random.default_rng(0)
+    env.reset()
+    seconds = seconds_per_call(
+        lambda: env.step(random.integers(SPEC.num_actions, size=len(streams)))
+    )
+    return measured(name, len(streams) / seconds)
+
+
+def learner_alone(name: str, settings: ProcgenSettings, seeds: int, tuning: Tuning) -> Result:
+    """Acting and updating on real frames that are already on the device."""
+    _, trainer = procgen_trainer(settings, tuning)
+    collector = trainer.start(range(seeds), 0, None, fresh_games=False, tick=_ignore)
+    rollouts, _ = collector.collect(_ignore)
+    keys = [key_for(seed, "benchmark") for seed in range(seeds)]
+    states = [trainer.init(key) for key in keys]
+    last_frames = [rollout.last_obs for rollout in rollouts]
+    packs = tuning.acting.pack(list(zip(states, last_frames, keys, strict=True)))
+
+    def act() -> None:
+        for pack in packs:
+            buffer = trainer.new_buffer(*pack)
+            for _ in range(trainer.length):
+                buffer, _ = trainer.act(buffer, *pack)
+            jax.block_until_ready(buffer)
+
+    acting = seconds_per_call(act)
+    learning = seconds_per_call(partial(trainer.learn, states, rollouts, keys, _ignore))
+    speed = seeds * trainer.steps_per_iteration / (acting + learning)
+    return measured(name, speed, f"{acting / (acting + learning):.0%} acting")
+
+
+def whole_trainer(
+    name: str, settings: ProcgenSettings, options: RunOptions, tuning: Tuning
+) -> Result:
+    """The loop that the command runs, without compiling and without the final score."""
+    study = procgen_study(settings, options, tuning)
+    job = study.job._replace(score=lambda seeds, *_: [{"returns": {}} for _ in seeds])
+
+    def run(options: RunOptions) -> float:
+        with tempfile.TemporaryDirectory() as out:
+            plan = plan_run(study, replace(options, out=Path(out)), tuning, ["benchmark"])
+            with open_seeds(plan.folder, plan.seeds, plan.record) as folders:
+                began = time.perf_counter()
+                train(job, plan.schedule, folders, Status())
+                return options.seeds * plan.schedule.steps / (time.perf_counter() - began)
+
+    stacked = "vmap" in (tuning.acting.mode, tuning.learning.mode)  # then compiled per count
+    run(replace(options, steps=1, seeds=options.seeds if stacked else 1))
+    return measured(name, run(options), f"estimate: {describe_memory(study.memory)}")
+
+
+def seconds_per_call(call: Callable[[], Any]) -> float:
+    """The mean over three seconds or one call, after a call to warm up."""
+    jax.block_until_ready(call())
+    began, calls = time.perf_counter(), 0
+    while (seconds := time.perf_counter() - began) < 3:
+        jax.block_until_ready(call())
+        calls += 1
+    return seconds / calls
+
+
+def measured(name: str, speed: float, note: str = "") -> Result:
+    device = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)
+    return Result(name, speed, peak_host_bytes(), device, note)
+
+
+def _ignore(share: float) -> None:
+    pass

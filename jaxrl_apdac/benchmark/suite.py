@@ -1,0 +1,134 @@
+"""Which measurements make up the benchmark, and at what sizes."""
+
+import importlib.util
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxrl_apdac.benchmark.isolation import Result, isolated, side_by_side
+from jaxrl_apdac.benchmark.procgen import games_alone, learner_alone, whole_trainer
+from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
+from jaxrl_apdac.studies.study import RunOptions
+from jaxrl_apdac.training import machine
+from jaxrl_apdac.training.seeds import Batching
+from jaxrl_apdac.training.tuning import Tuning
+
+GAMES, LEARNER = "EnvPool alone", "learner alone"
+
+
+class Setup(NamedTuple):
+    cpu: bool
+    device: str
+    cores: int
+    tuning: Tuning
+
+
+def find_setup() -> Setup:
+    """Run it `isolated`: a process that looks at a GPU takes most of its memory."""
+    cpu = jax.default_backend() == "cpu"
+    return Setup(cpu, machine.describe_device(), machine.cores(), Tuning.choose())
+
+
+@dataclass(frozen=True)
+class Suite:
+    setup: Setup
+    settings: ProcgenSettings
+    seeds: int
+    iterations: int
+
+    def ceilings(self) -> Iterator[Result]:
+        yield isolated(partial(games_alone, GAMES, self.settings, self.seeds))
+        yield self._learner(LEARNER, self.settings, self.setup.tuning)
+
+    def trainer(self) -> Iterator[Result]:
+        for seeds in sorted({1, self.seeds}):
+            yield self._trainer(trainer_name(seeds), seeds, self.setup.tuning)
+
+    def peer(self) -> Iterator[Result]:
+        if not importlib.util.find_spec("stable_baselines3"):
+            yield Result("peer", 0, 0, note="not installed: uv run --group peer ...")
+            return
+        most = min(self.setup.cores, self.seeds)
+        for count in sorted({most, *(2**i for i in range(most.bit_length()))}):
+            task = partial(_peer, self.settings, min(self.iterations, 3), self.setup.cores // count)
+            copies = side_by_side(task, count)
+            yield Result(
+                f"peer, {count} process{'es' if count > 1 else ''}",
+                sum(copy.steps_per_second for copy in copies),
+                sum(copy.host_bytes for copy in copies),
+                sum(copy.device_bytes for copy in copies),
+                copies[0].note,
+            )
+
+    def memory(self) -> Iterator[Result]:
+        """A small network, so that many iterations, evaluations and saves fit in a short time."""
+        small = replace(self.settings, width=0.25, num_envs=8, rollout_steps=16, minibatches=2)
+        for iterations in (50, 400):
+            options = RunOptions(
+                steps=iterations * 128, eval_every=1280, save_every=1280, curve_episodes=2
+            )
+            name = f"small run, {iterations} iterations"
+            yield isolated(partial(whole_trainer, name, small, options, self.setup.tuning))
+
+    def switches(self) -> Iterator[Result]:
+        """Each internal choice, changed alone."""
+        tuned, kernels = self.setup.tuning, self.setup.tuning.kernels
+        other = {"vmap": Batching("map"), "map": Batching("vmap")}
+        changes: list[tuple[str, object]] = [
+            ("precision", "float32" if tuned.precision == "bfloat16" else "bfloat16"),
+            ("acting", other[tuned.acting.mode]),
+            ("learning", other[tuned.learning.mode]),
+            ("written_gradient", not kernels.written_gradient),
+            ("pool_winners", not kernels.pool_winners),
+            *(("min_channels", n) for n in (0, 4, 8) if n != kernels.min_channels),
+            *(("fold_up_to", n) for n in (0, 3, 16) if n != kernels.fold_up_to),
+        ]
+        # Some of them are many times slower on a CPU.
+        short = replace(self.settings, rollout_steps=2, minibatches=1)
+        settings = short if self.setup.cpu else self.settings
+        yield self._learner("learner, as tuned", settings, tuned)
+        for name, value in changes:
+            label = f"learner, {name}={getattr(value, 'mode', value)}"
+            yield self._learner(label, settings, _change(tuned, name, value))
+
+    def overlap(self) -> Iterator[Result]:
+        """The choices that only the whole trainer shows."""
+        tuned = self.setup.tuning
+        groups = [("groups", n) for n in (1, 2, 3, 5) if n != tuned.groups and n <= self.seeds]
+        for name, value in [*groups, ("pieces", not tuned.pieces)]:
+            yield self._trainer(f"trainer, {name}={value}", self.seeds, _change(tuned, name, value))
+
+    def _learner(self, name: str, settings: ProcgenSettings, tuning: Tuning) -> Result:
+        seeds = min(self.seeds, 2) if self.setup.cpu else self.seeds
+        return isolated(partial(learner_alone, name, settings, seeds, tuning))
+
+    def _trainer(self, name: str, seeds: int, tuning: Tuning) -> Result:
+        """It evaluates and saves at least as much, per step, as the default run."""
+        steps = self.iterations * self.settings.num_envs * self.settings.rollout_steps
+        episodes = min(10, math.ceil(10 * steps / 500_000))
+        options = RunOptions(seeds=seeds, steps=steps, eval_every=500_000, curve_episodes=episodes)
+        return isolated(partial(whole_trainer, name, self.settings, options, tuning))
+
+
+def trainer_name(seeds: int) -> str:
+    return f"trainer, {seeds} seed{'s' if seeds > 1 else ''}"
+
+
+def _change(tuning: Tuning, name: str, value: object) -> Tuning:
+    change: dict[str, Any] = {name: value}
+    if hasattr(tuning, name):
+        return replace(tuning, **change)
+    return replace(tuning, kernels=replace(tuning.kernels, **change))
+
+
+def _peer(
+    settings: ProcgenSettings, iterations: int, threads: int, wait: Callable[[], object]
+) -> Result:
+    jax.config.update("jax_platforms", "cpu")  # EnvPool imports JAX, which must leave the GPU free
+    from jaxrl_apdac.benchmark.peer import train_peer
+
+    return train_peer(settings, iterations, threads, wait)
