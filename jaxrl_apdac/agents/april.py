@@ -135,7 +135,8 @@ def policy_weights(state: AprilState) -> Tree:
         name: {part: params for part, params in own.params.items() if part != "critic"}
         for name, own in state.learners.items()
     }
-    return weights | ({"moments": state.moments} if "state" in weights else {})
+    moments = state.moments._replace(count=jnp.zeros_like(state.moments.count))  # not a weight
+    return weights | ({"moments": moments} if "state" in weights else {})
 
 
 def entropy_loss(attention: Float[Array, "B S"], coef: Array) -> Float[Array, ""]:

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Float
 
 from jaxrl_apdac.interface import Tree
@@ -15,14 +16,14 @@ def perturb(params: Tree, scale: Float[Array, ""], key: Array) -> Tree:
 
     Fixed norms are what lets one scale suit all layers.
     """
-    keys = iter(jax.random.split(key, len(jax.tree.leaves(params))))
+    flat, unflatten = ravel_pytree(params)
+    # One draw for all leaves, as XLA takes a long time to compile each.
+    noise = unflatten(scale * jax.random.normal(key, flat.shape, flat.dtype))
 
-    def add_noise(path: tuple[Any, ...], weights: Array) -> Array:
-        if any(part.key.startswith("norm") for part in path):
-            return weights
-        return weights + scale * jax.random.normal(next(keys), weights.shape, weights.dtype)
+    def add(path: tuple[Any, ...], weights: Array, noise: Array) -> Array:
+        return weights if any(part.key.startswith("norm") for part in path) else weights + noise
 
-    return jax.tree.map_with_path(add_noise, params)
+    return jax.tree.map_with_path(add, params, noise)
 
 
 def action_gap(clean: Float[Array, "B A"], noisy: Float[Array, "B A"]) -> Float[Array, ""]:

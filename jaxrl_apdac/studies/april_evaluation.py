@@ -56,7 +56,7 @@ class ControlEvaluation:
         self._measure = jax.jit(self._sum_by_region)
 
     def scenes(self, name: str, seed: int, count: int) -> NDArray[np.int32]:
-        """Rows of (stream, episode). The `ext` sets are the scenes of `inter`, with more in them."""
+        """Rows of (stream, episode). The `ext` sets add distractors to the scenes of `inter`."""
         if name != "train":
             streams = streams_for(seed, "eval/inter", 0, count)
             return np.column_stack([streams, np.zeros_like(streams)])

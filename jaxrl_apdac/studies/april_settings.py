@@ -153,6 +153,9 @@ class AprilSettings:
 
     def _check_sizes(self) -> None:
         values = self.record()
+        for name in values:
+            if name.endswith(("_hidden", "_layers")):
+                (self.widths if name.endswith("_hidden") else self.layers)(name)
         if "state_hidden" in values and "actor_layers" in values and values["num_envs"] % 2:
             raise InputError(
                 f"--num-envs must be even, as two agents share them; got {self.num_envs}"

@@ -23,7 +23,7 @@ from jaxrl_apdac.ops.replay import Replay, ReplayState
 from jaxrl_apdac.ops.trees import Named, from_named, to_named
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.training.job import Tick
-from jaxrl_apdac.training.seeds import Batching, key_for, streams_for
+from jaxrl_apdac.training.seeds import Batching, jit_init, key_for, streams_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,10 +57,11 @@ class OffPolicy:
         self.agent, self.policy_of, self.make_env = agent, policy_of, make_env
         self.replay, self.sources, self.cadence, self.batching = replay, sources, cadence, batching
         self.steps_per_iteration = cadence.rollout_steps * replay.num_envs
-        self.template = jax.eval_shape(self._init, key_for(0, "init"))
+        self.init = jit_init(agent.init)
+        self.template = self.init.eval_shape(key_for(0, "init")), jax.eval_shape(replay.init)
         """Shapes of one seed's (agent, replay)."""
 
-        self.init = batching.jit(self._init)
+        self.new_replay = batching.jit(lambda key: replay.init())
         self.begin = batching.jit(replay.begin, donate=0)
         self.add = batching.jit(replay.add, donate=0)
         self.act = batching.jit(self._act, shared=3)
@@ -81,9 +82,6 @@ class OffPolicy:
 
     def weights(self, snapshot: Named) -> Named:
         return to_named(self.policy_of(from_named({"agent": self.template[0]}, snapshot)["agent"]))
-
-    def _init(self, key: Array) -> tuple[Tree, ReplayState]:
-        return self.agent.init(key), self.replay.init()
 
     def _act(self, state: Tree, obs: Tree, key: Array, time: Array) -> Tree:
         return self.agent.act(state, obs, jax.random.fold_in(key, time), explore=True)
@@ -124,10 +122,11 @@ class Collector:
     ) -> None:
         self._trainer, self._seeds, self._step = trainer, seeds, step
         if snapshots is None:
-            packs = list(map(trainer.init, self._keys("init")))
+            self.states = trainer.batching.pack([trainer.init(key_for(s, "init")) for s in seeds])
+            self.replays = list(map(trainer.new_replay, self._keys("init")))
         else:
             packs = trainer.batching.pack([_restore(trainer.template, own) for own in snapshots])
-        self._states, self._replays = map(list, zip(*packs, strict=True))
+            self.states, self.replays = map(list, zip(*packs, strict=True))
 
         if snapshots is None or fresh_games:
             count = trainer.replay.num_envs
@@ -135,7 +134,7 @@ class Collector:
             self._returns = np.zeros(len(self._streams))
             self._env = trainer.make_env(self._streams)
             self._obs = self._split(self._env.reset().obs)
-            self._replays = list(map(trainer.begin, self._replays, self._obs))
+            self.replays = list(map(trainer.begin, self.replays, self._obs))
         else:
             games = {
                 name.removeprefix("games."): np.concatenate([own[name] for own in snapshots])
@@ -160,11 +159,11 @@ class Collector:
         ends = []
         for time in range(trainer.cadence.rollout_steps):
             seen = self._obs
-            chosen = list(map(trainer.act, self._states, seen, keys, [time] * len(keys)))
+            chosen = list(map(trainer.act, self.states, seen, keys, [time] * len(keys)))
             now = self._env.step(trainer.batching.join([action for action, _ in chosen]))
             results: list[TimeStep] = self._split(now)
             for pack, ((action, extras), result) in enumerate(zip(chosen, results, strict=True)):
-                self._replays[pack] = trainer.add(self._replays[pack], action, result)
+                self.replays[pack] = trainer.add(self.replays[pack], action, result)
                 outcome = {k: getattr(result, k) for k in ("reward", "terminated", "truncated")}
                 steps[pack].append(
                     outcome | {"obs": seen[pack], "action": action, "extras": extras}
@@ -173,8 +172,8 @@ class Collector:
             ended, totals = now.terminated | now.truncated, self._returns + now.reward
             ends.append((ended, totals * ended))
             self._returns = totals * ~ended
-        self._states = list(
-            map(trainer.observe, self._states, steps, self._obs, self._keys("observe"))
+        self.states = list(
+            map(trainer.observe, self.states, steps, self._obs, self._keys("observe"))
         )
         self._step += trainer.steps_per_iteration
         counts, sums = np.sum(ends, axis=0).reshape(2, len(self._seeds), -1).sum(2)
@@ -185,21 +184,21 @@ class Collector:
 
     def learn(self) -> list[Record]:
         """One iteration's updates, from what replay holds."""
-        results = list(map(self._trainer.learn, self._states, self._replays, self._keys("update")))
-        self._states = [state for state, _ in results]
+        results = list(map(self._trainer.learn, self.states, self.replays, self._keys("update")))
+        self.states = [state for state, _ in results]
         metrics = jax.device_get(self._trainer.batching.unpack([own for _, own in results]))
         return [{name: float(value) for name, value in own.items()} for own in metrics]
 
     def snapshot(self, index: int) -> Named:
         games = self._env.snapshot() | {"streams": self._streams, "returns": self._returns}
         games = {name: np.split(rows, len(self._seeds))[index] for name, rows in games.items()}
-        agent, replay = self._copy(self._states, index), self._copy(self._replays, index)
+        agent, replay = self._copy(self.states, index), self._copy(self.replays, index)
         filled = replay.written.max()
         replay = replay._replace(rows=jax.tree.map(lambda x: x[:filled], replay.rows))
         return to_named({"agent": agent, "replay": replay, "games": games})
 
     def weights(self, index: int) -> Named:
-        return to_named(self._copy(list(map(self._trainer.policy_of, self._states)), index))
+        return to_named(self._copy(list(map(self._trainer.policy_of, self.states)), index))
 
     def _copy(self, packs: list[Tree], index: int) -> Tree:
         return self._trainer.batching.fetch(packs, index)

@@ -14,7 +14,7 @@ from jaxrl_apdac.interface import Agent, Extras, Metrics, Rollout, Stages, Tree,
 from jaxrl_apdac.ops.trees import Named, from_named, to_named
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.training.job import Tick
-from jaxrl_apdac.training.seeds import key_for, streams_for
+from jaxrl_apdac.training.seeds import jit_init, key_for, streams_for
 from jaxrl_apdac.training.tuning import Tuning
 
 _ACTING_SHARE = 0.25  # of an iteration's work; only the progress display depends on it
@@ -35,9 +35,7 @@ class OnPolicy:
         self.agent, self.policy_of, self.make_env, self.tuning = agent, policy_of, make_env, tuning
         self.length, self.num_envs = shape
         self.steps_per_iteration = self.length * self.num_envs
-        # It runs once a seed, and optimising its many random draws takes XLA seconds.
-        quick = {"xla_backend_optimization_level": 0} if jax.default_backend() == "cpu" else {}
-        self.init = jax.jit(agent.init, compiler_options=quick)
+        self.init = jit_init(agent.init)
         self.template = self.init.eval_shape(key_for(0, "init"))
 
         self._choose = jax.jit(partial(agent.act, explore=True))

@@ -25,6 +25,12 @@ def streams_for(seed: int, purpose: str, step: int, count: int) -> NDArray[np.in
     return np.asarray(_hash(seed, f"stream/{purpose}", step, count) >> 1, np.int32)
 
 
+def jit_init(init: Callable[[Array], Tree]) -> Any:
+    """An agent's `init` runs once a seed, and optimising its many draws takes XLA seconds."""
+    quick = {"xla_backend_optimization_level": 0} if jax.default_backend() == "cpu" else {}
+    return jax.jit(init, compiler_options=quick)
+
+
 def _hash(seed: int, purpose: str, step: int, words: int) -> NDArray[Any]:
     return np.random.SeedSequence([seed, zlib.crc32(purpose.encode()), step]).generate_state(words)
 
