@@ -103,6 +103,7 @@ class Procgen:
         rows = self._pool.step(actions, ids)
         ended = rows.terminated | rows.truncated
         self._episodes[ids] += ended
+        self._actions[ids[ended]] = 0
         self._lengths[ids] = np.where(ended, 0, self._lengths[ids] + 1)
         return rows
 

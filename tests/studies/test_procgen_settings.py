@@ -1,0 +1,51 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxrl_apdac.envs.procgen import GAMES
+from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
+
+
+def resolve(**settings):
+    return ProcgenSettings(**{"env": "bigfish"} | settings).resolve()
+
+
+@pytest.mark.parametrize("algo", ["apdac", "pdac", "ppo", "daac", "idaac"])
+@pytest.mark.parametrize("game", ["bigfish", "maze"])
+def test_defaults_are_the_papers(algo, game):
+    settings = resolve(algo=algo, env=game)
+    assert settings.departures() == {}
+    assert settings.resolve() == settings
+    assert (settings.num_envs, settings.rollout_steps, settings.minibatches) == (64, 256, 16)
+    assert settings.epochs == (3 if algo == "ppo" else 1)
+    assert settings.levels()["train"].numbers == range(200)
+    assert settings.levels()["test"].numbers == range(200, 2**31 - 1)
+
+
+@pytest.mark.parametrize(
+    ("game", "published"),
+    [
+        ("bigfish", (9, 32, 0.05, 0.01, 4)),
+        ("miner", (9, 32, 0.25, 0.1, 64)),
+        ("plunder", (1, 8, 0.3, 0.1, 0)),
+        ("coinrun", (9, 1, 0.25, 0.001, 0)),
+    ],
+)
+def test_daac_and_idaac_default_to_each_games_published_settings(game, published):
+    names = ("value_epochs", "value_every", "advantage_coef", "order_coef", "classifier_hidden")
+    idaac, daac = (resolve(env=game, algo=algo).record() for algo in ("idaac", "daac"))
+    assert tuple(idaac[name] for name in names) == published
+    assert tuple(daac.get(name) for name in names) == (*published[:3], None, None)
+
+
+def test_a_flag_beats_the_preset_and_both_count_as_departures():
+    assert resolve(preset="strong", width=3).departures() == {
+        "width": {"value": 3, "paper": 1},
+        "pooling": {"value": "average", "paper": "flatten"},
+    }
+
+
+@given(st.sampled_from(GAMES), st.integers(1, 3), st.sampled_from(["", "-", "_"]), st.booleans())
+def test_names_ignore_case_dashes_and_underscores(game, cut, mark, upper):
+    typed = game[:cut].title() + mark + game[cut:]
+    assert resolve(env=typed.upper() if upper else typed, algo="AP-DAC") == resolve(env=game)
