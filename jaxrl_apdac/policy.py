@@ -81,7 +81,7 @@ class ControlNetwork:
             )
             actors["pixel"] = Actor(
                 PixelActor(layers, *how, num_actions, tuple(pixel["hidden"])),
-                PixelAttention(attention, *how) if attention else None,
+                PixelAttention(attention, *how, pixel["local_norm"]) if attention else None,
             )
             inputs["pixel"] = jax.ShapeDtypeStruct(pixel["shape"], jnp.uint8)
         return ControlNetwork(actors, inputs)

@@ -21,7 +21,7 @@ from jaxrl_apdac.agents.ddpg import DDPG, DDPGState, Prior, Sight
 from jaxrl_apdac.interface import Agent, EnvSpec, Extras, Metrics, Rollout, Transition, Tree
 from jaxrl_apdac.networks.control import Actor, normalize_state
 from jaxrl_apdac.ops import attention as ops
-from jaxrl_apdac.ops.augment import random_shift
+from jaxrl_apdac.ops.images import random_shift
 from jaxrl_apdac.ops.moments import Moments
 
 type Batches = Mapping[str, Transition]

@@ -14,6 +14,7 @@ from jaxtyping import Float, UInt8
 
 from jaxrl_apdac.interface import Tree
 from jaxrl_apdac.networks.layers import Conv, Kernels
+from jaxrl_apdac.ops.images import median_colour
 from jaxrl_apdac.ops.moments import Moments
 from jaxrl_apdac.ops.strides import depth_to_space
 
@@ -82,21 +83,22 @@ class StateActor(nn.Module):
 class _Convolutional(nn.Module):
     layers: Sequence[Layer]
     centre: bool
-    """Subtract each image's mean colour."""
+    """Subtract each image's median colour."""
     dtype: DTypeLike
     """Of the hidden layers. Weights, statistics and outputs stay float32."""
     kernels: Kernels
 
     def _pixels(self, image: UInt8[Array, "B H W C"]) -> Float[Array, "B H W C"]:
-        x = image.astype(jnp.float32) / 255
-        return x - x.mean((1, 2), keepdims=True) if self.centre else x
+        x = image.astype(jnp.float32)
+        return (x - median_colour(image).astype(x.dtype) if self.centre else x) / 255
 
-    def _convolve(self, x: Array, padding: Literal["same", "valid"]) -> Array:
+    def _convolve(self, x: Array, padding: Literal["same", "valid"], *, local: bool) -> Array:
+        """The norms take their statistics from each pixel if `local`, else from the whole map."""
+        axes = (3,) if local else (1, 2, 3)
         for number, (channels, size, stride) in enumerate(self.layers, 1):
             name = f"conv{number}"
             x = Conv(channels, size, padding, self.dtype, self.kernels, stride, name=name)(x)
-            # Over the whole map: a norm per pixel would amplify what the mask has dimmed.
-            norm = nn.LayerNorm(reduction_axes=(1, 2, 3), dtype=self.dtype, name=f"norm_{name}")
+            norm = nn.LayerNorm(reduction_axes=axes, dtype=self.dtype, name=f"norm_{name}")
             x = nn.relu(norm(x))
         return x
 
@@ -104,10 +106,14 @@ class _Convolutional(nn.Module):
 class PixelAttention(_Convolutional):
     """A mask in (0, 1). Behind strides, each output position gives a whole block of pixels."""
 
+    local_norm: bool
+    """So that what else is in view does not change how an object is seen."""
+
     @nn.compact
     def __call__(self, image: UInt8[Array, "B H W C"]) -> Float[Array, "B H W"]:
         block = math.prod(layer.stride for layer in self.layers)
-        logits = _output(self._convolve(self._pixels(image), "same"), block**2)
+        features = self._convolve(self._pixels(image), "same", local=self.local_norm)
+        logits = _output(features, block**2)
         return nn.sigmoid(depth_to_space(logits, block)[:, : image.shape[1], : image.shape[2], 0])
 
 
@@ -120,7 +126,9 @@ class PixelActor(_Convolutional):
         self, image: UInt8[Array, "B H W C"], attention: Float[Array, "B H W"] | None
     ) -> Float[Array, "B A"]:
         x = self._pixels(image)
-        x = self._convolve(x if attention is None else attention[..., None] * x, "valid")
+        x = x if attention is None else attention[..., None] * x
+        # A local norm would amplify what the mask has dimmed.
+        x = self._convolve(x, "valid", local=False)
         return _output(_hidden(x.reshape(len(x), -1), self.hidden, self.dtype), self.num_actions)
 
 

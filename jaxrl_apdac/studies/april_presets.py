@@ -44,6 +44,7 @@ _PARTS: dict[str, Record] = {
     },
     "pixel attention": {
         "attention_layers": "32x8,32x5,64x3",
+        "local_norm": False,
         "attention_learning_rate": 1e-4,
         "attention_value_coef": 1.0,
     },
@@ -71,6 +72,7 @@ _FIXES = {
     "entropy_delay": 7_500,
     "rescale_target": True,
     "centre_images": True,
+    "local_norm": True,
     "saturation_coef": 0.01,
 }
 _SMALL = _FIXES | {
@@ -79,7 +81,7 @@ _SMALL = _FIXES | {
     "replay_size": 50_000,
     "batch_size": 32,
     "gamma": 0.9,
-    "polyak": 0.995,
+    "polyak": 0.998,
     "entropy_delay": 3_000,
     "image_size": 40,
     "actor_layers": "16x4/2,16x3/2,16x3",

@@ -77,7 +77,7 @@ class AprilSettings:
     object_radius: float | None = None
     """navworld: circumradius of the objects."""
     centre_images: bool | None = None
-    """Subtract each image's mean colour."""
+    """Subtract each image's median colour."""
     random_shift: int | None = None
     """Shift replayed images by up to this many pixels; 0 turns it off."""
     actor_layers: str | None = None
@@ -90,6 +90,8 @@ class AprilSettings:
     """Weight of the cost on the pixel actor's squared output before tanh (lambda)."""
     attention_layers: str | None = None
     """The pixel attention's convolutions, written like --actor-layers."""
+    local_norm: bool | None = None
+    """Take the pixel attention's layer norms over each pixel's channels, not the whole map."""
     attention_learning_rate: float | None = None
     """Adam's step size for the pixel attention."""
     attention_value_coef: float | None = None

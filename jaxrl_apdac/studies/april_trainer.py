@@ -69,6 +69,7 @@ def describe_network(settings: AprilSettings) -> Record:
             "layers": settings.layers("actor_layers"),
             "hidden": settings.widths("actor_hidden"),
             "attention": settings.layers("attention_layers") if attends else None,
+            "local_norm": settings.local_norm,
         }
     if settings.state_hidden is not None:
         description["state"] = {

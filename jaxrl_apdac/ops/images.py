@@ -1,0 +1,33 @@
+"""Augmenting and centring images."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Shaped, UInt8
+
+
+def random_shift(image: Shaped[Array, "H W ..."], key: Array, most: int) -> Array:
+    """Move an image by up to `most` pixels each way, repeating its edge (Kostrikov et al. 2021).
+
+    The same key moves an image and its labels alike.
+    """
+    down, right = jax.random.randint(key, (2,), -most, most + 1)
+    padded = jnp.pad(image, [(most, most)] * 2 + [(0, 0)] * (image.ndim - 2), mode="edge")
+    rows = jax.lax.dynamic_slice_in_dim(padded, most - down, image.shape[0], 0)
+    return jax.lax.dynamic_slice_in_dim(rows, most - right, image.shape[1], 1)
+
+
+def median_colour(images: UInt8[Array, "B H W C"]) -> UInt8[Array, "B 1 1 C"]:
+    """Each channel's median over every fourth row and column.
+
+    Unlike the mean, it stays on a plain background however many objects lie on it.
+    """
+    batch, *_, channels = images.shape
+    samples = images[:, ::4, ::4].reshape(batch, -1, channels).swapaxes(1, 2)
+    median = jnp.zeros((batch, channels), jnp.uint8)
+    # Bit by bit, which is much faster than sorting.
+    for bit in reversed(range(8)):
+        trial = median | (1 << bit)
+        below = jnp.sum(samples < trial[..., None], axis=2)
+        median = jnp.where(2 * below <= samples.shape[2], trial, median)
+    return median[:, None, None]
