@@ -114,7 +114,8 @@ def april(config: AprilConfig, spec: EnvSpec) -> Agent[AprilState, Batches]:
         return state.replace(learners=states, moments=moments, warmup_left=warmup_left)
 
     def update(state: AprilState, batches: Batches, key: Array) -> tuple[AprilState, Metrics]:
-        states, metrics = {}, {}
+        states: dict[str, DDPGState] = {}
+        metrics: Metrics = {}
         for name, learner in learners.items():
             batch = batches[name]
             if name == "pixel" and config.random_shift:

@@ -79,8 +79,9 @@ def _memory(
     frames = (trainer.steps_per_iteration + episodes) * bytes_of(trainer.replay.obs) * 4
     # Stacking restored seeds copies them all, and saving copies one.
     device = (seeds + (seeds if stacked else 1)) * (agent + replay) + seeds * frames
-    # Resuming reads every seed's checkpoint first.
-    return Memory(device + learners * work, int(1.2e9) + seeds * (agent + replay))
+    # Checkpoints pass through the host one seed a group at a time, and Orbax copies each.
+    host = int(1.5e9) + 2 * min(seeds, tuning.groups) * (agent + replay)
+    return Memory(device + learners * work, host)
 
 
 def _steps_per_core_second(settings: AprilSettings, trainer: OffPolicy) -> float:

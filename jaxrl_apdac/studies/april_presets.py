@@ -69,18 +69,18 @@ ALGORITHMS = {
 _FIXES = {
     "clip_values": True,
     "scale_attention": True,
-    "entropy_delay": 7_500,
     "rescale_target": True,
     "centre_images": True,
     "local_norm": True,
     "saturation_coef": 0.01,
-}
-_SMALL = _FIXES | {
+    "gamma": 0.9,
     "num_envs": 128,
     "warmup_steps": 7_680,
     "replay_size": 50_000,
+}
+_FULL = _FIXES | {"entropy_delay": 7_500, "attention_learning_rate": 1e-3}
+_SMALL = _FIXES | {
     "batch_size": 32,
-    "gamma": 0.9,
     "polyak": 0.998,
     "entropy_delay": 3_000,
     "image_size": 40,
@@ -90,29 +90,28 @@ _SMALL = _FIXES | {
     "attention_layers": "16x4/2,16x3,16x3",
     "attention_learning_rate": 3e-3,
 }
+_LONG_EPISODES = {"gamma": 0.99, "replay_size": 200_000}
 PRESETS: dict[str, dict[str, Record]] = {
-    "full": {"navworld": _FIXES | {"gamma": 0.9}, "jaco": _FIXES, "walker": _FIXES},
+    "full": {"navworld": _FULL, "jaco": _FULL, "walker": _FULL | _LONG_EPISODES},
     "as-written": {"navworld": {}, "jaco": {}, "walker": {}},
     "small": {
         "navworld": _SMALL | {"object_radius": 0.22},
         "jaco": _SMALL | {"image_size": 48},
-        "walker": _SMALL | {"gamma": 0.99, "replay_size": 200_000},
+        "walker": _SMALL | _LONG_EPISODES,
     },
 }
-
-_STEPS = {"navworld": 200_000, "jaco": 200_000, "walker": 1_000_000}
-_SMALL_STEPS = {"navworld": 250_000, "jaco": 250_000, "walker": 250_000}
+_STEPS = {"full": 1_000_000, "as-written": 200_000, "small": 250_000}
 
 
 def defaults(env: str, algo: str, preset: str) -> Record:
     """A value for each setting that applies to this task and variant, and for no other."""
     task = TASKS[env]
     own = {name: value for part in ALGORITHMS[algo] for name, value in _PARTS[part].items()}
-    changes = {"image_size": task.image_size, "object_radius": task.object_radius}
+    changes: Record = {"image_size": task.image_size, "object_radius": task.object_radius}
     changes |= (_PAPER_WALKER if env == "walker" else {}) | PRESETS[preset][env]
     values = {name: changes.get(name, value) for name, value in own.items()}
     return {name: value for name, value in values.items() if value is not None}
 
 
 def default_steps(env: str, preset: str) -> int:
-    return (_SMALL_STEPS if preset == "small" else _STEPS)[env]
+    return 1_000_000 if (env, preset) == ("walker", "as-written") else _STEPS[preset]

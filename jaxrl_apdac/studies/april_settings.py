@@ -117,7 +117,7 @@ class AprilSettings:
     def resolve(self) -> Self:
         """With names spelled one way, and a value for every setting that the variant has."""
         env, algo = choose("task", self.env, TASKS), choose("algorithm", self.algo, ALGORITHMS)
-        names = {"env": env, "algo": algo, "preset": choose("preset", self.preset, PRESETS)}
+        names: Record = {"env": env, "algo": algo, "preset": choose("preset", self.preset, PRESETS)}
         values, given = defaults(**names) | names, self.record() | names
         for name in given.keys() - values.keys():
             cause = f"--env {env}" if name == "object_radius" and algo != "state" else None

@@ -50,8 +50,8 @@ def env_spec(settings: AprilSettings) -> EnvSpec:
 
 def env_maker(settings: AprilSettings) -> Callable[..., VectorEnv]:
     """The task's `make` with the run's view, which keywords can override."""
-    view = {"image_size": settings.image_size or UNSEEN, "object_radius": settings.object_radius}
-    return partial(settings.task.make, threads=cores(), **view)
+    size, radius = settings.image_size or UNSEEN, settings.object_radius
+    return partial(settings.task.make, image_size=size, object_radius=radius, threads=cores())
 
 
 def control_network(settings: AprilSettings, tuning: Tuning) -> ControlNetwork:

@@ -1,12 +1,15 @@
 """What the training loop is given, and what it tells the outside."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs.records import Record
+
+LARGE_SNAPSHOT = 100e6
+"""Bytes above which the host holds one seed's snapshot at a time, as with replay."""
 
 type Tick = Callable[[float], None]
 """Hears what share of a long task is done, and may raise `Stopped` to abandon it."""
@@ -23,7 +26,8 @@ class Collector(Protocol):
         """Play and learn for one iteration, and return each seed's metrics.
 
         A metric is not finite if the seed has diverged. After `Stopped`, the seeds stand where
-        they stood before the call, and can be saved but not advanced.
+        they stood before the call, and can be saved but not advanced. A collector that cannot go
+        back calls `tick` only before it begins.
         """
 
     def snapshot(self, index: int) -> Named:
@@ -41,12 +45,12 @@ class Trainer(Protocol):
         self,
         seeds: Sequence[int],
         step: int,
-        snapshots: Sequence[Named] | None,
+        snapshots: Iterable[Named] | None,
         *,
         fresh_games: bool,
         tick: Tick,
     ) -> Collector:
-        """Begin, or go on from each seed's snapshot."""
+        """Begin, or go on from each seed's snapshot, which is read when it is reached."""
 
     def weights(self, snapshot: Named) -> Named: ...
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-from jaxrl_apdac.ops.trees import Named
+from jaxrl_apdac.ops.trees import Named, bytes_of
 from jaxrl_apdac.runs.folder import SeedFolder
-from jaxrl_apdac.training.job import Collector, Job, Schedule, Status, Stopped, Tick
+from jaxrl_apdac.training.job import LARGE_SNAPSHOT, Collector, Job, Schedule, Status, Stopped, Tick
 from jaxrl_apdac.training.recorder import Recorder
 
 _SPEED = "speed/steps_per_second_per_seed"
@@ -17,7 +17,7 @@ _SECONDS_BETWEEN_SAVES = 600  # at most, so that a kill costs little on a slow m
 
 def train(job: Job, schedule: Schedule, folders: Sequence[SeedFolder], status: Status) -> None:
     """Train and score every seed, or save and return early once `status.stop` is set."""
-    saved = {folder.seed: folder.resume(status.say) for folder in folders}
+    saved = {folder.seed: _if_small(folder.resume(status.say)) for folder in folders}
     for folder in folders:
         status.steps[folder.seed] = folder.step
     if resumed := sorted({folder.step for folder in folders} - {0}):
@@ -35,6 +35,11 @@ def train(job: Job, schedule: Schedule, folders: Sequence[SeedFolder], status: S
     with ThreadPoolExecutor(groups, "group") as threads:
         for future in [threads.submit(run, folders[i::groups]) for i in range(groups)]:
             future.result()
+
+
+def _if_small(snapshot: Named | None) -> Named | None:
+    """A large one is read again when its turn comes."""
+    return snapshot if bytes_of(snapshot) <= LARGE_SNAPSHOT else None
 
 
 class _Group:
@@ -94,7 +99,7 @@ class _Group:
     def _start(self, folders: list[SeedFolder], step: int) -> Collector:
         fresh = self._schedule.fresh_games and step > 0
         with self._chore("restoring games" if step else "starting") as tick:
-            snapshots = [self._snapshot(folder) for folder in folders] if step else None
+            snapshots = map(self._snapshot, folders) if step else None
             for folder in folders if fresh else ():
                 folder.note_fresh_games()
             seeds = [folder.seed for folder in folders]

@@ -1,7 +1,8 @@
 """Collects a few steps into each seed's replay, and then learns from many samples of it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -73,7 +74,7 @@ class OffPolicy:
         self,
         seeds: Sequence[int],
         step: int,
-        snapshots: Sequence[Named] | None,
+        snapshots: Iterable[Named] | None,
         *,
         fresh_games: bool,
         tick: Tick,
@@ -116,7 +117,7 @@ class Collector:
         trainer: OffPolicy,
         seeds: Sequence[int],
         step: int,
-        snapshots: Sequence[Named] | None,
+        snapshots: Iterable[Named] | None,
         fresh_games: bool,
         tick: Tick,
     ) -> None:
@@ -125,8 +126,10 @@ class Collector:
             self.states = trainer.batching.pack([trainer.init(key_for(s, "init")) for s in seeds])
             self.replays = list(map(trainer.new_replay, self._keys("init")))
         else:
-            packs = trainer.batching.pack([_restore(trainer.template, own) for own in snapshots])
-            self.states, self.replays = map(list, zip(*packs, strict=True))
+            *learned, saved_games = zip(
+                *map(partial(_restore, trainer.template), snapshots), strict=True
+            )
+            self.states, self.replays = map(trainer.batching.pack, learned)
 
         if snapshots is None or fresh_games:
             count = trainer.replay.num_envs
@@ -136,11 +139,7 @@ class Collector:
             self._obs = self._split(self._env.reset().obs)
             self.replays = list(map(trainer.begin, self.replays, self._obs))
         else:
-            games = {
-                name.removeprefix("games."): np.concatenate([own[name] for own in snapshots])
-                for name in snapshots[0]
-                if name.startswith("games.")
-            }
+            games = jax.tree.map(lambda *rows: np.concatenate(rows), *saved_games)
             self._streams, self._returns = games.pop("streams"), games.pop("returns")
             self._env = trainer.make_env(self._streams)
             self._obs = self._split(self._env.restore(games, tick).obs)
@@ -192,16 +191,15 @@ class Collector:
     def snapshot(self, index: int) -> Named:
         games = self._env.snapshot() | {"streams": self._streams, "returns": self._returns}
         games = {name: np.split(rows, len(self._seeds))[index] for name, rows in games.items()}
-        agent, replay = self._copy(self.states, index), self._copy(self.replays, index)
+        fetch = self._trainer.batching.fetch
+        agent, replay = (fetch(packs, index) for packs in (self.states, self.replays))
         filled = replay.written.max()
         replay = replay._replace(rows=jax.tree.map(lambda x: x[:filled], replay.rows))
         return to_named({"agent": agent, "replay": replay, "games": games})
 
     def weights(self, index: int) -> Named:
-        return to_named(self._copy(list(map(self._trainer.policy_of, self.states)), index))
-
-    def _copy(self, packs: list[Tree], index: int) -> Tree:
-        return self._trainer.batching.fetch(packs, index)
+        policies = list(map(self._trainer.policy_of, self.states))
+        return to_named(self._trainer.batching.fetch(policies, index))
 
     def _keys(self, purpose: str) -> list[Array]:
         return self._trainer.batching.pack([key_for(s, purpose, self._step) for s in self._seeds])
@@ -210,8 +208,8 @@ class Collector:
         return self._trainer.batching.split(rows, len(self._seeds))
 
 
-def _restore(template: tuple[Tree, ReplayState], snapshot: Named) -> Tree:
-    """A snapshot holds replay only as far as it was filled."""
+def _restore(template: tuple[Tree, ReplayState], snapshot: Named) -> tuple[Tree, Tree, Named]:
+    """Agent and replay on the device, and the games. Replay was saved as far as it was filled."""
     agent, replay = template
     filled = len(snapshot["replay.rows.acted"])
     short = jax.tree.map(lambda x: x.update(shape=(filled, *x.shape[1:])), replay.rows)
@@ -221,4 +219,6 @@ def _restore(template: tuple[Tree, ReplayState], snapshot: Named) -> Tree:
         gaps = [(0, size - held) for size, held in zip(whole.shape, part.shape, strict=True)]
         return jnp.array(np.pad(part, gaps) if part.shape != whole.shape else part)
 
-    return jax.tree.map(upload, template, (saved["agent"], saved["replay"]))
+    games = {k.removeprefix("games."): x for k, x in snapshot.items() if k.startswith("games.")}
+    agent, replay = jax.tree.map(upload, template, (saved["agent"], saved["replay"]))
+    return agent, replay, games

@@ -1,6 +1,6 @@
 """Collects a rollout with each seed's current weights, and learns from it once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -56,12 +56,13 @@ class OnPolicy:
         self,
         seeds: Sequence[int],
         step: int,
-        snapshots: Sequence[Named] | None,
+        snapshots: Iterable[Named] | None,
         *,
         fresh_games: bool,
         tick: Tick,
     ) -> "_Collector":
-        return _Collector(self, seeds, step, snapshots, fresh_games, tick)
+        saved = None if snapshots is None else list(snapshots)
+        return _Collector(self, seeds, step, saved, fresh_games, tick)
 
     def restore_state(self, snapshot: Named) -> Tree:
         return from_named({"agent": self.template}, snapshot)["agent"]

@@ -8,9 +8,7 @@ from typing import Self
 from jaxrl_apdac.ops.trees import bytes_of
 from jaxrl_apdac.runs.folder import SeedFolder
 from jaxrl_apdac.runs.records import Record
-from jaxrl_apdac.training.job import Collector, Job, Status
-
-_BYTES_QUEUED = 100e6  # a larger snapshot, such as one with replay, is written before the next
+from jaxrl_apdac.training.job import LARGE_SNAPSHOT, Collector, Job, Status
 
 
 class Recorder:
@@ -57,7 +55,7 @@ class Recorder:
         for index, folder in folders.items():
             arrays = collector.snapshot(index)
             self._submit("save", partial(folder.save, step, arrays, collector.weights(index)))
-            if bytes_of(arrays) > _BYTES_QUEUED:
+            if bytes_of(arrays) > LARGE_SNAPSHOT:
                 self._wait("save")
             del arrays
 

@@ -1,0 +1,43 @@
+"""APRiL at sizes that compile and run in seconds."""
+
+import jax
+import pytest
+
+from jaxrl_apdac.checks import flag
+from jaxrl_apdac.studies.april_presets import defaults
+from jaxrl_apdac.studies.april_settings import AprilSettings
+
+_TINY = {
+    "num_envs": 4,
+    "rollout_steps": 6,
+    "updates": 2,
+    "warmup_steps": 48,
+    "replay_size": 120,
+    "batch_size": 4,
+    "critic_hidden": "8",
+    "state_hidden": "8",
+    "entropy_delay": 3,
+    "image_size": 12,
+    "actor_layers": "3x3/2",
+    "actor_hidden": "8",
+    "attention_layers": "3x3",
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_compiles():
+    """For the modules that import it: at these sizes, optimising is most of the time."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+def tiny(algo="april", env="navworld", **changes):
+    applies = defaults(env, algo, "small")
+    values = {name: value for name, value in _TINY.items() if name in applies}
+    return AprilSettings(env=env, algo=algo, preset="small", **values | changes).resolve()
+
+
+def tiny_flags(algo="april", env="navworld", **changes):
+    values = tiny(algo, env, **changes).record()
+    return [word for name, value in values.items() for word in (flag(name), str(value))]

@@ -1,0 +1,52 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxrl_apdac.networks.control import Layer, PixelAttention, StateActor, normalize_state
+from jaxrl_apdac.networks.layers import Kernels
+from jaxrl_apdac.ops.moments import Moments
+from jaxrl_apdac.ops.trees import size_of
+from jaxrl_apdac.studies.april_settings import AprilSettings
+from jaxrl_apdac.studies.april_trainer import control_network
+from jaxrl_apdac.training.tuning import Tuning
+
+
+def random_weights(module, *inputs):
+    rng, shapes = np.random.default_rng(0), jax.eval_shape(module.init, jax.random.key(0), *inputs)
+    return jax.tree.map(lambda x: rng.normal(size=x.shape).astype(np.float32), shapes)
+
+
+def test_states_are_standardised_and_clipped_at_five_deviations():
+    moments = Moments(1.0, jnp.array([1.0, 0, 2]), jnp.array([4.0, 1, 0]))
+    np.testing.assert_allclose(normalize_state(moments, jnp.array([[2.0, -9, 2]])), [[0.5, -5, 0]])
+
+
+def test_scaled_uniform_attention_passes_the_state_unchanged():
+    state = np.float32([[1, -2, 3, 0.5]])
+    scaled, plain = StateActor(2, (8,), True), StateActor(2, (8,), False)
+    weights = random_weights(plain, state, state)
+    np.testing.assert_allclose(
+        jax.jit(scaled.apply)(weights, state, np.full((1, 4), 0.25, np.float32)),
+        jax.jit(plain.apply)(weights, state, np.ones((1, 4), np.float32)),
+        rtol=1e-5,
+    )
+
+
+@pytest.mark.parametrize("centre", [True, False])
+def test_a_strided_mask_covers_an_odd_image_and_ignores_brightness_only_if_centred(centre):
+    module = PixelAttention((Layer(4, 4, 2),), centre, jnp.float32, Kernels(), local_norm=False)
+    image = np.random.default_rng(0).integers(0, 100, (1, 9, 9, 3), np.uint8)
+    dark, bright = jax.jit(module.apply)(random_weights(module, image), np.r_[image, image + 150])
+    assert dark.shape == (9, 9)
+    assert np.allclose(dark, bright, atol=1e-4) == centre
+
+
+@pytest.mark.parametrize(
+    ("env", "flattened", "attention"),
+    [("navworld", 48 * 48 * 32, 50), ("jaco", 88 * 88 * 32, 50), ("walker", 9 * 9 * 4, 56)],
+)
+def test_the_full_networks_have_the_papers_sizes(env, flattened, attention):
+    shapes = control_network(AprilSettings(env=env).resolve(), Tuning.choose()).shapes["pixel"]
+    assert shapes["actor"]["dense1"]["kernel"].shape == (flattened, 256)
+    assert size_of(shapes["attention"]) // 1000 == attention

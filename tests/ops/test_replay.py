@@ -1,0 +1,131 @@
+"""Replay against a plain list of everything that happened."""
+
+from collections import Counter
+from functools import cache
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from jaxrl_apdac.interface import TimeStep
+from jaxrl_apdac.ops.replay import Replay
+from jaxrl_apdac.ops.trees import bytes_of
+from tests.april_tiny import quick_compiles as quick_compiles
+
+ENVS, LENGTH, DRAWS = 2, 8, 600
+ENDS = st.sampled_from(["", "", "terminated", "truncated"])
+EVENTS = st.one_of(st.tuples(ENDS, ENDS), st.tuples(ENDS, ENDS), st.just("fresh games"))
+
+
+@cache
+def compiled(depth):
+    replay = Replay(
+        obs={"stack": jax.ShapeDtypeStruct((depth,), np.int32)},
+        action=jax.ShapeDtypeStruct((), np.int32),
+        num_envs=ENVS,
+        length=LENGTH,
+        depths={"stack": depth},
+    )
+    sample = jax.jit(
+        lambda state, envs: replay.sampler(state, envs)(jax.random.key(0), DRAWS), static_argnums=1
+    )
+    return jax.jit(replay.init), jax.jit(replay.begin), jax.jit(replay.add), sample
+
+
+class Game:
+    """Its frames are numbered in the order that it shows them, from 1000 times its index."""
+
+    def __init__(self, index, depth):
+        self.frame, self.depth, self.history = 1000 * index, depth, []
+        self.open()
+
+    def open(self):
+        self.frame += 1
+        self.stack = (self.frame,) * self.depth
+
+    def step(self, end):
+        """The action is the frame's number, and the reward half of it."""
+        before, action = self.stack, self.frame
+        if end != "terminated":
+            self.frame += 1
+            self.stack = (*before[1:], self.frame)
+        after = self.stack
+        self.history.append((before, action, action / 2, end == "terminated", after))
+        if end:
+            self.open()
+        return action, after
+
+    def remembered(self):
+        return {step for step in self.history if step[0][0] > self.frame - LENGTH}
+
+
+def play(events, depth):
+    init, begin, add, _ = compiled(depth)
+    games = [Game(index, depth) for index in range(ENVS)]
+
+    def obs(stacks=None):
+        return {"stack": np.array(stacks or [game.stack for game in games], np.int32)}
+
+    state = begin(init(), obs())
+    for event in events:
+        if event == "fresh games":
+            for game in games:
+                game.open()
+            state = begin(state, obs())
+            continue
+        actions, finals = zip(*map(Game.step, games, event), strict=True)
+        actions, ends = np.array(actions, np.int32), np.array(event)
+        outcome = np.float32(actions / 2), ends == "terminated", ends == "truncated"
+        state = add(state, actions, TimeStep(obs(), *outcome, {}, obs(finals)))
+    return state, games
+
+
+def draw(state, depth, envs=range(ENVS)):
+    batch = jax.tree.map(lambda x: x.tolist(), compiled(depth)[3](state, envs))
+    before, after = (map(tuple, obs["stack"]) for obs in (batch.obs, batch.next_obs))
+    return Counter(zip(before, batch.action, batch.reward, batch.terminated, after, strict=True))
+
+
+@pytest.mark.parametrize("depth", [1, 2, 4])
+@settings(derandomize=True, deadline=None, max_examples=80, database=None)
+@given(st.lists(EVENTS, max_size=3 * LENGTH), st.tuples(ENDS, ENDS))
+@example(events=[("", "truncated")] * (3 * LENGTH), last=("", ""))
+def test_samples_are_exactly_the_true_transitions_not_yet_overwritten(depth, events, last):
+    """So none crosses an episode, a restart or the write position, before or after wrapping."""
+    state, games = play([*events, last], depth)
+    assert set(draw(state, depth)) == games[0].remembered() | games[1].remembered()
+
+
+def test_a_time_limit_leads_to_the_episodes_last_observation_and_is_no_termination():
+    state, _ = play([("truncated", ""), ("terminated", "")], depth=1)
+    assert set(draw(state, 1, range(1))) == {
+        ((1,), 1, 0.5, False, (2,)),
+        ((3,), 3, 1.5, True, (3,)),
+    }
+
+
+def test_a_learner_can_be_held_to_its_own_environments():
+    state, games = play([("", "")] * 3, depth=1)
+    assert set(draw(state, 1, range(1, 2))) == games[1].remembered()
+
+
+def test_sampling_is_uniform_though_environments_hold_unequal_numbers_of_transitions():
+    state, _ = play([("", "truncated")] * 20, depth=1)
+    counts = draw(state, 1)
+    assert len(counts) == 7 + 3
+    assert all(35 < count < 85 for count in counts.values())  # 60 ± 7 each
+
+
+def test_a_stack_of_frames_costs_one_uint8_frame_a_row():
+    replay = Replay(
+        obs=jax.ShapeDtypeStruct((84, 84, 4), np.uint8),
+        action=jax.ShapeDtypeStruct((), np.int32),
+        num_envs=64,
+        length=1000,
+        depths=4,
+    )
+    state = jax.eval_shape(replay.init)
+    assert state.rows.obs.dtype == np.uint8
+    assert bytes_of(state) / 64_000 < 84 * 84 + 16

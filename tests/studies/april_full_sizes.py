@@ -1,0 +1,26 @@
+"""Two real updates of every task and variant, with `full`'s networks and images.
+
+python -m tests.studies.april_full_sizes
+"""
+
+import math
+
+from jaxrl_apdac.envs.control import TASKS
+from jaxrl_apdac.studies.april_presets import ALGORITHMS
+from jaxrl_apdac.studies.april_settings import AprilSettings
+from jaxrl_apdac.studies.april_trainer import april_trainer
+from jaxrl_apdac.studies.launch import cache_compilations
+from jaxrl_apdac.training.tuning import Tuning
+
+BRIEF = {"num_envs": 2, "warmup_steps": 0, "updates": 2, "batch_size": 4, "replay_size": 100}
+
+if __name__ == "__main__":
+    cache_compilations()
+    for env in TASKS:
+        for algo in ALGORITHMS:
+            settings = AprilSettings(env=env, algo=algo, **BRIEF).resolve()
+            _, trainer = april_trainer(settings, Tuning.choose())
+            collector = trainer.start([0], 0, None, fresh_games=False, tick=lambda share: None)
+            (row,) = collector.advance(lambda share: None)
+            assert all(map(math.isfinite, row.values())), row
+            print(env, algo, f"weight norm {row['weight_norm']:.1f}", flush=True)

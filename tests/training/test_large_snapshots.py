@@ -1,0 +1,52 @@
+import time
+import weakref
+
+import numpy as np
+
+from jaxrl_apdac.runs.checkpoints import Checkpoints
+from jaxrl_apdac.runs.folder import open_seeds
+from jaxrl_apdac.training import loop, recorder
+from jaxrl_apdac.training.job import Job, Schedule, Status
+
+
+def test_the_host_holds_one_large_snapshot_at_a_time_in_saving_and_in_resuming(
+    tmp_path, monkeypatch
+):
+    copies, held = [], []
+
+    def snapshot():
+        held.append(sum(copy() is not None for copy in copies))
+        copies.append(weakref.ref(replay := np.zeros(100)))
+        return {"replay": replay}
+
+    def save(self, step, arrays):
+        time.sleep(0.05)  # a disk is slower than a copy
+        (self._folder / str(step)).mkdir(parents=True)
+
+    class Trainer:
+        steps_per_iteration = 1
+
+        def start(self, seeds, step, snapshots, *, fresh_games, tick):
+            list(map(len, snapshots or ()))
+            return self
+
+        def advance(self, tick):
+            return [{}, {}, {}]
+
+        def snapshot(self, index):
+            return snapshot()
+
+        def weights(self, which):
+            return {}
+
+    for module in (loop, recorder):
+        monkeypatch.setattr(module, "LARGE_SNAPSHOT", 100)
+    monkeypatch.setattr(Checkpoints, "save", save)
+    monkeypatch.setattr(Checkpoints, "load", lambda self, step: snapshot())
+    job = Job(Trainer(), lambda *_: [{}] * 3, lambda *_: [{"returns": {}}] * 3)
+    record = {"study": "", "network": {}, "settings": {}, "evaluation": {"episodes": 1}}
+    for steps in (1, 2):
+        with open_seeds(tmp_path, range(3), record | {"steps": steps}) as folders:
+            loop.train(job, Schedule(steps=steps, eval_every=9, save_every=9), folders, Status())
+    assert len(held) > 12
+    assert max(held) == 0
