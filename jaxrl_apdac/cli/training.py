@@ -6,6 +6,7 @@ import shlex
 import signal
 import sys
 import textwrap
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -30,6 +31,7 @@ def run_study(study: Study, options: RunOptions, tuning: Tuning, command: Sequen
         return 0
     # Orbax logs tracebacks for the failures that we report ourselves.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", "coroutine 'PyTreeHandler")
     status = Status()
     with open_seeds(plan.folder, plan.seeds, plan.record) as folders:
         _announce(study, plan, options)
@@ -79,9 +81,10 @@ def _announce(study: Study, plan: Plan, options: RunOptions) -> None:
     seconds = len(seeds) * record["steps"] / (study.steps_per_core_second * machine.cores())
     if jax.default_backend() == "cpu" and seconds > 3600:
         trial = f"--env {record['settings']['env']} {study.short_run} --out "
+        python = "uv run python" if "UV_RUN_RECURSION_DEPTH" in os.environ else "python"
         print(
             f"\nOn this CPU the whole run takes roughly {duration(seconds)}; it needs a GPU or "
-            f"TPU. To try a few minutes:\n  python -m experiments.{record['command'][1]} "
+            f"TPU. To try a few minutes:\n  {python} -m experiments.{record['command'][1]} "
             + trial
             + shlex.quote(str(options.out.expanduser().absolute()) + "-try")
         )

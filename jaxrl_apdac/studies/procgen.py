@@ -112,11 +112,11 @@ def _memory(settings: ProcgenSettings, options: RunOptions, trainer: OnPolicy) -
     learners = seeds if tuning.learning.mode == "vmap" else min(seeds, tuning.groups)
     device = seeds * (3 * state + frames) * (2 if stacked else 1) + learners * activations
     games = settings.num_envs + min(max(options.eval_episodes, options.curve_episodes), WAVE)
-    return Memory(int(device), int(1.4e9 + seeds * (games * 1e6 + state)))
+    return Memory(int(device), int(1.8e9 + seeds * (games * 1e6 + state)))
 
 
 def _steps_per_core_second(settings: ProcgenSettings) -> float:
     """APDAC's speed, scaled by the passes through the network and by its width."""
     passes = (settings.epochs or 1) * (2.5 if settings.algo == "idaac" else 1)
     passes += (settings.value_epochs or 0) / (settings.value_every or 1)
-    return float(120 * 4 / (1 + 3 * passes) / (settings.width or 1) ** 1.5)
+    return float(100 * 4 / (1 + 3 * passes) / (settings.width or 1) ** 1.5)

@@ -6,6 +6,7 @@ from typing import Literal
 import jax
 
 from jaxrl_apdac.networks.layers import Kernels
+from jaxrl_apdac.training.machine import cores
 from jaxrl_apdac.training.seeds import Batching
 
 type Precision = Literal["float32", "bfloat16"]
@@ -25,23 +26,28 @@ class Tuning:
     """Act on this many unfinished episodes a call, or on all episodes at once."""
 
     @staticmethod
+    def for_platform(platform: str) -> "Tuning":
+        cpu = platform == "cpu"
+        return Tuning(
+            precision="float32" if cpu else "bfloat16",
+            kernels=Kernels.for_platform(platform),
+            acting=Batching("map" if cpu else "vmap"),
+            learning=Batching("map"),
+            groups=min(cores(), 8) if cpu else 3,
+            pieces=True,
+            evaluation_rows=4 if cpu else None,
+        )
+
+    @staticmethod
     def choose(
         precision: Precision | Literal["auto"] = "auto",
         batching: Literal["auto", "vmap", "map"] = "auto",
     ) -> "Tuning":
         device = jax.local_devices()[0]
-        cpu = device.platform == "cpu"
+        tuning = Tuning.for_platform(device.platform)
         # NVIDIA GPUs before Ampere only emulate bfloat16.
-        old_gpu = str(getattr(device, "compute_capability", "")).startswith(("5.", "6.", "7."))
-        tuning = Tuning(
-            precision="float32" if cpu or old_gpu else "bfloat16",
-            kernels=Kernels.for_platform(device.platform),
-            acting=Batching("map" if cpu else "vmap"),
-            learning=Batching("map"),
-            groups=1 if cpu else 3,  # on a CPU, simulating and learning want the same cores
-            pieces=True,
-            evaluation_rows=4 if cpu else None,
-        )
+        if str(getattr(device, "compute_capability", "")).startswith(("5.", "6.", "7.")):
+            tuning = replace(tuning, precision="float32")
         if precision != "auto":
             tuning = replace(tuning, precision=precision)
         if batching != "auto":

@@ -87,6 +87,7 @@ def test_every_epoch_visits_each_sample_once_in_a_new_order():
     assert first != second
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", AGENTS)
 def test_agent_learns_a_bandit_inside_a_users_jit_vmap_and_scan(name):
     agent = AGENTS[name]()

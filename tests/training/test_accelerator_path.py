@@ -1,0 +1,67 @@
+"""What an accelerator would run, as far as a CPU can show it."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+
+from jaxrl_apdac.envs.procgen import SPEC
+from jaxrl_apdac.interface import Rollout
+from jaxrl_apdac.runs.records import read_run, read_scores
+from jaxrl_apdac.studies.procgen import procgen_trainer
+from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
+from jaxrl_apdac.training.tuning import Tuning
+from tests import tiny
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def _whole_batches(monkeypatch):
+    monkeypatch.setattr("jaxrl_apdac.agents.on_policy.slice_rows", lambda: None)
+
+
+def test_the_accelerators_tuning_trains_resumes_and_scores(command, tmp_path, monkeypatch):
+    tuning = Tuning.for_platform("gpu")
+    monkeypatch.setattr(Tuning, "for_platform", lambda platform: tuning)
+    for steps in (128, 192):
+        assert command(*tiny.TRAIN, "--seeds=6", "--steps", steps, "--out", tmp_path).status == 0
+    seeds = sorted((tmp_path / tiny.RUN).iterdir())
+    assert [read_scores(seed)["step"] for seed in seeds] == [192] * 6
+    assert read_run(seeds[0])["precision"] == "bfloat16"
+    assert len({tiny.rows(seed)[-1]["weight_norm"] for seed in seeds}) == 6
+
+
+def policy_step(algo, tuning):
+    settings = ProcgenSettings(env="maze", algo=algo, num_envs=8, rollout_steps=4, minibatches=1)
+    _, trainer = procgen_trainer(settings.resolve(), tuning)
+    numbers, tags = np.zeros((4, 8), np.float32), np.zeros((4, 8), np.int32)
+    extras = {"value": numbers, "log_prob": numbers, "level": tags, "episode_step": tags}
+    ends = tags > 0
+    rollout = Rollout(SPEC.blank_obs(4, 8), tags, numbers, ends, ends, extras, SPEC.blank_obs(8))
+    update = trainer.agent.update
+    work = jax.eval_shape(update.begin, trainer.template, rollout, jax.random.key(0))
+    return jax.jit(update.phases[0].step), (work, rollout, 0)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_the_update_lowers_with_bfloat16_convolutions_alone(platform):
+    step, inputs = policy_step("apdac", Tuning.for_platform(platform))
+    program = step.trace(*inputs).lower(lowering_platforms=(platform,)).as_text()
+    convolutions = [line for line in program.splitlines() if "stablehlo.convolution" in line]
+    assert len(convolutions) == 3 * 20 - 1  # frames need no gradient
+    assert all("xbf16>" in line and "xf32>" not in line for line in convolutions)
+
+
+def test_idaac_embeds_each_frame_once_for_both_of_its_steps():
+    def flops(algo):
+        step, inputs = policy_step(algo, replace(Tuning.for_platform("gpu"), precision="float32"))
+        return (
+            step.lower(*inputs)
+            .compile({"xla_cpu_experimental_ynn_fusion_type": ""})
+            .cost_analysis()["flops"]
+        )
+
+    # Twice DAAC's frames. Embedding them again for the classifier would make it 2.67.
+    assert flops("idaac") / flops("daac") == pytest.approx(2, abs=0.2)
