@@ -1,0 +1,99 @@
+"""`evaluate`: score saved policies again, and film them."""
+
+import csv
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+import tyro
+
+from jaxrl_apdac.cli.display import mean_with_interval
+from jaxrl_apdac.cli.parsing import parse
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.playback.april import AprilPlayer
+from jaxrl_apdac.playback.procgen import ProcgenPlayer
+from jaxrl_apdac.playback.saved import Player, Request, Saved, find_saved
+from jaxrl_apdac.runs.records import Record, seed_path, write_atomically
+from jaxrl_apdac.studies.launch import cache_compilations
+from jaxrl_apdac.training.tuning import Tuning
+
+_PLAYERS: dict[str, Callable[[Record, Request, Tuning], Player]] = {
+    "procgen": ProcgenPlayer,
+    "april": AprilPlayer,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Flags(Request):
+    """Score saved policies, listing every episode. The run's own scores are left as they are."""
+
+    run: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN")]
+    """A run's folder, one seed's folder, or a policy.safetensors."""
+    out: Path | None = None
+    """Files go to OUT/seed-NNN. Default: each seed's own evaluation/ folder."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """As in training."""
+
+
+def run(argv: Sequence[str]) -> int:
+    flags = parse(_Flags, "evaluate", argv)
+    policies, missing = find_saved(flags.run)
+    header = policies[0].header
+    if header["study"] not in _PLAYERS:
+        raise InputError(f"unknown study {header['study']!r}. Upgrade jaxrl_apdac.")
+    player = _PLAYERS[header["study"]](header, flags, Tuning.choose(flags.precision))
+    folders = [_make_folder(saved, flags.out) for saved in policies]
+    cache_compilations()
+    for seed in missing:
+        print(f"Skipping {seed}, which has saved no policy yet.")
+
+    summary = []
+    for name in player.sets:
+        means = []
+        for saved, folder in zip(policies, folders, strict=True):
+            played = player.score(name, saved, flags.episodes or saved.episodes)
+            facts = {"seed": saved.header["seed"], "step": saved.header["step"], "set": name}
+            rows = [facts | {"episode": number} | row for number, row in enumerate(played)]
+            write_atomically(folder / f"{name}.csv", _csv(rows))
+            returns = [row["return"] for row in rows]
+            _list(rows)
+            print(f"  mean {mean_with_interval(returns)} over {len(rows)} episodes\n", flush=True)
+            means.append(float(np.mean(returns)))
+            for file, content in player.film(name, saved) if flags.video else ():
+                write_atomically(folder / file, content)
+        if len(means) > 1:
+            summary.append(f"  {name:<6} {mean_with_interval(means)}")
+    if summary:
+        steps = " and ".join(f"{step:,}" for step in sorted({p.header["step"] for p in policies}))
+        print(f"Mean return at step {steps}, with a 95% interval over {len(policies)} seeds:")
+        print("\n".join(summary))
+    print(f"Files: {folders[0]}" + (", and likewise for the other seeds" if summary else ""))
+    return 0
+
+
+def _make_folder(saved: Saved, out: Path | None) -> Path:
+    folder = seed_path(out, saved.header["seed"]) if out else saved.folder / "evaluation"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}. Change --out.") from None
+    return folder
+
+
+def _list(rows: Sequence[Record]) -> None:
+    print(f"Seed {rows[0]['seed']} at step {rows[0]['step']:,}, on {rows[0]['set']}:")
+    columns = [name for name in ("episode", "level", "length") if name in rows[0]]
+    print("".join(f"{name:>12}" for name in [*columns, "return"]))
+    for row in rows:
+        print("".join(f"{row[name]:>12}" for name in columns) + f"{row['return']:>12.2f}")
+
+
+def _csv(rows: Sequence[Record]) -> bytes:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]))
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue().encode()

@@ -1,0 +1,1 @@
+"""Playing saved policies again: scores, videos and attention."""

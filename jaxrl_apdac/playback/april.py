@@ -1,0 +1,71 @@
+"""An APRiL run's policies, on its fixed sets of scenes."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxrl_apdac.checks import choose, flag
+from jaxrl_apdac.interface import InputError, Tree
+from jaxrl_apdac.playback.film import Camera, gif, grey, in_batches
+from jaxrl_apdac.playback.saved import Request, Saved
+from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.studies.april_evaluation import ControlEvaluation
+from jaxrl_apdac.studies.april_settings import AprilSettings
+from jaxrl_apdac.training.tuning import Tuning
+
+_FRAMES_PER_SECOND = {"navworld": 4, "jaco": 5, "walker": 20}
+
+
+class AprilPlayer:
+    def __init__(self, header: Record, request: Request, tuning: Tuning) -> None:
+        for name in ("start_level", "num_levels", "difficulty", "eval_seed"):
+            if getattr(request, name) is not None:
+                raise InputError(f"{flag(name)} is for Procgen; APRiL's scenes are fixed --sets")
+        self._request, self._settings = request, AprilSettings(**header["settings"])
+        self._evaluation = ControlEvaluation(self._settings, tuning)
+        known = self._evaluation.sets
+        self.sets = list(
+            dict.fromkeys(choose("set", name, known) for name in request.sets or known)
+        )
+
+    def score(self, name: str, saved: Saved, episodes: int) -> list[Record]:
+        played = self._evaluation.play(name, [saved.header["seed"]], [saved.weights], episodes)
+        rows = zip(played.lengths[0].tolist(), played.returns[0].tolist(), strict=True)
+        return [{"length": length, "return": total} for length, total in rows]
+
+    def film(self, name: str, saved: Saved) -> Iterator[tuple[str, bytes]]:
+        camera, size = Camera(self._request.video_steps), self._settings.image_size
+        self._evaluation.play(
+            name,
+            [saved.header["seed"]],
+            [saved.weights],
+            self._request.videos,
+            view={"image_size": size or self._settings.task.image_size},
+            watch=camera.watch,
+        )
+        for number, obs in enumerate(camera.episodes()):
+            speed = _FRAMES_PER_SECOND[self._settings.env]
+            yield f"{name}-{number}.gif", gif(self._panels(saved, obs), speed)
+
+    def openings(self, name: str, saved: Saved, count: int) -> dict[str, NDArray[np.uint8]]:
+        """The panels of a video, for the first frames of a set's first scenes."""
+        scenes = self._evaluation.scenes(name, saved.header["seed"], count)
+        return self._panels(
+            saved, jax.device_get(self._evaluation.make_env(name, scenes).reset().obs)
+        )
+
+    def _panels(self, saved: Saved, obs: Tree) -> dict[str, NDArray[np.uint8]]:
+        frames = obs["image"][..., -3:]  # the newest of a stack
+        if not self._evaluation.has_attention:
+            return {"frame": frames}
+        weights = self._evaluation.network.weights(saved.weights)
+        attention, target = in_batches(partial(self._evaluation.maps, weights), obs)
+        return {
+            "frame": frames,
+            "attention": grey(attention),
+            "target": grey(target),
+            "masked frame": np.asarray(np.round(frames * attention[..., None]), np.uint8),
+        }

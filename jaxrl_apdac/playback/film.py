@@ -1,0 +1,67 @@
+"""Recording episodes, and turning pictures of them into GIFs."""
+
+import io
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+from jaxrl_apdac.interface import TimeStep, Tree
+
+_SIDE, _CAPTION, _GAP = 192, 20, 4
+
+
+class Camera:
+    """Keeps the observations that `Evaluator.play` shows to its `watch`, for one wave."""
+
+    def __init__(self, most_steps: int) -> None:
+        self._most_steps = most_steps
+        self._episodes: list[list[Tree]] = []
+
+    def watch(self, step: TimeStep, live: NDArray[np.bool_]) -> None:
+        if not self._episodes:
+            self._episodes = [[] for _ in live]
+        obs = jax.device_get(step.obs)
+        for row in np.flatnonzero(live):
+            if len(self._episodes[row]) < self._most_steps:
+                self._episodes[row].append(jax.tree.map(lambda x, row=row: x[row].copy(), obs))
+
+    def episodes(self) -> list[Tree]:
+        """Each one's observations, stacked over time."""
+        return [jax.tree.map(lambda *x: np.stack(x), *steps) for steps in self._episodes]
+
+
+def in_batches(fn: Callable[[Tree], Tree], rows: Tree, size: int = 16) -> Tree:
+    """`fn(rows)` on the host, in calls of one shape so that episodes share a compilation."""
+    count = len(jax.tree.leaves(rows)[0])
+    parts = [
+        fn(jax.tree.map(lambda x, i=i: x.take(range(i, i + size), axis=0, mode="clip"), rows))
+        for i in range(0, count, size)
+    ]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *parts)
+
+
+def grey(maps: NDArray[Any]) -> NDArray[np.uint8]:
+    """From values between 0 and 1 to RGB."""
+    return np.repeat(np.round(255 * maps.clip(0, 1))[..., None], 3, -1).astype(np.uint8)
+
+
+def gif(panels: Mapping[str, NDArray[np.uint8]], frames_per_second: float) -> bytes:
+    """Captioned RGB sequences side by side."""
+    blank = Image.new("RGB", (len(panels) * (_SIDE + _GAP) - _GAP, _SIDE + _CAPTION), "white")
+    for place, caption in enumerate(panels):
+        middle = (place * (_SIDE + _GAP) + _SIDE / 2, _CAPTION / 2)
+        ImageDraw.Draw(blank).text(middle, caption, "black", anchor="mm", font_size=13)
+    frames = []
+    for pictures in zip(*panels.values(), strict=True):
+        frame = blank.copy()
+        for place, picture in enumerate(pictures):
+            large = Image.fromarray(picture).resize((_SIDE, _SIDE), Image.Resampling.NEAREST)
+            frame.paste(large, (place * (_SIDE + _GAP), _CAPTION))
+        frames.append(frame)
+    file, duration = io.BytesIO(), round(1000 / frames_per_second)
+    frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=duration, loop=0)
+    return file.getvalue()
