@@ -10,10 +10,10 @@ from jaxrl_apdac.interface import InputError
 
 def choose[Name: str](kind: str, given: str, names: Iterable[Name]) -> Name:
     """The name meant by `given`, whatever its letter case, `-` and `_`."""
-    by_spelling = {_plain(name): name for name in names}
-    if _plain(given) in by_spelling:
-        return by_spelling[_plain(given)]
-    closest = difflib.get_close_matches(_plain(given), by_spelling, n=1)
+    by_spelling = {plain_name(name): name for name in names}
+    if plain_name(given) in by_spelling:
+        return by_spelling[plain_name(given)]
+    closest = difflib.get_close_matches(plain_name(given), by_spelling, n=1)
     hint = f" Did you mean {by_spelling[closest[0]]!r}?" if closest else ""
     raise InputError(
         f"unknown {kind} {given!r}.{hint} Choose from {', '.join(by_spelling.values())}."
@@ -38,5 +38,5 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[-_\s]", "", name.casefold())

@@ -2,16 +2,15 @@
 
 import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
-from jaxrl_apdac.benchmark.isolation import Result, peak_host_bytes
+from jaxrl_apdac.benchmark.isolation import Result
+from jaxrl_apdac.benchmark.timing import measured, seconds_per_call
 from jaxrl_apdac.envs.procgen import SPEC, Procgen
 from jaxrl_apdac.runs.folder import open_seeds
 from jaxrl_apdac.studies.launch import plan_run
@@ -76,21 +75,6 @@ def whole_trainer(
     stacked = "vmap" in (tuning.acting.mode, tuning.learning.mode)  # then compiled per count
     run(replace(options, steps=1, seeds=options.seeds if stacked else 1))
     return measured(name, run(options), f"estimate: {describe_memory(study.memory)}")
-
-
-def seconds_per_call(call: Callable[[], Any]) -> float:
-    """The mean over three seconds or one call, after a call to warm up."""
-    jax.block_until_ready(call())
-    began, calls = time.perf_counter(), 0
-    while (seconds := time.perf_counter() - began) < 3:
-        jax.block_until_ready(call())
-        calls += 1
-    return seconds / calls
-
-
-def measured(name: str, speed: float, note: str = "") -> Result:
-    device = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)
-    return Result(name, speed, peak_host_bytes(), device, note)
 
 
 def _ignore(share: float) -> None:

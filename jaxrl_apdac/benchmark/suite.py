@@ -9,8 +9,12 @@ from typing import Any, NamedTuple
 
 import jax
 
+from jaxrl_apdac.benchmark.april import april_iteration
 from jaxrl_apdac.benchmark.isolation import Result, isolated, side_by_side
 from jaxrl_apdac.benchmark.procgen import games_alone, learner_alone, whole_trainer
+from jaxrl_apdac.envs.control import TASKS
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.studies.april_settings import AprilSettings
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
 from jaxrl_apdac.studies.study import RunOptions
 from jaxrl_apdac.training import machine
@@ -63,6 +67,19 @@ class Suite:
                 sum(copy.device_bytes for copy in copies),
                 copies[0].note,
             )
+
+    def april(self) -> Iterator[Result]:
+        """One seed of `small` on a CPU, and the paper's five of `full` elsewhere."""
+        preset, seeds = ("small", 1) if self.setup.cpu else ("full", min(self.seeds, 5))
+        for task in TASKS:
+            settings, name = (
+                AprilSettings(env=task, preset=preset).resolve(),
+                f"APRiL {preset}, {task}",
+            )
+            try:
+                yield isolated(partial(april_iteration, name, settings, seeds, self.setup.tuning))
+            except InputError as error:  # MuJoCo is optional
+                yield Result(name, 0, 0, note=str(error))
 
     def memory(self) -> Iterator[Result]:
         """A small network, so that many iterations, evaluations and saves fit in a short time."""

@@ -12,15 +12,15 @@ from jaxrl_apdac.studies.launch import versions
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
 from jaxrl_apdac.training.machine import gigabytes
 
-type _Part = Literal["ceilings", "trainer", "peer", "memory", "switches", "overlap"]
+type _Part = Literal["ceilings", "trainer", "peer", "april", "memory", "switches", "overlap"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Flags:
     """Measure speed and peak memory on this machine. Nothing is kept on disk."""
 
-    parts: tuple[_Part, ...] = ("ceilings", "trainer", "peer")
-    """memory compares a short run with a long one; switches and overlap compare internal choices."""
+    parts: tuple[_Part, ...] = ("ceilings", "trainer", "peer", "april")
+    """memory compares a short run with a long one; switches and overlap, internal choices."""
     env: str = "bigfish"
     """The Procgen game."""
     seeds: int = 10

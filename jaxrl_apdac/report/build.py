@@ -4,8 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from jaxrl_apdac.checks import plain_name
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.report import grouping
+from jaxrl_apdac.report.april.study import APRIL
 from jaxrl_apdac.report.caveats import caveats
 from jaxrl_apdac.report.content import Chapter, Note, Report
 from jaxrl_apdac.report.loading import Seed, load
@@ -14,7 +16,7 @@ from jaxrl_apdac.report.procgen.study import PROCGEN
 from jaxrl_apdac.report.study import Cohort, Options, Study
 from jaxrl_apdac.report.words import count, distinct, printable
 
-STUDIES: dict[str, Study] = {"procgen": PROCGEN}
+STUDIES: dict[str, Study] = {"procgen": PROCGEN, "april": APRIL}
 """By the `study` that a run records."""
 
 
@@ -60,25 +62,23 @@ def _usable_seeds(folder: Path) -> tuple[list[Seed], list[Note]]:
 
 
 def _select(seeds: Sequence[Seed], options: Options) -> list[Seed]:
-    games = [_plain(game) for game in options.games]
+    games = [plain_name(game) for game in options.games]
     found = sorted({seed.env for seed in seeds})
-    if unknown := [game for game in options.games if _plain(game) not in map(_plain, found)]:
+    if unknown := [
+        game for game in options.games if plain_name(game) not in map(plain_name, found)
+    ]:
         raise InputError(f"no runs on {distinct(unknown)}; found {distinct(found)}")
-    seeds = [seed for seed in seeds if not games or _plain(seed.env) in games]
+    seeds = [seed for seed in seeds if not games or plain_name(seed.env) in games]
     found = sorted({seed.name for seed in seeds})
     if unknown := [name for name in options.names if name not in found]:
         raise InputError(f"no runs named {distinct(unknown)}; found {distinct(found)}")
     return [seed for seed in seeds if not options.names or seed.name in options.names]
 
 
-def _plain(game: str) -> str:
-    return re.sub("[-_]", "", game.lower())
-
-
 def _file_name(cohort: Cohort, earlier: Sequence[Chapter]) -> str:
     """As in `procgen-easy-200-levels-25M-steps`."""
     name = re.sub(r"[^A-Za-z0-9]+", "-", cohort.title.replace(".", "p")).strip("-")
-    name = name[0].lower() + name[1:]
+    name = re.sub(r"^[^-]+", lambda study: study[0].lower(), name)
     return f"{name}-{len(earlier) + 1}" if any(name == c.name for c in earlier) else name
 
 

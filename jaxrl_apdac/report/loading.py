@@ -19,6 +19,7 @@ from jaxrl_apdac.runs.records import Record
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Seed:
+    path: Path
     where: str
     """The seed's folder, as the report names it."""
     name: str
@@ -44,6 +45,8 @@ class Seed:
     """The final mean return on each evaluation set. Empty until the seed is finished."""
     episodes: Mapping[str, int]
     """How many episodes each of `scores` is the mean of."""
+    final: Record
+    """All of `scores.json`. Empty until the seed is finished."""
 
 
 def load(folder: Path, required: Mapping[str, Collection[str]]) -> tuple[list[Seed], list[Note]]:
@@ -84,9 +87,12 @@ def _read(path: Path, where: str, required: Mapping[str, Collection[str]]) -> Se
     if budget < 1:
         raise InputError(f"its budget is {budget} steps")
     rows, cut = records.read_metrics(path)
-    returns = _final_returns(path, budget)
+    final = records.read_scores(path) or {}
+    final = final if final and final["step"] == budget else {}
+    returns = _returns(final["returns"]) if final else {}
     departures = run.get("departures", {})
     return Seed(
+        path=path,
         where=where,
         name=printable(path.parent.name),
         study=run["study"],
@@ -104,14 +110,12 @@ def _read(path: Path, where: str, required: Mapping[str, Collection[str]]) -> Se
         curves=_curves(rows),
         scores={name: float(np.mean(values)) for name, values in returns.items()},
         episodes={name: len(values) for name, values in returns.items()},
+        final=final,
     )
 
 
-def _final_returns(path: Path, budget: int) -> dict[str, list[float]]:
-    scores = records.read_scores(path)
-    if scores is None or scores["step"] != budget:
-        return {}
-    returns = {name: [float(x) for x in values] for name, values in scores["returns"].items()}
+def _returns(sets: Record) -> dict[str, list[float]]:
+    returns = {name: [float(x) for x in values] for name, values in sets.items()}
     if not all(values and np.isfinite(values).all() for values in returns.values()):
         raise InputError("its final returns are missing or not finite")
     return returns

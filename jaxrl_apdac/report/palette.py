@@ -11,8 +11,9 @@ from jaxrl_apdac.report.grouping import group
 from jaxrl_apdac.report.study import Cohort, Study, Style
 
 BLUE, ORANGE, GREEN, PINK, VERMILION = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00"
+GREY = "#777777"
 
-_SPARE_COLOURS = ("#000000", "#56B4E9", "#882255", "#999933", "#332288", "#888888")
+_SPARE_COLOURS = ("#000000", "#56B4E9", "#882255", "#999933", "#332288", "#44AA99")
 _SPARE_MARKERS = ("P", "X", "*", "<", ">", "p", "h")
 
 
@@ -24,7 +25,10 @@ def assign_styles(cohorts: Sequence[Cohort], study: Study) -> None:
     members.sort(key=lambda member: member[0].first.name != member[0].first.algo)
     for same_label in group(members, lambda member: member[0].label):
         seed = same_label[0][0].first
-        usual = seed.algo in study.algorithms and seed.settings["preset"] == study.default_preset
+        usual = seed.algo in study.algorithms and study.default_preset in (
+            None,
+            seed.settings["preset"],
+        )
         style = study.algorithms[seed.algo][1] if usual else None
         if style is None or any(style in used for _, used in same_label):
             style = next(spare)

@@ -94,6 +94,6 @@ class Study(NamedTuple):
     """Names the study and those conditions, given a run's settings."""
     algorithms: Mapping[str, tuple[str, Style]]
     """Each algorithm's title and style, in the order to show them."""
-    default_preset: str
-    """Only runs of this preset take their algorithm's style."""
+    default_preset: str | None
+    """If there is one, only runs of this preset take their algorithm's style."""
     sections: Callable[[Cohort, Options], list[Section]]

@@ -1,0 +1,20 @@
+"""APRiL's updates a second, and how much of an iteration goes to anything else."""
+
+from jaxrl_apdac.benchmark.isolation import Result
+from jaxrl_apdac.benchmark.timing import measured, seconds_per_call
+from jaxrl_apdac.studies.april_settings import AprilSettings
+from jaxrl_apdac.studies.april_trainer import april_trainer
+from jaxrl_apdac.training.tuning import Tuning
+
+
+def april_iteration(name: str, settings: AprilSettings, seeds: int, tuning: Tuning) -> Result:
+    """Collecting is simulating, drawing, acting and storing. Nothing is evaluated or saved."""
+    _, trainer = april_trainer(settings, tuning)
+    collector = trainer.start(range(seeds), 0, None, fresh_games=False, tick=lambda share: None)
+    collecting = seconds_per_call(
+        lambda: (collector.collect(), collector.states, collector.replays)
+    )
+    learning = seconds_per_call(collector.learn)
+    updates, whole = seeds * trainer.cadence.updates, collecting + learning
+    note = f"{updates / whole:,.1f} updates/s in all, {collecting / whole:.0%} outside the update"
+    return measured(name, seeds * trainer.steps_per_iteration / whole, note)
