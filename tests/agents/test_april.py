@@ -294,7 +294,7 @@ def test_exploring_is_random_in_the_warm_up_and_then_half_under_each_noisy_actor
     warming = state.replace(warmup_left=np.int32(1))
     assert len(np.unique(np.round(act(warming, obs, KEY, explore=True)[0], 3))) == 8
     # Without exploring, the clean pixel actor needs nothing but the image.
-    clean = april.network.actors["pixel"].act(state.learners["pixel"].params, obs["image"])
+    clean = jax.jit(april.network.actors["pixel"].act)(state.learners["pixel"].params, obs["image"])
     got, _ = act(warming, {"image": obs["image"]}, KEY, explore=False)
     np.testing.assert_allclose(got, clean, atol=1e-5)
 

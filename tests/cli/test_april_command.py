@@ -62,6 +62,7 @@ def test_a_run_scores_both_agents_and_the_attention_from_before_training(run):
     assert scores["attention"]["inter"] == {r: points[-1][f"attention/{r}"] for r in regions}
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_exactly_the_uninterrupted_one(run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "navworld/april-small/seed-000")
     shutil.rmtree(copy / "checkpoints/192")
@@ -73,6 +74,7 @@ def test_a_killed_run_resumes_to_exactly_the_uninterrupted_one(run, tmp_path):
     jax.tree.map(np.testing.assert_array_equal, ours, theirs)
 
 
+@pytest.mark.slow
 def test_a_run_killed_before_any_checkpoint_logs_step_zero_once(tmp_path):
     seed = train(tmp_path, "--steps", "24", algo="state")
     shutil.rmtree(seed / "checkpoints")
@@ -174,3 +176,15 @@ def test_walker_trains_on_pairs_of_frames_and_resumes_exactly(tmp_path):
         resumed = train(tmp_path / "resumed", "--steps", steps, algo="baseline", env="walker")
     assert curves(resumed) == curves(whole)
     assert list(read_scores(whole)["returns"]) == ["train", "inter"]
+
+
+@pytest.mark.slow
+def test_stacked_seeds_train_in_bfloat16_with_random_shifts(tmp_path):
+    flags = "--steps 72 --seeds 2 --seed-batching vmap --precision bfloat16 --random-shift 2"
+    train(tmp_path, *flags.split(), algo="no-share")
+    first, second = sorted(tmp_path.glob("navworld/no-share-small-shift/seed-*"))
+    assert (
+        0 < curves(first)[-1]["pixel/loss/attention"] != curves(second)[-1]["pixel/loss/attention"]
+    )
+    weights, _ = read_policy(first / "policy.safetensors")
+    assert {array.dtype.name for array in weights.values()} == {"float32"}
