@@ -1,12 +1,10 @@
 """What the training commands share: the banner, signals, the summary and the exit status."""
 
-import logging
 import os
 import shlex
 import signal
 import sys
 import textwrap
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -14,6 +12,7 @@ import jax
 import numpy as np
 
 from jaxrl_apdac.cli.display import duration, mean_with_interval, show_progress
+from jaxrl_apdac.runs.checkpoints import quiet_orbax
 from jaxrl_apdac.runs.folder import SeedFolder, open_seeds
 from jaxrl_apdac.runs.records import read_scores
 from jaxrl_apdac.studies.launch import Plan, cache_compilations, plan_run
@@ -29,9 +28,7 @@ def run_study(study: Study, options: RunOptions, tuning: Tuning, command: Sequen
     if options.dry_run:
         _announce(study, plan, options)
         return 0
-    # Orbax logs tracebacks for the failures that we report ourselves.
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
-    warnings.filterwarnings("ignore", "coroutine 'PyTreeHandler")
+    quiet_orbax()
     status = Status()
     with open_seeds(plan.folder, plan.seeds, plan.record) as folders:
         _announce(study, plan, options)

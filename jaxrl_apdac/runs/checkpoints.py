@@ -1,7 +1,12 @@
 """A seed's Orbax checkpoints: named host arrays, so they load on any devices."""
 
+import logging
+import os
+import re
 import shutil
+import sys
 import threading
+import warnings
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -80,6 +85,20 @@ class Checkpoints:
                 shutil.rmtree(path, ignore_errors=True)
 
 
+def quiet_orbax() -> None:
+    """For a command: drop the tracebacks that Orbax adds to failures that we report ourselves."""
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", "coroutine 'PyTreeHandler")
+    report = sys.unraisablehook
+
+    def report_others(failure: "sys.UnraisableHookArgs") -> None:
+        # After one array fails, each of the others calls back into a loop that has ended.
+        if str(failure.exc_value) != "Event loop is closed":
+            report(failure)
+
+    sys.unraisablehook = report_others
+
+
 def _checksum(arrays: Named) -> int:
     checksum = 0
     for name in sorted(arrays):
@@ -88,5 +107,6 @@ def _checksum(arrays: Named) -> int:
 
 
 def _cause(error: Exception) -> str:
-    """Without the source locations and the store's specification that TensorStore appends."""
-    return str(error).split(" [source locations")[0].split(" [tensorstore_spec")[0].strip()
+    """TensorStore buries the system's reason in a long message."""
+    code = re.search(r"os_error_code='(\d+)'", str(error))
+    return os.strerror(int(code[1])) if code else str(error)

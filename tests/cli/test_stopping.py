@@ -1,5 +1,6 @@
 """Real processes that are interrupted, killed or short of disk."""
 
+import os
 import resource
 import signal
 import time
@@ -69,11 +70,14 @@ def test_a_run_stopped_in_every_way_ends_like_one_never_stopped(never_stopped, s
 
 def test_a_failed_save_ends_the_run_and_loses_no_checkpoint(never_stopped, spawn, tmp_path):
     assert main(["apdac", *FLAGS, "--steps=320", f"--out={tmp_path}"]) == 0
-    process = spawn("apdac", *FLAGS, "--out", tmp_path)
+    # It would cut the shared cache's files short too.
+    reading_only = os.environ | {"JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": str(10**12)}
+    process = spawn("apdac", *FLAGS, "--out", tmp_path, env=reading_only)
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (20_000, 20_000))
     output = process.communicate()[0]
     assert process.returncode == 1
-    assert "error: could not save step 384" in output
+    assert "error: could not save step" in output
+    assert "File too large" in output
     assert "Traceback" not in output
     assert main(["apdac", *FLAGS, f"--out={tmp_path}"]) == 0
     assert_same_run(tmp_path, never_stopped)
