@@ -83,10 +83,10 @@ class Suite:
 
     def memory(self) -> Iterator[Result]:
         """A small network, so that many iterations, evaluations and saves fit in a short time."""
-        small = replace(self.settings, width=0.25, num_envs=8, rollout_steps=16, minibatches=2)
-        for iterations in (50, 400):
+        small = replace(self.settings, width=0.25, num_envs=4, rollout_steps=16, minibatches=2)
+        for iterations in (40, 320):
             options = RunOptions(
-                steps=iterations * 128, eval_every=1280, save_every=1280, curve_episodes=2
+                steps=iterations * 64, eval_every=640, save_every=640, curve_episodes=2
             )
             name = f"small run, {iterations} iterations"
             yield isolated(partial(whole_trainer, name, small, options, self.setup.tuning))
