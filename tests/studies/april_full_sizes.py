@@ -1,9 +1,10 @@
 """Two real updates of every task and variant, with `full`'s networks and images.
 
-python -m tests.studies.april_full_sizes
+python -m tests.studies.april_full_sizes [TASK/VARIANT ...]
 """
 
 import math
+import sys
 
 from jaxrl_apdac.envs.control import TASKS
 from jaxrl_apdac.studies.april_presets import ALGORITHMS
@@ -16,11 +17,11 @@ BRIEF = {"num_envs": 2, "warmup_steps": 0, "updates": 2, "batch_size": 4, "repla
 
 if __name__ == "__main__":
     cache_compilations()
-    for env in TASKS:
-        for algo in ALGORITHMS:
-            settings = AprilSettings(env=env, algo=algo, **BRIEF).resolve()
-            _, trainer = april_trainer(settings, Tuning.choose())
-            collector = trainer.start([0], 0, None, fresh_games=False, tick=lambda share: None)
-            (row,) = collector.advance(lambda share: None)
-            assert all(map(math.isfinite, row.values())), row
-            print(env, algo, f"weight norm {row['weight_norm']:.1f}", flush=True)
+    for name in sys.argv[1:] or [f"{env}/{algo}" for env in TASKS for algo in ALGORITHMS]:
+        env, algo = name.split("/")
+        settings = AprilSettings(env=env, algo=algo, **BRIEF).resolve()
+        _, trainer = april_trainer(settings, Tuning.choose())
+        collector = trainer.start([0], 0, None, fresh_games=False, tick=lambda share: None)
+        (row,) = collector.advance(lambda share: None)
+        assert all(map(math.isfinite, row.values())), row
+        print(env, algo, f"weight norm {row['weight_norm']:.1f}", flush=True)
