@@ -67,7 +67,7 @@ def _methods(seeds: Sequence[Seed], study: Study) -> list[Method]:
     for repeats in group(sorted(seeds, key=order), _experiment):
         seed = repeats[0]
         for method in methods:
-            if all(_same_method(seed, others[0]) for others in method.seeds.values()):
+            if all(_same_method(seed, others[0], study) for others in method.seeds.values()):
                 method.seeds[seed.env] = repeats
                 break
         else:
@@ -75,9 +75,9 @@ def _methods(seeds: Sequence[Seed], study: Study) -> list[Method]:
     return methods
 
 
-def _same_method(a: Seed, b: Seed) -> bool:
-    """Whether runs on two games agree, but for settings that are the paper's own for each game."""
-    keys = {"algo", "preset", "steps", *a.departures, *b.departures}
+def _same_method(a: Seed, b: Seed, study: Study) -> bool:
+    """Whether runs on two games agree, but for settings whose defaults depend on the game."""
+    keys = {"algo", "preset", "steps", *study.chosen(a), *study.chosen(b)}
     ours, theirs = _values(a), _values(b)
     return a.env != b.env and a.name == b.name and all(ours.get(k) == theirs.get(k) for k in keys)
 

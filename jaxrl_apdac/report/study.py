@@ -97,3 +97,5 @@ class Study(NamedTuple):
     default_preset: str | None
     """If there is one, only runs of this preset take their algorithm's style."""
     sections: Callable[[Cohort, Options], list[Section]]
+    chosen: Callable[[Seed], Collection[str]] = lambda seed: seed.departures
+    """The settings that the user changed. The others may differ between one method's games."""

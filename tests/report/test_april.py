@@ -5,6 +5,7 @@ import json
 import pytest
 
 from jaxrl_apdac.report.content import Spread
+from jaxrl_apdac.studies.april_settings import AprilSettings
 
 SETS = ("train", "inter", "ext-4", "ext-8")
 
@@ -61,3 +62,12 @@ def test_presets_are_never_pooled(add_april, report):
     built = report()
     assert len(built.report.chapters) == 2
     assert set(built.pictures()) == {"train-curves", "inter-curves", "ext-curves"}
+
+
+@pytest.mark.parametrize(("walker_polyak", "methods"), [(None, 1), (0.5, 2)])
+def test_a_presets_values_for_each_task_do_not_split_a_method(add, report, walker_polyak, methods):
+    for env, polyak in (("jaco", None), ("walker", walker_polyak)):
+        settings = AprilSettings(env=env, polyak=polyak).resolve()
+        record = {"settings": settings.record(), "departures": settings.departures()}
+        add(env, "april", record=record | {"study": "april"})
+    assert len(report().table("protocol").header) == 1 + methods

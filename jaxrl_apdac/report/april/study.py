@@ -5,6 +5,7 @@ from jaxrl_apdac.report.april.maps import attention_maps
 from jaxrl_apdac.report.april.scores import attention_table, lost_table, score_tables
 from jaxrl_apdac.report.content import Section
 from jaxrl_apdac.report.learning import curve_figure, smoothing
+from jaxrl_apdac.report.loading import Seed
 from jaxrl_apdac.report.protocol import protocol_tables
 from jaxrl_apdac.report.study import Cohort, Options, Study, Style
 
@@ -59,10 +60,22 @@ def _sections(cohort: Cohort, options: Options) -> list[Section]:
     ]
 
 
+def _chosen(seed: Seed) -> list[str]:
+    """Our presets depart from the paper by task, so a departure need not be the user's."""
+    from jaxrl_apdac.studies.april_presets import defaults  # loads the tasks
+
+    try:
+        usual = defaults(seed.env, seed.algo, seed.settings["preset"])
+    except KeyError:  # a task or variant of a later release
+        return list(seed.departures)
+    return [name for name, value in seed.settings.items() if value != usual.get(name, value)]
+
+
 APRIL = Study(
     conditions=("preset",),
     describe=lambda settings: f"APRiL, {settings['preset']} preset",
     algorithms=_ALGORITHMS,
     default_preset=None,
     sections=_sections,
+    chosen=_chosen,
 )
