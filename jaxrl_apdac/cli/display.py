@@ -61,6 +61,8 @@ class Gauge:
             speed = max((last - first) / (ended - began), 1e-9)
             left = duration((self._steps - step) * len(going) / speed)
             parts += [f"{speed:,.0f} steps/s in all", f"{left} left"]
+        elif step < self._steps:
+            parts.append("compiling")
         latest = list(status.latest.values())
         for name in dict.fromkeys(name for row in latest for name in row):
             if name.endswith("/return") and name.count("/") == 1:

@@ -31,7 +31,7 @@ def cores() -> int:
 
 def describe_device() -> str:
     device = jax.local_devices()[0]
-    return f"CPU, {cores()} cores" if device.platform == "cpu" else str(device.device_kind)
+    return f"{cores()}-core CPU" if device.platform == "cpu" else str(device.device_kind)
 
 
 def unused_nvidia_gpu() -> bool:
