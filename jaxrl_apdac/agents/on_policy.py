@@ -225,7 +225,7 @@ class Learner:
 
 
 def slice_rows() -> int | None:
-    """A CPU is twice as fast on slices whose activations stay in its cache."""
+    """A CPU is faster on slices whose activations stay in its cache."""
     return 16 if jax.default_backend() == "cpu" else None
 
 
