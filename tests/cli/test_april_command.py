@@ -130,7 +130,9 @@ def test_replay_holds_one_uint8_frame_and_its_labels_per_step(env):
     settings = AprilSettings(env=env).resolve()
     replay = april_trainer(settings, Tuning.choose())[1].template[1]
     assert replay.rows.obs["image"].dtype == np.uint8
-    assert bytes_of(replay) / settings.replay_size < settings.image_size**2 * (3 + 1) + 150
+    rows = replay.rows.acted.size  # rounded up to a whole number per environment
+    assert settings.replay_size <= rows < settings.replay_size + settings.num_envs
+    assert bytes_of(replay) / rows < settings.image_size**2 * (3 + 1) + 150
 
 
 @pytest.mark.parametrize(
