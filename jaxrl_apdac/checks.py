@@ -4,8 +4,11 @@ import difflib
 import math
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 
 from jaxrl_apdac.interface import InputError
+
+_SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 
 
 def choose[Name: str](kind: str, given: str, names: Iterable[Name]) -> Name:
@@ -32,6 +35,13 @@ def check_range(
             lower = f"above {low}" if above else f"at least {low}"
             upper = f" and at most {high}" if high < math.inf else ""
             raise InputError(f"{flag(name)} must be {lower}{upper}, got {value}")
+
+
+def parse_count(text: str) -> int:
+    match = re.fullmatch(r"(-?\d[\d_]*\.?\d*(?:e\+?\d\d?)?)([kmb]?)", text.strip().lower())
+    if not match or (count := Decimal(match[1]) * _SUFFIXES[match[2]]) != int(count):
+        raise InputError(f"{text!r} is not a whole number such as 64, 25M, 500k or 25e6")
+    return int(count)
 
 
 def flag(name: str) -> str:

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from jaxrl_apdac.cli.parsing import parse
 from jaxrl_apdac.cli.training import run_study
-from jaxrl_apdac.studies.procgen import procgen_study
+from jaxrl_apdac.studies.catalog import apdac_run
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
 from jaxrl_apdac.studies.study import RunOptions
-from jaxrl_apdac.training.tuning import Tuning
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,4 @@ class _Flags:
 
 def run(argv: Sequence[str]) -> int:
     flags = parse(_Flags, "apdac", argv)
-    tuning = Tuning.choose(flags.run.precision, flags.run.seed_batching)
-    study = procgen_study(flags.learning, flags.run, tuning)
-    return run_study(study, flags.run, tuning, ["apdac", *argv])
+    return run_study(apdac_run(flags.run, flags.learning), ["apdac", *argv])

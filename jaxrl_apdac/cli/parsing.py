@@ -1,13 +1,12 @@
 """Flags from dataclasses, the same way for every command."""
 
-import re
 from collections.abc import Sequence
-from decimal import Decimal
 
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
-_SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
+from jaxrl_apdac.checks import parse_count
+
 _REGISTRY = ConstructorRegistry()
 
 
@@ -20,13 +19,6 @@ def parse[T](flags: type[T], command: str, argv: Sequence[str]) -> T:
             args=argv,
             config=(tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff),
         )
-
-
-def parse_count(text: str) -> int:
-    match = re.fullmatch(r"(-?\d[\d_]*\.?\d*(?:e\+?\d\d?)?)([kmb]?)", text.strip().lower())
-    if not match or (count := Decimal(match[1]) * _SUFFIXES[match[2]]) != int(count):
-        raise ValueError(f"{text!r} is not a whole number such as 64, 25M, 500k or 25e6")
-    return int(count)
 
 
 @_REGISTRY.primitive_rule

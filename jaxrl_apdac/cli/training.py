@@ -15,6 +15,7 @@ from jaxrl_apdac.cli.display import duration, mean_with_interval, show_progress
 from jaxrl_apdac.runs.checkpoints import quiet_orbax
 from jaxrl_apdac.runs.folder import SeedFolder, open_seeds
 from jaxrl_apdac.runs.records import read_scores
+from jaxrl_apdac.studies.catalog import Run
 from jaxrl_apdac.studies.launch import Plan, cache_compilations, plan_run
 from jaxrl_apdac.studies.study import RunOptions, Study
 from jaxrl_apdac.training import machine
@@ -23,7 +24,10 @@ from jaxrl_apdac.training.loop import train
 from jaxrl_apdac.training.tuning import Tuning
 
 
-def run_study(study: Study, options: RunOptions, tuning: Tuning, command: Sequence[str]) -> int:
+def run_study(run: Run, command: Sequence[str]) -> int:
+    options = run.options
+    tuning = Tuning.choose(options.precision, options.seed_batching)
+    study = run.study(tuning)
     plan = plan_run(study, options, tuning, command)
     if options.dry_run:
         _announce(study, plan, options)

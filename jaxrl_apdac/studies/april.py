@@ -10,7 +10,6 @@ from jaxrl_apdac.networks.control import Layer
 from jaxrl_apdac.ops.trees import Named, bytes_of, size_of
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.april_evaluation import ControlEvaluation
-from jaxrl_apdac.studies.april_presets import default_steps
 from jaxrl_apdac.studies.april_settings import AprilSettings
 from jaxrl_apdac.studies.april_trainer import april_trainer, describe_network
 from jaxrl_apdac.studies.study import RunOptions, Study
@@ -46,14 +45,10 @@ def april_study(settings: AprilSettings, options: RunOptions, tuning: Tuning) ->
         "parameters": size_of([learner.params for learner in agent.learners.values()]),
         "evaluation": {"sets": evaluation.sets},
     }
-    variant = [settings.preset] * (settings.preset != "full") + ["shift"] * bool(
-        settings.random_shift
-    )
     return Study(
         job=Job(trainer, curve, score, curve_from_zero=True),
+        settings=settings,
         record=record,
-        name="-".join([settings.algo, *variant]),
-        steps=default_steps(settings.env, settings.preset),
         memory=_memory(settings, options, trainer, tuning),
         remedy=(
             f"Each seed's replay takes {gigabytes(bytes_of(replay))} (--replay-size) and its "

@@ -9,7 +9,7 @@ from jaxrl_apdac.envs.control import TASKS, Task
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.networks.control import Layer
 from jaxrl_apdac.runs.records import Record
-from jaxrl_apdac.studies.april_presets import ALGORITHMS, PRESETS, defaults
+from jaxrl_apdac.studies.april_presets import ALGORITHMS, PRESETS, default_steps, defaults
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +128,13 @@ class AprilSettings:
 
     def record(self) -> Record:
         return {name: value for name, value in asdict(self).items() if value is not None}
+
+    def run_name(self) -> str:
+        parts = [self.algo, self.preset, *["shift"] * bool(self.random_shift)]
+        return "-".join(part for part in parts if part != "full")
+
+    def default_steps(self) -> int:
+        return default_steps(self.env, self.preset)
 
     def departures(self) -> Record:
         paper = defaults(self.env, self.algo, "as-written")

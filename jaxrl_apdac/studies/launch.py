@@ -39,8 +39,7 @@ class Plan:
 
 def plan_run(study: Study, options: RunOptions, tuning: Tuning, command: Sequence[str]) -> Plan:
     """Check that the run fits this machine and what is on disk. Nothing is written."""
-    stride = study.job.trainer.steps_per_iteration
-    steps = max(1, (options.steps or study.steps) // stride) * stride
+    steps, folder = options.budget(study.settings), options.folder(study.settings)
     schedule = Schedule(
         steps=steps,
         eval_every=options.eval_every or max(steps // 50, 16_000),
@@ -62,7 +61,6 @@ def plan_run(study: Study, options: RunOptions, tuning: Tuning, command: Sequenc
         "device_count": 1,
         "precision": tuning.precision,
     }
-    folder = options.out.expanduser() / record["settings"]["env"] / (options.name or study.name)
     check_settings(folder, record)
     machine.check_memory(study.memory, study.remedy)
     seeds = range(options.first_seed, options.first_seed + options.seeds)

@@ -64,14 +64,10 @@ def procgen_study(settings: ProcgenSettings, options: RunOptions, tuning: Tuning
         "parameters": size_of(trainer.template.params),
         "evaluation": {"levels": {k: [v.numbers[0], v.numbers[-1]] for k, v in levels.items()}},
     }
-    variant = [
-        part for part in (settings.preset, settings.difficulty) if part not in ("paper", "easy")
-    ]
     return Study(
         job=Job(trainer, curve, score),
+        settings=settings,
         record=record,
-        name="-".join([settings.algo, *variant]),
-        steps=25_000_000,
         memory=_memory(settings, options, trainer),
         remedy="Lower --seeds and train the others afterwards with --first-seed.",
         steps_per_core_second=_steps_per_core_second(settings),

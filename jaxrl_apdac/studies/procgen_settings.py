@@ -127,6 +127,13 @@ class ProcgenSettings(OnPolicyConfig):
         chosen = {name: value for name, value in asdict(self).items() if value is not None}
         return {"env": self.env, "algo": self.algo} | chosen
 
+    def run_name(self) -> str:
+        parts = (self.algo, self.preset, self.difficulty)
+        return "-".join(part for part in parts if part not in ("paper", "easy"))
+
+    def default_steps(self) -> int:
+        return 25_000_000
+
     def departures(self) -> Record:
         paper = type(self)(env=self.env, algo=self.algo, preset="paper").resolve().record()
         return {

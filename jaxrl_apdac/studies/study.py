@@ -2,13 +2,24 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from jaxrl_apdac.checks import check_range
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.training.job import Job
 from jaxrl_apdac.training.machine import Memory
+
+
+class Settings(Protocol):
+    """What decides what is learned, with a value for every setting that applies."""
+
+    def record(self) -> Record: ...
+
+    def run_name(self) -> str:
+        """The default name of the run's folder."""
+
+    def default_steps(self) -> int: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,15 +59,21 @@ class RunOptions:
         if self.name is not None and (self.name in ("", "..") or Path(self.name).name != self.name):
             raise InputError(f"--name must be the name of one folder, got {self.name!r}")
 
+    def folder(self, settings: Settings) -> Path:
+        return self.out.expanduser() / settings.record()["env"] / (self.name or settings.run_name())
+
+    def budget(self, settings: Settings) -> int:
+        """Steps per seed, in whole iterations."""
+        values = settings.record()
+        stride: int = values["num_envs"] * values["rollout_steps"]
+        return max(1, (self.steps or settings.default_steps()) // stride) * stride
+
 
 class Study(NamedTuple):
     job: Job
+    settings: Settings
     record: Record
     """The study's part of `run.json`."""
-    name: str
-    """The default name of the run's folder."""
-    steps: int
-    """The default budget."""
     memory: Memory
     remedy: str
     """What to change if that is too much."""

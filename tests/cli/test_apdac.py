@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import jaxrl_apdac
-from jaxrl_apdac.cli.parsing import parse_count
+from jaxrl_apdac.checks import parse_count
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.checkpoints import Checkpoints
 from jaxrl_apdac.runs.folder import open_seeds
