@@ -72,9 +72,8 @@ def whole_trainer(
                 train(job, plan.schedule, folders, Status())
                 return options.seeds * plan.schedule.steps / (time.perf_counter() - began)
 
-    stacked = "vmap" in (tuning.acting.mode, tuning.learning.mode)  # then compiled per count
-    run(replace(options, steps=1, seeds=options.seeds if stacked else 1))
-    return measured(name, run(options), f"estimate: {describe_memory(study.memory)}")
+    run(replace(options, steps=1, seeds=options.seeds if tuning.stacked else 1))
+    return measured(name, run(options), f"estimate: {describe_memory(study.memory(options.seeds))}")
 
 
 def _ignore(share: float) -> None:

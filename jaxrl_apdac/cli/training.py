@@ -64,7 +64,7 @@ def _announce(study: Study, plan: Plan, options: RunOptions) -> None:
         f"{record['steps']:,} steps each, {record['parameters']:,} parameters",
         "Device": record["device"],
         "Precision": record["precision"],
-        "Memory": machine.describe_memory(study.memory),
+        "Memory": machine.describe_memory(study.memory(options.seeds)),
         "Settings": " ".join(f"{name}={value}" for name, value in record["settings"].items()),
         "Changed": ", ".join(f"{k}={v['value']} (paper: {v['paper']})" for k, v in departures),
     }

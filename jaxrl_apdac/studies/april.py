@@ -12,10 +12,10 @@ from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.april_evaluation import ControlEvaluation
 from jaxrl_apdac.studies.april_settings import AprilSettings
 from jaxrl_apdac.studies.april_trainer import april_trainer, describe_network
+from jaxrl_apdac.studies.off_policy_costs import off_policy_costs
 from jaxrl_apdac.studies.study import RunOptions, Study
-from jaxrl_apdac.training.evaluate import WAVE
 from jaxrl_apdac.training.job import Job, Tick
-from jaxrl_apdac.training.machine import Memory, gigabytes
+from jaxrl_apdac.training.machine import gigabytes
 from jaxrl_apdac.training.off_policy import OffPolicy
 from jaxrl_apdac.training.tuning import Tuning
 
@@ -45,38 +45,22 @@ def april_study(settings: AprilSettings, options: RunOptions, tuning: Tuning) ->
         "parameters": size_of([learner.params for learner in agent.learners.values()]),
         "evaluation": {"sets": evaluation.sets},
     }
+    values, steps = _feature_maps(settings)[0], options.budget(settings)
+    costs = off_policy_costs(trainer, tuning, options, values, steps)
     return Study(
         job=Job(trainer, curve, score, curve_from_zero=True),
         settings=settings,
         record=record,
-        memory=_memory(settings, options, trainer, tuning),
+        memory=costs.memory,
+        disk=costs.disk,
         remedy=(
             f"Each seed's replay takes {gigabytes(bytes_of(replay))} (--replay-size) and its "
             f"weights {gigabytes(bytes_of(agent))} (--preset small has fewer). Lower one of these "
-            "or --batch-size, or lower --seeds and train the others afterwards with --first-seed."
+            "or --batch-size."
         ),
         steps_per_core_second=_steps_per_core_second(settings, trainer),
         short_run=f"--algo {settings.algo} --preset small",
     )
-
-
-def _memory(
-    settings: AprilSettings, options: RunOptions, trainer: OffPolicy, tuning: Tuning
-) -> Memory:
-    """The constants are rounded up from peaks measured on a CPU."""
-    seeds, (agent, replay) = options.seeds, map(bytes_of, trainer.template)
-    stacked = trainer.batching.mode == "vmap"
-    values, _ = _feature_maps(settings)
-    rows = max(trainer.cadence.batch_size, trainer.replay.num_envs)
-    work = agent + rows * values * 32
-    learners = seeds if stacked else min(seeds, tuning.groups)
-    episodes = min(max(options.eval_episodes, options.curve_episodes), WAVE)
-    frames = (trainer.steps_per_iteration + episodes) * bytes_of(trainer.replay.obs) * 4
-    # Stacking restored seeds copies them all, and saving copies one.
-    device = (seeds + (seeds if stacked else 1)) * (agent + replay) + seeds * frames
-    # Checkpoints pass through the host one seed a group at a time, and Orbax copies each.
-    host = int(1.5e9) + 2 * min(seeds, tuning.groups) * (agent + replay)
-    return Memory(device + learners * work, host)
 
 
 def _steps_per_core_second(settings: AprilSettings, trainer: OffPolicy) -> float:

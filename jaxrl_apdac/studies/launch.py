@@ -62,7 +62,7 @@ def plan_run(study: Study, options: RunOptions, tuning: Tuning, command: Sequenc
         "precision": tuning.precision,
     }
     check_settings(folder, record)
-    machine.check_memory(study.memory, study.remedy)
+    machine.check_memory(study.memory(options.seeds), study.remedy)
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     return Plan(folder, seeds, schedule, record)
 

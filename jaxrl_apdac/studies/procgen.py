@@ -14,14 +14,15 @@ from jaxrl_apdac.ops.trees import Named, bytes_of, size_of
 from jaxrl_apdac.policy import PolicyNetwork
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
-from jaxrl_apdac.studies.study import RunOptions, Study
+from jaxrl_apdac.studies.study import RunOptions, Study, seed_disk
 from jaxrl_apdac.training.evaluate import WAVE, Evaluator
 from jaxrl_apdac.training.job import Job, Tick
-from jaxrl_apdac.training.machine import Memory, cores
+from jaxrl_apdac.training.machine import Memory
 from jaxrl_apdac.training.on_policy import OnPolicy
 from jaxrl_apdac.training.tuning import Tuning
 
 _FACTORIES: dict[str, Callable[..., Agent[OnPolicyState, Rollout]]] = {"daac": daac, "idaac": idaac}
+_LONGEST_EPISODE = 6000  # a checkpoint holds the actions of each game's current episode
 
 
 def procgen_study(settings: ProcgenSettings, options: RunOptions, tuning: Tuning) -> Study:
@@ -37,7 +38,7 @@ def procgen_study(settings: ProcgenSettings, options: RunOptions, tuning: Tuning
         named: Sequence[Named],
         **hooks: Any,
     ) -> list[list[float]]:
-        make_env = partial(Procgen, levels[name], threads=cores())
+        make_env = partial(Procgen, levels[name], threads=tuning.threads)
         weights = [network.weights(own) for own in named]
         played = evaluator.play(make_env, name, seeds, step, weights, episodes, **hooks)
         return [own.tolist() for own in played.returns]
@@ -68,8 +69,9 @@ def procgen_study(settings: ProcgenSettings, options: RunOptions, tuning: Tuning
         job=Job(trainer, curve, score),
         settings=settings,
         record=record,
-        memory=_memory(settings, options, trainer),
-        remedy="Lower --seeds and train the others afterwards with --first-seed.",
+        memory=partial(_memory, settings, options, trainer),
+        disk=_disk(settings, options, trainer),
+        remedy="Lower --num-envs or --rollout-steps, or raise --minibatches.",
         steps_per_core_second=_steps_per_core_second(settings),
         short_run="--steps 16k --num-envs 16 --rollout-steps 64 --minibatches 4 --eval-episodes 20",
     )
@@ -83,7 +85,7 @@ def procgen_trainer(settings: ProcgenSettings, tuning: Tuning) -> tuple[PolicyNe
     trainer = OnPolicy(
         _FACTORIES.get(settings.algo, ppo)(settings.agent_config(), network.module, SPEC),
         lambda state: {name: state.params[name] for name in network.shapes},
-        partial(Procgen, settings.levels()["train"], threads=cores()),
+        partial(Procgen, settings.levels()["train"], threads=tuning.threads),
         (settings.rollout_steps, settings.num_envs),
         tuning,
     )
@@ -97,18 +99,25 @@ def _describe_network(settings: ProcgenSettings) -> Record:
     return {"kind": "impala", "frame_shape": list(SPEC.obs.shape), "options": options}
 
 
-def _memory(settings: ProcgenSettings, options: RunOptions, trainer: OnPolicy) -> Memory:
+def _memory(
+    settings: ProcgenSettings, options: RunOptions, trainer: OnPolicy, seeds: int
+) -> Memory:
     """The constants are rounded up from what the benchmark measures on a CPU."""
-    seeds, tuning, samples = options.seeds, trainer.tuning, trainer.steps_per_iteration
+    tuning, samples = trainer.tuning, trainer.steps_per_iteration
     state, frames = bytes_of(trainer.template), samples * bytes_of(SPEC.obs)
-    stacked = "vmap" in (tuning.acting.mode, tuning.learning.mode)  # stacking copies
     minibatch = samples // settings.minibatches
     rows = min(slice_rows() or minibatch, minibatch) * (2 if settings.algo == "idaac" else 1)
     activations = rows * 4e6 * (settings.width or 1) * (1 if tuning.precision == "float32" else 0.5)
     learners = seeds if tuning.learning.mode == "vmap" else min(seeds, tuning.groups)
-    device = seeds * (3 * state + frames) * (2 if stacked else 1) + learners * activations
+    device = seeds * (3 * state + frames) * (2 if tuning.stacked else 1) + learners * activations
     games = settings.num_envs + min(max(options.eval_episodes, options.curve_episodes), WAVE)
-    return Memory(int(device), int(1.8e9 + seeds * (games * 1e6 + state)))
+    return Memory(int(device), int(seeds * (games * 1e6 + state)), shared=int(1.8e9))
+
+
+def _disk(settings: ProcgenSettings, options: RunOptions, trainer: OnPolicy) -> int:
+    state, policy = bytes_of(trainer.template), bytes_of(trainer.policy_of(trainer.template))
+    iterations = options.budget(settings) // trainer.steps_per_iteration
+    return seed_disk(state + settings.num_envs * _LONGEST_EPISODE, policy, iterations)
 
 
 def _steps_per_core_second(settings: ProcgenSettings) -> float:

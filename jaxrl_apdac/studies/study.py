@@ -1,5 +1,6 @@
 """What every study gives the training command, and the options that all of them take."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
@@ -74,10 +75,20 @@ class Study(NamedTuple):
     settings: Settings
     record: Record
     """The study's part of `run.json`."""
-    memory: Memory
+    memory: Callable[[int], Memory]
+    """What that many seeds need when they train at once on one device."""
+    disk: int
+    """Bytes of one seed's folder at its largest, for this run's budget."""
     remedy: str
-    """What to change if that is too much."""
+    """What to change if one seed needs too much memory."""
     steps_per_core_second: float
     """A rough guess for a CPU, to warn of runs that would take days."""
     short_run: str
     """Flags for a run that takes minutes on a CPU."""
+    prepare: Callable[[], object] = lambda: None
+    """Slow work on the inputs. It follows all checks, and precedes any writing to the run."""
+
+
+def seed_disk(snapshot: int, policy: int, iterations: int) -> int:
+    """Two kept checkpoints and one being written, the policy and its successor, and the rows."""
+    return 3 * snapshot + 2 * policy + 2000 * iterations

@@ -15,10 +15,13 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 
 class Memory(NamedTuple):
-    """Bytes. On a CPU, both come out of the host's memory."""
+    """Bytes. On a CPU, all come out of the host's memory."""
 
     device: int
     host: int
+    """For the seeds on that device."""
+    shared: int = 0
+    """On the host, however many devices train: libraries and data."""
 
 
 def cores() -> int:
@@ -42,8 +45,8 @@ def unused_nvidia_gpu() -> bool:
 
 def describe_memory(need: Memory) -> str:
     if jax.default_backend() == "cpu":
-        return f"about {gigabytes(need.device + need.host)}"
-    return f"about {gigabytes(need.device)} on the device and {gigabytes(need.host)} on the host"
+        return f"about {gigabytes(sum(need))}"
+    return f"about {gigabytes(need.device)} on the device and {gigabytes(need.host + need.shared)} on the host"
 
 
 def check_memory(need: Memory, remedy: str) -> None:
@@ -51,10 +54,13 @@ def check_memory(need: Memory, remedy: str) -> None:
     # The estimate includes what this process has already taken.
     host = min([psutil.virtual_memory().available + psutil.Process().memory_info().rss, *limits])
     if jax.default_backend() == "cpu":
-        places = [("memory", need.device + need.host, host)]
+        places = [("memory", sum(need), host)]
     else:
         device = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)
-        places = [("device memory", need.device, device), ("host memory", need.host, host)]
+        places = [
+            ("device memory", need.device, device),
+            ("host memory", need.host + need.shared, host),
+        ]
     for place, needed, free in places:
         if needed > free:
             raise InputError(

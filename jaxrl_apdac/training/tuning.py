@@ -20,10 +20,17 @@ class Tuning:
     learning: Batching
     groups: int
     """Sets of seeds with a thread and a pool each: one simulates while another learns."""
+    threads: int
+    """Of each pool of environments."""
     pieces: bool
     """Dispatch an update step by step, so that other groups can act in between."""
     evaluation_rows: int | None
     """Act on this many unfinished episodes a call, or on all episodes at once."""
+
+    @property
+    def stacked(self) -> bool:
+        """Whether seeds are stacked, which copies them and compiles anew for each count."""
+        return "vmap" in (self.acting.mode, self.learning.mode)
 
     @staticmethod
     def for_platform(platform: str) -> "Tuning":
@@ -34,6 +41,7 @@ class Tuning:
             acting=Batching("map" if cpu else "vmap"),
             learning=Batching("map"),
             groups=min(cores(), 8) if cpu else 3,
+            threads=cores(),
             pieces=True,
             evaluation_rows=4 if cpu else None,
         )
