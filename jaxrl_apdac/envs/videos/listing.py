@@ -1,0 +1,164 @@
+"""Which clips a folder holds, in the order they are sampled, and a fingerprint of them."""
+
+import hashlib
+import os
+import re
+import unicodedata
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxrl_apdac.interface import InputError
+
+_VIDEOS = ("mp4", "m4v", "mov", "avi", "mkv", "webm", "gif")
+_PICTURES = ("jpg", "jpeg", "png")
+_LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+_MASKS = re.compile(r"(^|/)(annotations?([-_ ][^/]*)?|masks?|gt|ground[-_ ]?truth)/", re.I)
+_RESOLUTION = re.compile(r"[-_ .]?(?<![^\W_])(\d{3,4}p|\d{3,4}x\d{3,4}|full.resolution)(?![^\W_])")
+_CLIPS_READ, _BYTES_READ = 1024, 8192
+_FILES_LISTED_AFRESH = 200
+
+
+class Clip(NamedTuple):
+    name: str
+    """Its path below the root, in composed Unicode. `#` stands for the numbers of frames."""
+    folder: str
+    files: tuple[str, ...]
+    """One video, or two or more pictures in playing order."""
+    scene: str
+    """Shared by clips that are named as versions of the same footage."""
+
+    @property
+    def is_video(self) -> bool:
+        return len(self.files) == 1
+
+    def paths(self) -> list[Path]:
+        return [Path(self.folder, file) for file in self.files]
+
+
+class Survey(NamedTuple):
+    folder: Path
+    fingerprint: str
+    clips: tuple[Clip, ...]
+    """Shuffled by name, with second versions of a scene after all the first ones."""
+
+
+_remembered: dict[Path, Survey] = {}
+
+
+def survey(folder: Path) -> Survey:
+    """List the clips without decoding them. A large folder is listed once in a process."""
+    root = Path(os.path.realpath(folder.expanduser()))
+    if root in _remembered:
+        return _remembered[root]
+    try:
+        clips = _shuffled([clip for place in _walk(root) for clip in _clips_in(*place)])
+    except OSError as error:
+        raise InputError(
+            f"--videos needs a folder that it can read. {error.filename}: {error.strerror}."
+        ) from None
+    if len(clips) < 2:
+        held = f"only one clip, {clips[0].name!r}" if clips else "no clips"
+        raise InputError(
+            f"{folder} holds {held}. At least two are needed, so that one can be held out. A clip "
+            f"is a video ({', '.join(_VIDEOS)}) or a folder of numbered JPEG or PNG frames."
+        )
+    found = Survey(root, _fingerprint(clips), clips)
+    if sum(len(clip.files) for clip in clips) > _FILES_LISTED_AFRESH:
+        _remembered[root] = found
+    return found
+
+
+def content_mark(clip: Clip) -> bytes:
+    """A hash of every file's size, and of a few bytes of the first, middle and last file."""
+    paths = clip.paths()
+    mark = hashlib.sha256(repr([_size(path) for path in paths]).encode())
+    for path in dict.fromkeys((paths[0], paths[len(paths) // 2], paths[-1])):
+        spare = max(_size(path) - _BYTES_READ, 0)
+        try:
+            with path.open("rb") as file:
+                for start in (0, spare // 2, spare):
+                    mark.update(os.pread(file.fileno(), _BYTES_READ, start))
+        except OSError:  # decoding will name it
+            mark.update(b"unreadable")
+    return mark.digest()
+
+
+def _walk(root: Path) -> Iterator[tuple[str, str, list[str]]]:
+    """Each folder once, under its own name before a link's: (path below root, path, files)."""
+    folders, links = deque([("", root)]), deque[tuple[str, Path]]()
+    seen = set(root.parents)  # a link upwards would bring in the rest of the disk
+    while folders or links:
+        below, path = (folders or links).popleft()
+        if (real := path.resolve()) in seen:
+            continue
+        seen.add(real)
+        with os.scandir(path) as entries:
+            shown = [e for e in entries if not e.name.startswith(".") and e.name not in _LITTER]
+        files = []
+        for entry in sorted(shown, key=lambda entry: _composed(entry.name)):
+            if entry.is_symlink() and not Path(entry).exists():
+                files.append(entry.name)  # to be named as unreadable
+            elif entry.is_dir():
+                queue = links if entry.is_symlink() else folders
+                queue.append((f"{below}{_composed(entry.name)}/", Path(entry)))
+            elif entry.is_file():
+                files.append(entry.name)
+        yield below, str(path), files
+
+
+def _clips_in(below: str, folder: str, files: list[str]) -> Iterator[Clip]:
+    videos, pictures = set(), dict[str, str]()
+    for file in files:
+        stem, dot, extension = _composed(file).rpartition(".")
+        if dot and extension.lower() in _VIDEOS:
+            videos.add(stem)
+            yield Clip(below + _composed(file), folder, (file,), _scene(below + stem))
+        elif extension.lower() == "png" and _MASKS.search(below):
+            continue
+        elif extension.lower() in _PICTURES:
+            pictures.setdefault(stem, file)  # 7.jpg, and not the mask 7.png beside it
+    alike = defaultdict(list)
+    for stem, file in pictures.items():
+        numbers = [int(digits) for digits in re.findall(r"\d+", stem)]
+        if numbers and stem not in videos:  # a video's namesake is its thumbnail
+            alike[re.sub(r"\d+", "#", stem.casefold())].append((numbers, stem, file))
+    sequences = {pattern: frames for pattern, frames in alike.items() if len(frames) > 1}
+    for pattern, frames in sequences.items():
+        scene = _scene(below + pattern if len(sequences) > 1 else below)
+        yield Clip(below + pattern, folder, tuple(file for *_, file in sorted(frames)), scene)
+
+
+def _scene(name: str) -> str:
+    return "/".join(filter(None, _RESOLUTION.sub("", name.casefold()).split("/")))
+
+
+def _shuffled(clips: list[Clip]) -> tuple[Clip, ...]:
+    versions, places = Counter[str](), {}
+    for clip in sorted(clips):
+        places[clip] = (versions[clip.scene], hashlib.sha256(os.fsencode(clip.scene)).digest())
+        versions[clip.scene] += 1
+    return tuple(sorted(clips, key=places.__getitem__))
+
+
+def _fingerprint(clips: tuple[Clip, ...]) -> str:
+    """Names and sizes of all the clips, and content of those that a bank takes first."""
+    digest = hashlib.sha256()
+    for place, clip in enumerate(clips):
+        size = _size(Path(clip.folder, clip.files[0]))
+        digest.update(os.fsencode(f"{clip.name}\0{len(clip.files)}\0{size}\0"))
+        if place < _CLIPS_READ:
+            digest.update(content_mark(clip))
+    return digest.hexdigest()[:16]
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return -1
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
