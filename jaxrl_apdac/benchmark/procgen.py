@@ -12,13 +12,11 @@ import numpy as np
 from jaxrl_apdac.benchmark.isolation import Result
 from jaxrl_apdac.benchmark.timing import measured, seconds_per_call
 from jaxrl_apdac.envs.procgen import SPEC, Procgen
-from jaxrl_apdac.runs.folder import open_seeds
-from jaxrl_apdac.studies.launch import plan_run
+from jaxrl_apdac.studies.launch import plan_run, train_waves
 from jaxrl_apdac.studies.procgen import procgen_study, procgen_trainer
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
 from jaxrl_apdac.studies.study import RunOptions
 from jaxrl_apdac.training.job import Status
-from jaxrl_apdac.training.loop import train
 from jaxrl_apdac.training.machine import cores, describe_memory
 from jaxrl_apdac.training.seeds import key_for, streams_for
 from jaxrl_apdac.training.tuning import Tuning
@@ -61,16 +59,17 @@ def whole_trainer(
     name: str, settings: ProcgenSettings, options: RunOptions, tuning: Tuning
 ) -> Result:
     """The loop that the command runs, without compiling and without the final score."""
+    tuning = tuning.spread(options.seeds, devices=1)  # as the ceilings are of one device
     study = procgen_study(settings, options, tuning)
     job = study.job._replace(score=lambda seeds, *_: [{"returns": {}} for _ in seeds])
+    study = study._replace(job=job)
 
     def run(options: RunOptions) -> float:
         with tempfile.TemporaryDirectory() as out:
             plan = plan_run(study, replace(options, out=Path(out)), tuning, ["benchmark"])
-            with open_seeds(plan.folder, plan.seeds, plan.record) as folders:
-                began = time.perf_counter()
-                train(job, plan.schedule, folders, Status())
-                return options.seeds * plan.schedule.steps / (time.perf_counter() - began)
+            began = time.perf_counter()
+            train_waves(plan, Status())
+            return options.seeds * plan.schedule.steps / (time.perf_counter() - began)
 
     run(replace(options, steps=1, seeds=options.seeds if tuning.stacked else 1))
     return measured(name, run(options), f"estimate: {describe_memory(study.memory(options.seeds))}")

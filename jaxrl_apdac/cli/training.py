@@ -7,69 +7,69 @@ import sys
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
-import jax
 import numpy as np
 
 from jaxrl_apdac.cli.display import duration, mean_with_interval, show_progress
 from jaxrl_apdac.runs.checkpoints import quiet_orbax
-from jaxrl_apdac.runs.folder import SeedFolder, open_seeds
-from jaxrl_apdac.runs.records import read_scores
+from jaxrl_apdac.runs.records import read_scores, seed_path
 from jaxrl_apdac.studies.catalog import Run
-from jaxrl_apdac.studies.launch import Plan, cache_compilations, plan_run
-from jaxrl_apdac.studies.study import RunOptions, Study
+from jaxrl_apdac.studies.launch import Plan, cache_compilations, launch
 from jaxrl_apdac.training import machine
 from jaxrl_apdac.training.job import Status
-from jaxrl_apdac.training.loop import train
-from jaxrl_apdac.training.tuning import Tuning
 
 
 def run_study(run: Run, command: Sequence[str]) -> int:
-    options = run.options
-    tuning = Tuning.choose(options.precision, options.seed_batching)
-    study = run.study(tuning)
-    plan = plan_run(study, options, tuning, command)
-    if options.dry_run:
-        _announce(study, plan, options)
-        return 0
-    quiet_orbax()
     status = Status()
-    with open_seeds(plan.folder, plan.seeds, plan.record) as folders:
-        _announce(study, plan, options)
+    signals: list[int] = []
+
+    @contextmanager
+    def during(plan: Plan) -> Iterator[None]:
+        quiet_orbax()
         cache_compilations()
-        try:
-            with _stop_on_signals(status) as signals, show_progress(status, plan.schedule.steps):
-                train(study.job, plan.schedule, folders, status)
-        except jax.errors.JaxRuntimeError as error:
-            if "RESOURCE_EXHAUSTED" not in str(error):
-                raise
-            raise OSError(f"the device ran out of memory. {study.remedy}") from None
-    if signals:
-        step = min(folder.step for folder in folders)
+        with _stop_on_signals(status, signals), show_progress(status, plan.schedule.steps):
+            yield
+
+    plan, failures, stopped_at = launch(run, command, status, announce=_announce, during=during)
+    if run.options.dry_run or not plan.seeds:
+        return 0
+    if signals and stopped_at:
+        step = min(filter(None, stopped_at.values()), default=0)  # later waves have not begun
         print(f"Stopped at step {step:,}. The same command resumes.\nFiles: {plan.folder}")
         return 128 + signals[0]
-    _summarize([folder for folder in folders if folder.seed not in status.failures])
+    _summarize([seed_path(plan.folder, seed) for seed in plan.seeds if seed not in failures])
     print(f"Files: {plan.folder}")
-    for seed, cause in sorted(status.failures.items()):
+    for seed, cause in sorted(failures.items()):
         print(f"error: seed {seed} has no score: {cause}", file=sys.stderr)
-    return 1 if status.failures else 0
+    return 1 if failures else 0
 
 
-def _announce(study: Study, plan: Plan, options: RunOptions) -> None:
-    record, seeds = plan.record, plan.seeds
-    departures = record["departures"].items()
+def _announce(plan: Plan) -> None:
+    study, options, record, seeds = plan.study, plan.options, plan.record, plan.seeds
+    host = f"{plan.host.number}/{plan.host.total}"
+    if not seeds:
+        print(f"Host {host} has no seed to train: the other hosts take all {options.seeds}.")
+        return
+    departures, devices = record["departures"].items(), record["device_count"]
+    waves = f"{len(plan.waves):,}, of up to {len(plan.waves[0]):,} seeds: no more fit at once"
     lines = {
         "Run": f"{plan.folder}",
-        "Seeds": f"{seeds[0]}{f' to {seeds[-1]}' if len(seeds) > 1 else ''}, "
-        f"{record['steps']:,} steps each, {record['parameters']:,} parameters",
-        "Device": record["device"],
+        "Host": f"{host}, with {len(seeds)} of {options.seeds} seeds"
+        if plan.host.total > 1
+        else "",
+        "Seeds": f"{_span(seeds)}, {record['steps']:,} steps each, "
+        f"{record['parameters']:,} parameters",
+        "Waves": waves if len(plan.waves) > 1 else "",
+        "Device": record["device"] + (f", {devices} devices" if devices > 1 else ""),
         "Precision": record["precision"],
-        "Memory": machine.describe_memory(study.memory(options.seeds)),
+        "Memory": machine.describe_memory(plan.memory),
+        "Disk": "up to {} more, of {} free".format(*map(machine.gigabytes, plan.disk)),
         "Settings": " ".join(f"{name}={value}" for name, value in record["settings"].items()),
         "Changed": ", ".join(f"{k}={v['value']} (paper: {v['paper']})" for k, v in departures),
     }
     for label, text in lines.items():
-        wrapped = textwrap.wrap(text, 88) if label in ("Settings", "Changed") else [text]
+        wrapped = [text] if label == "Run" else textwrap.wrap(text, 88)
         for number, line in enumerate(wrapped):
             print(f"{'' if number else label:<11}{line}")
 
@@ -80,7 +80,7 @@ def _announce(study: Study, plan: Plan, options: RunOptions) -> None:
             "(jax[cuda12] for drivers before 580), and leave JAX_PLATFORMS unset."
         )
     seconds = len(seeds) * record["steps"] / (study.steps_per_core_second * machine.cores())
-    if jax.default_backend() == "cpu" and seconds > 3600:
+    if machine.on_cpu() and seconds > 3600:
         trial = f"--env {record['settings']['env']} {study.short_run} --out "
         python = "uv run python" if "UV_RUN_RECURSION_DEPTH" in os.environ else "python"
         print(
@@ -92,10 +92,14 @@ def _announce(study: Study, plan: Plan, options: RunOptions) -> None:
     print(flush=True)
 
 
-@contextmanager
-def _stop_on_signals(status: Status) -> Iterator[list[int]]:
-    received: list[int] = []
+def _span(seeds: range) -> str:
+    if len(seeds) == 1:
+        return f"{seeds[0]}"
+    return f"{seeds[0]} to {seeds[-1]}" + (f" by {seeds.step}" if seeds.step > 1 else "")
 
+
+@contextmanager
+def _stop_on_signals(status: Status, received: list[int]) -> Iterator[None]:
     def handle(number: int, frame: object) -> None:
         if received and number == signal.SIGINT and status.stop.is_set():
             os._exit(128 + number)  # as safe as a kill
@@ -104,14 +108,14 @@ def _stop_on_signals(status: Status) -> Iterator[list[int]]:
 
     earlier = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        yield received
+        yield
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
 
 
-def _summarize(folders: Sequence[SeedFolder]) -> None:
-    scores = [score for folder in folders if (score := read_scores(folder.path))]
+def _summarize(folders: Sequence[Path]) -> None:
+    scores = [score for folder in folders if (score := read_scores(folder))]
     for step in sorted({score["step"] for score in scores}):
         seeds = [score["returns"] for score in scores if score["step"] == step]
         over = f"{len(seeds)} seeds" if len(seeds) > 1 else "one seed's episodes"

@@ -1,20 +1,37 @@
-"""From a study and its options to a run on disk."""
+"""From checked flags to a run on disk."""
 
+import errno
+import gc
 import os
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from importlib import metadata
+from itertools import batched
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 
-from jaxrl_apdac.runs.folder import check_settings
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.runs.folder import (
+    check_settings,
+    check_unlocked,
+    is_scored,
+    open_seeds,
+    saved_steps,
+)
+from jaxrl_apdac.runs.records import Record, seed_path
+from jaxrl_apdac.runs.wandb_view import WandbView, check_wandb
+from jaxrl_apdac.studies.catalog import Run
 from jaxrl_apdac.studies.study import RunOptions, Study
 from jaxrl_apdac.training import machine
-from jaxrl_apdac.training.job import Schedule
+from jaxrl_apdac.training.disk import Disk, check_disk, check_writable
+from jaxrl_apdac.training.hosts import Host, wait_for_other_hosts
+from jaxrl_apdac.training.job import Schedule, Status, Wave
+from jaxrl_apdac.training.loop import train
 from jaxrl_apdac.training.tuning import Tuning
+from jaxrl_apdac.training.waves import memory_for, seeds_at_once
 
 _PACKAGES = (
     "jaxrl-apdac",
@@ -30,20 +47,77 @@ _PACKAGES = (
 
 @dataclass(frozen=True)
 class Plan:
+    study: Study
+    options: RunOptions
     folder: Path
+    host: Host
     seeds: range
+    """This host's, which may be none."""
+    waves: list[tuple[int, ...]]
     schedule: Schedule
+    memory: machine.Memory
+    disk: Disk
     record: Record
     """What every seed's `run.json` holds."""
+
+
+class Outcome(NamedTuple):
+    plan: Plan
+    failures: dict[int, str]
+    """Why each diverged seed has no score."""
+    stopped_at: dict[int, int]
+    """The saved step of each seed that a stop left unfinished."""
+
+
+def launch(
+    run: Run,
+    command: Sequence[str],
+    status: Status | None = None,
+    *,
+    announce: Callable[[Plan], object] = lambda plan: None,
+    during: Callable[[Plan], AbstractContextManager[object]] = lambda plan: nullcontext(),
+) -> Outcome:
+    """Check, prepare and train, until all is done or `status.stop` is set.
+
+    It prints nothing and changes nothing global. `announce` hears the plan once all checks have
+    passed, which is where a dry run ends, and `during` surrounds the training.
+    """
+    options, status = run.options, status or Status()
+    seeds = Host.find(options.host).share(options.seed_numbers())
+    tuning = Tuning.choose(options.precision, options.seed_batching)
+    tuning = tuning.spread(len(seeds), jax.local_device_count())
+    plan = plan_run(run.study(tuning), options, tuning, command)
+    announce(plan)
+    if options.dry_run:
+        return Outcome(plan, {}, {})
+    if plan.seeds:
+        plan.study.prepare()
+        with during(plan):
+            train_waves(plan, status)
+    wait_for_other_hosts(status.stop)
+    unfinished = {
+        seed: step
+        for seed, step in saved_steps(plan.folder, plan.seeds).items()
+        if seed not in status.failures
+        and (
+            step < plan.schedule.steps
+            or not is_scored(seed_path(plan.folder, seed), step, plan.record)
+        )
+    }
+    return Outcome(plan, status.failures, unfinished)
 
 
 def plan_run(study: Study, options: RunOptions, tuning: Tuning, command: Sequence[str]) -> Plan:
     """Check that the run fits this machine and what is on disk. Nothing is written."""
     steps, folder = options.budget(study.settings), options.folder(study.settings)
+    host = Host.find(options.host)
+    seeds = host.share(options.seed_numbers())
+    at_once = seeds_at_once(len(seeds), tuning.devices, study.memory, study.remedy) if seeds else 1
     schedule = Schedule(
         steps=steps,
         eval_every=options.eval_every or max(steps // 50, 16_000),
         save_every=options.save_every,
+        devices=min(tuning.devices, at_once),
         groups=tuning.groups,
         fresh_games=options.fresh_games,
     )
@@ -58,13 +132,57 @@ def plan_run(study: Study, options: RunOptions, tuning: Tuning, command: Sequenc
         "command": ["jaxrl-apdac", *command],
         "versions": versions(),
         "device": machine.describe_device(),
-        "device_count": 1,
+        "device_count": schedule.devices,
         "precision": tuning.precision,
     }
+    if not options.dry_run:
+        check_writable(folder)
+        check_unlocked(folder, seeds)
     check_settings(folder, record)
-    machine.check_memory(study.memory(options.seeds), study.remedy)
-    seeds = range(options.first_seed, options.first_seed + options.seeds)
-    return Plan(folder, seeds, schedule, record)
+    saved = saved_steps(folder, seeds)
+    disk = check_disk(folder, saved, steps, study.disk)
+    if options.wandb and not options.dry_run:
+        check_wandb()
+    # Trained seeds come last, so that the others fill the fewest waves.
+    waves = list(batched(sorted(seeds, key=lambda seed: saved[seed] >= steps), at_once))
+    memory = memory_for(at_once, schedule.devices, study.memory)
+    return Plan(study, options, folder, host, seeds, waves, schedule, memory, disk, record)
+
+
+def train_waves(plan: Plan, status: Status) -> None:
+    status.steps |= saved_steps(plan.folder, plan.seeds)
+    for number, seeds in enumerate(plan.waves, 1):
+        if status.stop.is_set():
+            return
+        if number > 1:
+            gc.collect()  # a cycle could keep the last wave's replay alive
+        status.wave, status.latest = Wave(number, len(plan.waves), seeds), {}
+        try:
+            _train_wave(plan, seeds, status)
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            fewer = " Or train fewer seeds at a time, with --seeds and --first-seed."
+            remedy = plan.study.remedy + (fewer if len(seeds) > plan.schedule.devices else "")
+            raise OSError(f"the device ran out of memory. {remedy}") from None
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise OSError(
+                f"could not write to {plan.folder}: {error.strerror}. Earlier checkpoints are "
+                "intact."
+            ) from None
+
+
+def _train_wave(plan: Plan, seeds: Sequence[int], status: Status) -> None:
+    """Only this wave's seeds hold locks and open files."""
+    with ExitStack() as closing:
+        folders = closing.enter_context(open_seeds(plan.folder, seeds, plan.record))
+        if plan.options.wandb:
+            view = closing.enter_context(WandbView(status.say))
+            for folder in folders:
+                folder.on_saved = view.update
+        train(plan.study.job, plan.schedule, folders, status)
 
 
 def versions() -> dict[str, str]:

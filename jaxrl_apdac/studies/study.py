@@ -8,8 +8,11 @@ from typing import Literal, NamedTuple, Protocol
 from jaxrl_apdac.checks import check_range
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.training.hosts import Host
 from jaxrl_apdac.training.job import Job
 from jaxrl_apdac.training.machine import Memory
+
+_MOST_SEEDS = 100_000
 
 
 class Settings(Protocol):
@@ -28,9 +31,11 @@ class RunOptions:
     """These may change when a run resumes."""
 
     seeds: int = 1
-    """How many seeds to train at once."""
+    """How many seeds to train. They share all devices, in waves if memory is short."""
     first_seed: int = 0
     """The number of the first one."""
+    host: str | None = None
+    """I/N, from 0/N: train only the I-th of N hosts' seeds. Default: JAX's process, as on a pod."""
     steps: int | None = None
     """Per seed, such as 25M or 500k, rounded down to whole iterations. Default: the paper's."""
     out: Path = Path("runs")
@@ -51,17 +56,27 @@ class RunOptions:
     """Whether one call handles all seeds or one; auto chooses by the kind of device."""
     fresh_games: bool = False
     """On resuming, begin new episodes instead of replaying the old. Quicker, but not exact."""
+    wandb: bool = False
+    """Also send the curves to Weights & Biases, at each checkpoint."""
     dry_run: bool = False
-    """Print the settings and the memory needed, and write nothing."""
+    """Print the settings and the memory and disk needed, and write nothing."""
 
     def __post_init__(self) -> None:
         check_range(self, "seeds steps eval_episodes curve_episodes eval_every save_every", 1)
         check_range(self, "first_seed", 0, 2**31 - 1)
+        check_range(self, "seeds", 1, _MOST_SEEDS)
+        if self.host is not None:
+            Host.parse(self.host)
         if self.name is not None and (self.name in ("", "..") or Path(self.name).name != self.name):
             raise InputError(f"--name must be the name of one folder, got {self.name!r}")
 
+    def seed_numbers(self) -> range:
+        """Of all hosts."""
+        return range(self.first_seed, self.first_seed + self.seeds)
+
     def folder(self, settings: Settings) -> Path:
-        return self.out.expanduser() / settings.record()["env"] / (self.name or settings.run_name())
+        env: str = settings.record()["env"]
+        return self.out.expanduser() / env / (self.name or settings.run_name())
 
     def budget(self, settings: Settings) -> int:
         """Steps per seed, in whole iterations."""

@@ -72,8 +72,18 @@ class Schedule:
     steps: int
     eval_every: int
     save_every: int
+    devices: int = 1
     groups: int = 1
+    """On each device."""
     fresh_games: bool = False
+
+
+class Wave(NamedTuple):
+    """The seeds that are in memory together."""
+
+    number: int
+    total: int
+    seeds: Sequence[int]
 
 
 @dataclass
@@ -89,3 +99,4 @@ class Status:
     chores: dict[int, tuple[str, float]] = field(default_factory=dict)
     """What groups are doing in place of training, and the share done."""
     failures: dict[int, str] = field(default_factory=dict)
+    wave: Wave | None = None

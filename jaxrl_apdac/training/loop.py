@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
+import jax
+
 from jaxrl_apdac.ops.trees import Named, bytes_of
 from jaxrl_apdac.runs.folder import SeedFolder
 from jaxrl_apdac.training.job import LARGE_SNAPSHOT, Collector, Job, Schedule, Status, Stopped, Tick
@@ -23,17 +25,20 @@ def train(job: Job, schedule: Schedule, folders: Sequence[SeedFolder], status: S
     if resumed := sorted({folder.step for folder in folders} - {0}):
         status.say(f"Resuming from step {' and '.join(f'{step:,}' for step in resumed)}.")
 
-    def run(share: Sequence[SeedFolder]) -> None:
+    def run(device: jax.Device, share: Sequence[SeedFolder]) -> None:
         try:
-            with suppress(Stopped):
-                _Group(job, schedule, saved, status).run(share)
+            with suppress(Stopped), jax.default_device(device):
+                _Group(job, schedule, saved, status, device).run(share)
         except BaseException:
             status.stop.set()  # the other groups save and end
             raise
 
-    groups = min(schedule.groups, len(folders))
+    devices = jax.local_devices()[: schedule.devices]
+    groups = min(len(devices) * schedule.groups, len(folders))
+    folders = sorted(folders, key=lambda f: f.step >= schedule.steps)  # to deal the others evenly
     with ThreadPoolExecutor(groups, "group") as threads:
-        for future in [threads.submit(run, folders[i::groups]) for i in range(groups)]:
+        shares = [(devices[i % len(devices)], folders[i::groups]) for i in range(groups)]
+        for future in [threads.submit(run, *share) for share in shares]:
             future.result()
 
 
@@ -43,12 +48,18 @@ def _if_small(snapshot: Named | None) -> Named | None:
 
 
 class _Group:
-    """Seeds that share a thread."""
+    """Seeds that share a thread and a device. All their arrays are made on it, and stay there."""
 
     def __init__(
-        self, job: Job, schedule: Schedule, saved: dict[int, Named | None], status: Status
+        self,
+        job: Job,
+        schedule: Schedule,
+        saved: dict[int, Named | None],
+        status: Status,
+        device: jax.Device,
     ) -> None:
         self._job, self._schedule, self._saved, self._status = job, schedule, saved, status
+        self._device = device
 
     def run(self, folders: Sequence[SeedFolder]) -> None:
         """Seeds can stand at different steps. Those furthest behind catch up first."""
@@ -70,7 +81,7 @@ class _Group:
             self._status.steps |= {folder.seed: step + share * stride for folder in folders}
             self._check_stop()
 
-        with Recorder(self._job, self._status) as recorder:
+        with Recorder(self._job, self._status, self._device) as recorder:
             healthy = dict(enumerate(folders))
             if step == 0 and self._job.curve_from_zero:
                 recorder.log(healthy, [{"step": 0} for _ in folders], collector)

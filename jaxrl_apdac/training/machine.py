@@ -9,8 +9,6 @@ from typing import NamedTuple
 import jax
 import psutil
 
-from jaxrl_apdac.interface import InputError
-
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -38,39 +36,40 @@ def describe_device() -> str:
 
 
 def unused_nvidia_gpu() -> bool:
-    if jax.default_backend() != "cpu" or not (program := shutil.which("nvidia-smi")):
+    if not on_cpu() or not (program := shutil.which("nvidia-smi")):
         return False
     return "GPU " in subprocess.run([program, "-L"], capture_output=True, text=True).stdout
 
 
-def describe_memory(need: Memory) -> str:
-    if jax.default_backend() == "cpu":
-        return f"about {gigabytes(sum(need))}"
-    return f"about {gigabytes(need.device)} on the device and {gigabytes(need.host + need.shared)} on the host"
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
 
 
-def check_memory(need: Memory, remedy: str) -> None:
+def by_place(need: Memory) -> dict[str, int]:
+    if on_cpu():
+        return {"memory": sum(need)}
+    return {"device memory": need.device, "host memory": need.host + need.shared}
+
+
+def free_memory() -> dict[str, float]:
+    """With the keys of `by_place`."""
     limits = [int(limit) for (limit,) in _limits("memory.max")]
-    # The estimate includes what this process has already taken.
+    # The estimates include what this process has already taken.
     host = min([psutil.virtual_memory().available + psutil.Process().memory_info().rss, *limits])
-    if jax.default_backend() == "cpu":
-        places = [("memory", sum(need), host)]
-    else:
-        device = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)
-        places = [
-            ("device memory", need.device, device),
-            ("host memory", need.host + need.shared, host),
-        ]
-    for place, needed, free in places:
-        if needed > free:
-            raise InputError(
-                f"this run needs about {gigabytes(needed)} of {place}, "
-                f"but {gigabytes(free)} is available. {remedy}"
-            )
+    stats = [device.memory_stats() or {} for device in jax.local_devices()]
+    device = min(own.get("bytes_limit", math.inf) for own in stats)
+    return {"memory": host, "host memory": host, "device memory": device}
+
+
+def describe_memory(need: Memory) -> str:
+    if on_cpu():
+        return f"about {gigabytes(sum(need))}"
+    host = need.host + need.shared
+    return f"about {gigabytes(need.device)} on each device and {gigabytes(host)} on the host"
 
 
 def gigabytes(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB"
+    return f"{size / 1e9:,.1f} GB" if size >= 1e8 else f"{size / 1e6:.1f} MB"
 
 
 def _limits(name: str) -> list[list[str]]:

@@ -5,6 +5,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Self
 
+import jax
+
 from jaxrl_apdac.ops.trees import bytes_of
 from jaxrl_apdac.runs.folder import SeedFolder
 from jaxrl_apdac.runs.records import Record
@@ -18,8 +20,8 @@ class Recorder:
     keyed by the seed's index in the collector.
     """
 
-    def __init__(self, job: Job, status: Status) -> None:
-        self._job, self._status = job, status
+    def __init__(self, job: Job, status: Status, device: jax.Device) -> None:
+        self._job, self._status, self._device = job, status, device
         self._thread = ThreadPoolExecutor(1, "recorder")
         self._error: BaseException | None = None
         self._last: dict[str, Future[None]] = {}
@@ -73,7 +75,8 @@ class Recorder:
             if self._error:
                 return
             try:
-                task()
+                with jax.default_device(self._device):  # each thread has its own
+                    task()
             except BaseException as error:
                 self._error = error
                 self._status.stop.set()

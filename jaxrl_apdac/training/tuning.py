@@ -1,12 +1,13 @@
 """The choices that affect speed and not what is learned. The benchmark compares them."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import jax
 
 from jaxrl_apdac.networks.layers import Kernels
-from jaxrl_apdac.training.machine import cores
+from jaxrl_apdac.training.machine import cores, on_cpu
 from jaxrl_apdac.training.seeds import Batching
 
 type Precision = Literal["float32", "bfloat16"]
@@ -18,8 +19,9 @@ class Tuning:
     kernels: Kernels
     acting: Batching
     learning: Batching
+    devices: int = 1
     groups: int
-    """Sets of seeds with a thread and a pool each: one simulates while another learns."""
+    """Sets of seeds on a device, with a thread and a pool each: one simulates as another learns."""
     threads: int
     """Of each pool of environments."""
     pieces: bool
@@ -31,6 +33,15 @@ class Tuning:
     def stacked(self) -> bool:
         """Whether seeds are stacked, which copies them and compiles anew for each count."""
         return "vmap" in (self.acting.mode, self.learning.mode)
+
+    def spread(self, seeds: int, devices: int) -> "Tuning":
+        """For that many seeds on up to that many devices, with the cores shared out."""
+        seeds = max(seeds, 1)
+        devices = min(devices, seeds)
+        groups = math.ceil(self.groups / devices) if on_cpu() else self.groups
+        # An accelerator's groups take turns at its share of the cores. A CPU's all work at once.
+        busy = min(seeds, devices * groups) if on_cpu() else devices
+        return replace(self, devices=devices, groups=groups, threads=math.ceil(cores() / busy))
 
     @staticmethod
     def for_platform(platform: str) -> "Tuning":

@@ -46,7 +46,15 @@ def test_more_steps_and_seeds_give_the_uninterrupted_run(finished, command, tmp_
     assert outcome.status == 0
     for seed in ("seed-000", "seed-001"):
         tiny.assert_same_seed(tmp_path / "runs" / RUN / seed, finished / RUN / seed)
-    for phrase in ("Device", "float32", "Memory", "Resuming from step 256", "95% interval", "±"):
+    for phrase in (
+        "Device",
+        "float32",
+        "Memory",
+        "Disk",
+        "Resuming from step 256",
+        "95% interval",
+        "±",
+    ):
         assert phrase in outcome.out
     assert outcome.out.endswith("Files: runs/bigfish/apdac\n")
     assert "\x1b" not in outcome.out
@@ -122,7 +130,10 @@ def test_a_policy_names_what_is_wrong_with_its_input_or_its_file(copy):
         ("--order-coef=1", "--order-coef does not apply to --algo apdac"),
         ("--num-levels=3e9", "to leave levels for testing"),
         ("--name=../elsewhere", "--name must be the name of one folder"),
-        ("--seeds=1M", "Lower --seeds"),
+        ("--seeds=1e9", "--seeds must be at least 1 and at most 100000"),
+        ("--num-envs=100M", "one seed needs about"),
+        ("--host=4/4", "four hosts are 0/4 to 3/4"),
+        ("--host=first", "--host must be I/N"),
     ],
 )
 def test_bad_input_is_named_before_anything_is_written(command, tmp_path, flags, message):

@@ -1,5 +1,5 @@
 from jaxrl_apdac.cli.display import Gauge, duration, mean_with_interval
-from jaxrl_apdac.training.job import Status
+from jaxrl_apdac.training.job import Status, Wave
 
 
 def test_speed_is_over_all_seeds_and_ignores_steps_from_before_a_resume():
@@ -10,6 +10,15 @@ def test_speed_is_over_all_seeds_and_ignores_steps_from_before_a_resume():
         share, line = gauge.read(now=second)
     assert share == 0.54
     assert line == "5,400/10,000 steps, 200 steps/s in all, 46 s left, train 1.50, test 4.00"
+
+
+def test_steps_are_the_waves_while_the_share_and_the_time_left_are_the_whole_runs():
+    status = Status(wave=Wave(2, 3, [1]))
+    gauge = Gauge(status, steps=1000)
+    for second in range(6):
+        status.steps = {0: 1000, 1: 100 * second, 2: 0}
+        share, line = gauge.read(now=second)
+    assert (share, line) == (0.5, "wave 2 of 3, 500/1,000 steps, 100 steps/s in all, 15 s left")
 
 
 def test_durations_use_a_fitting_unit():

@@ -14,46 +14,8 @@ from jaxrl_apdac.runs.folder import open_seeds
 from jaxrl_apdac.runs.records import read_run, read_scores
 from jaxrl_apdac.training.job import Job, Schedule, Status
 from jaxrl_apdac.training.loop import train
+from tests.counting import Counting, assert_complete, curve, score
 from tests.tiny import rows
-
-
-class Counting:
-    steps_per_iteration = 10
-
-    def __init__(self, at_step=lambda seed, step: 0.0):
-        self.at_step, self.starts = at_step, []
-
-    def start(self, seeds, step, snapshots, *, fresh_games, tick):
-        self.starts.append((list(seeds), step))
-        counts = [int(own["count"]) for own in snapshots] if snapshots else [0] * len(seeds)
-        return Counters(self, seeds, counts)
-
-    def weights(self, snapshot):
-        return snapshot
-
-
-class Counters:
-    def __init__(self, trainer, seeds, counts):
-        self.trainer, self.seeds, self.counts = trainer, seeds, counts
-
-    def advance(self, tick):
-        tick(0.5)
-        self.counts = [count + 10 for count in self.counts]
-        own = zip(self.seeds, self.counts, strict=True)
-        return [{"count": n, "loss/x": self.trainer.at_step(seed, n)} for seed, n in own]
-
-    def snapshot(self, index):
-        return {"count": np.array(self.counts[index])}
-
-    weights = snapshot
-
-
-def curve(seeds, step, weights):
-    return [{"test/return": int(own["count"])} for own in weights]
-
-
-def score(seeds, step, weights, tick):
-    return [{"returns": {"test": [int(own["count"])]}} for own in weights]
 
 
 def run(folder, seeds, steps, trainer=None, status=None, curve=curve, **options):
@@ -63,13 +25,6 @@ def run(folder, seeds, steps, trainer=None, status=None, curve=curve, **options)
     with open_seeds(folder, seeds, record | {"steps": steps}) as folders:
         train(Job(trainer or Counting(), curve, score), schedule, folders, status)
     return status
-
-
-def assert_complete(seed, steps):
-    assert [(row["step"], row["count"]) for row in rows(seed)] == [
-        (step, step) for step in range(10, steps + 1, 10)
-    ]
-    assert read_scores(seed) == {"step": steps, "returns": {"test": [steps]}}
 
 
 def saved(seed):

@@ -1,0 +1,52 @@
+"""Whether a run's files will fit."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.runs.records import seed_path
+from jaxrl_apdac.training.machine import gigabytes
+
+
+class Disk(NamedTuple):
+    """Bytes."""
+
+    needed: int
+    """On top of what the seeds already hold."""
+    free: int
+
+
+def check_disk(folder: Path, saved: Mapping[int, int], steps: int, per_seed: int) -> Disk:
+    """`saved` has the step of each seed's newest checkpoint, or 0."""
+    held = [_size(seed_path(folder, s)) if step else 0 for s, step in saved.items() if step < steps]
+    needed = sum(max(per_seed - size, 0) for size in held)
+    free = shutil.disk_usage(_nearest(folder)).free
+    if needed > free:
+        raise InputError(
+            f"this run needs up to {gigabytes(needed)} more disk ({gigabytes(per_seed)} a seed), "
+            f"but {gigabytes(free)} is free at {folder}. Lower --seeds, free some space or "
+            "change --out."
+        )
+    return Disk(needed, free)
+
+
+def check_writable(folder: Path) -> None:
+    place = _nearest(folder)
+    if not place.is_dir() or not os.access(place, os.W_OK):
+        raise InputError(f"cannot write to {folder}: {place} is no writable folder. Change --out.")
+
+
+def _nearest(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.absolute().parents) if os.access(path, os.F_OK))
+
+
+def _size(folder: Path) -> int:
+    size = 0
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):  # a dry run may look while the run is saving
+            size += path.lstat().st_size
+    return size
