@@ -8,15 +8,22 @@ from jaxrl_apdac.checks import plain_name
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.report import grouping
 from jaxrl_apdac.report.april.study import APRIL
+from jaxrl_apdac.report.atari.study import ATARI
 from jaxrl_apdac.report.caveats import caveats
 from jaxrl_apdac.report.content import Chapter, Note, Report
+from jaxrl_apdac.report.gymnasium import GYMNASIUM
 from jaxrl_apdac.report.loading import Seed, load
 from jaxrl_apdac.report.palette import assign_styles
 from jaxrl_apdac.report.procgen.study import PROCGEN
 from jaxrl_apdac.report.study import Cohort, Options, Study
-from jaxrl_apdac.report.words import count, distinct, printable
+from jaxrl_apdac.report.words import count, distinct, literal, printable
 
-STUDIES: dict[str, Study] = {"procgen": PROCGEN, "april": APRIL}
+STUDIES: dict[str, Study] = {
+    "procgen": PROCGEN,
+    "april": APRIL,
+    "atari": ATARI,
+    "gymnasium": GYMNASIUM,
+}
 """By the `study` that a run records."""
 
 
@@ -25,14 +32,14 @@ def build(folder: Path, options: Options) -> Report:
     options.check()
     folder = folder.resolve()
     seeds, notes = _usable_seeds(folder)
-    seeds, copies = grouping.drop_copies(_select(seeds, options))
-    notes += copies
+    seeds = _select(seeds, options)
     chapters: list[Chapter] = []
     shown: list[Cohort] = []
     for name, study in STUDIES.items():
-        cohorts, namesakes = grouping.cohorts([s for s in seeds if s.study == name], study)
+        own, copies = grouping.drop_copies(study.relabel([s for s in seeds if s.study == name]))
+        cohorts, namesakes = grouping.cohorts(own, study)
         assign_styles(cohorts, study)
-        notes += namesakes
+        notes += [*copies, *namesakes]
         if len(cohorts) > 1:
             titles = "; ".join(cohort.title for cohort in cohorts)
             text = f"They are never pooled. Each of these has its own part: {titles}."
@@ -50,7 +57,9 @@ def build(folder: Path, options: Options) -> Report:
 def _usable_seeds(folder: Path) -> tuple[list[Seed], list[Note]]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
-    required = {name: ["preset", *study.conditions] for name, study in STUDIES.items()}
+    required = {
+        name: ["preset", *study.conditions, *study.needs] for name, study in STUDIES.items()
+    }
     seeds, notes = load(folder, required)
     if not seeds and not notes:
         raise InputError(f"no runs in {folder}: nothing below it matches seed-*/run.json")
@@ -85,9 +94,10 @@ def _file_name(cohort: Cohort, earlier: Sequence[Chapter]) -> str:
 def _summary(cohorts: Sequence[Cohort], options: Options) -> str:
     seeds = [seed for cohort in cohorts for seed in cohort.seeds]
     methods = {method.label for cohort in cohorts for method in cohort.methods}
+    games = {literal(seed.settings["env"]) for seed in seeds}
     chosen = [*options.games, *options.names]
     return (
-        f"{count(len(methods), 'method')}, {count(len({seed.env for seed in seeds}), 'game')}, "
+        f"{count(len(methods), 'method')}, {count(len(games), 'game')}, "
         f"{count(len(seeds), 'seed')} ({sum(bool(seed.scores) for seed in seeds):,} finished)."
         + (f" Limited to {distinct(chosen)}." if chosen else "")
     )

@@ -24,6 +24,8 @@ class Band(NamedTuple):
     """The sample standard deviation; NaN where there is only one seed."""
     complete: NDArray[np.bool_]
     """Where every seed takes part."""
+    least: Floats
+    most: Floats
 
 
 def smooth(curve: Curve, window: float) -> Curve:
@@ -44,4 +46,4 @@ def band(curves: Sequence[Curve]) -> Band:
     mean = np.nanmean(values, axis=0)
     squares = np.nansum((values - mean) ** 2, axis=0)
     std = np.sqrt(squares / np.where(seeds > 1, seeds - 1, np.nan))
-    return Band(steps, mean, std, seeds == len(curves))
+    return Band(steps, mean, std, seeds == len(curves), np.nanmin(values, 0), np.nanmax(values, 0))

@@ -52,6 +52,16 @@ class Line(NamedTuple):
     style: Style
     band: Band
     dashed: bool = False
+    extremes: bool = False
+    """Whether to shade from the worst seed to the best, in place of a standard deviation."""
+
+
+class Cross(NamedTuple):
+    """Panels in a table, where a column shares its scale."""
+
+    rows: Sequence[str]
+    columns: Mapping[str, Sequence[str]]
+    """Each title, and the names of the panels below it."""
 
 
 class Row(NamedTuple):
@@ -75,25 +85,41 @@ def render(name: str, caption: str, draw: Callable[[], Figure]) -> Picture:
 
 
 def curve_grid(
-    panels: Mapping[str, Sequence[Line]], ylabel: str, budget: int, dashes: Sequence[str] = ()
+    panels: Mapping[str, Sequence[Line]],
+    ylabel: str,
+    budget: int,
+    dashes: Sequence[str] = (),
+    cross: Cross | None = None,
 ) -> Figure:
     """A panel of curves per game. `dashes` says what solid and dashed lines stand for."""
-    rows = math.ceil(len(panels) / 4)
-    columns = math.ceil(len(panels) / rows)
+    cross = cross or Cross([""], {title: [title] for title in panels})
+    blocks = math.ceil(len(cross.columns) / 4)
+    columns, rows = math.ceil(len(cross.columns) / blocks), blocks * len(cross.rows)
     width, height = {1: (4.2, 2.5), 2: (_PAGE_WIDTH, 2.2)}.get(columns, (_PAGE_WIDTH, 1.5))
-    bins = 6 if columns < 3 else 4
+    height = min(height, 1.7) if len(cross.rows) > 1 else height
     figure = Figure(figsize=(width, rows * height + 0.3))
+    grid = figure.add_gridspec(rows, columns)
     styles = {line.label: line.style for lines in panels.values() for line in lines}
-    for place, (title, lines) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(rows, columns, place, title=title, xlim=(0, budget * 1.02))
-        axes.xaxis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10], integer=True))
-        axes.xaxis.set_major_formatter(lambda steps, _: short(steps))
-        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-        for line in lines:
-            _draw_band(axes, line, list(styles).index(line.label) / len(styles))
+    for place, (title, names) in enumerate(cross.columns.items()):
+        (block, column), top = divmod(place, columns), None
+        for row, name in enumerate(names):
+            axes = figure.add_subplot(grid[block * len(names) + row, column], sharey=top)
+            axes.set(xlim=(0, budget * 1.02), title="" if row else _wrap(title))
+            axes.set_ylabel("" if column else cross.rows[row].replace(", ", "\n"))
+            top = top or axes
+            bins = 6 if columns < 3 else 4
+            axes.xaxis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10], integer=True))
+            axes.xaxis.set_major_formatter(lambda steps, _: short(steps))
+            axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            for line in panels.get(name, ()):
+                _draw_band(axes, line, list(styles).index(line.label) / len(styles))
+            if name not in panels:
+                axes.grid(visible=False)
+                axes.text(0.5, 0.5, "no data", color=_GREY, ha="center", transform=axes.transAxes)
     figure.supxlabel("Environment steps")
-    figure.supylabel(ylabel)
+    below_legend = figure.get_figheight()
     _add_legend(figure, styles, dashes)
+    figure.supylabel(ylabel, y=(below_legend / 2 + 0.1) / figure.get_figheight())
     return figure
 
 
@@ -144,12 +170,13 @@ def profile_plot(rows: Sequence[Row], thresholds: Floats, xlabel: str, footnote:
 
 
 def _draw_band(axes: Axes, line: Line, phase: float) -> None:
-    (steps, mean, std, complete), (colour, marker) = line.band, line.style
+    (steps, mean, std, complete, least, most), (colour, marker) = line.band, line.style
+    low, high = (least, most) if line.extremes else (mean - std, mean + std)
     look: dict[str, Any] = {"color": colour, "linestyle": _DASHES if line.dashed else "-"}
     alpha = 0.1 if line.dashed else 0.18
-    axes.fill_between(steps, mean - std, mean + std, color=colour, alpha=alpha, linewidth=0)
+    axes.fill_between(steps, low, high, color=colour, alpha=alpha, linewidth=0)
     if len(steps) == 1:  # a band needs two points
-        axes.vlines(steps, mean - std, mean + std, color=colour, alpha=2 * alpha, linewidth=3)
+        axes.vlines(steps, low, high, color=colour, alpha=2 * alpha, linewidth=3)
     if not complete.all():
         axes.plot(steps, mean, linewidth=0.6, alpha=0.6, **look)
     if complete.any():
@@ -175,6 +202,8 @@ def _add_legend(figure: Figure, styles: Mapping[str, Style], dashes: Sequence[st
     handles += [Line2D([], [], color=_GREY, linestyle=s) for s in ("-", _DASHES)][: len(dashes)]
     labels = [_wrap(label) for label in [*styles, *dashes]]
     longest = max(len(part) for label in labels for part in label.split("\n"))
+    if sum(map(len, labels)) > 150:  # as in a sweep; one narrow column would dwarf the curves
+        figure.set_figwidth(_PAGE_WIDTH)
     rows = math.ceil(len(labels) / max(1, figure.get_figwidth() // (0.45 + 0.075 * longest)))
     legend = figure.legend(
         handles,
@@ -200,4 +229,5 @@ def _add_footnote(figure: Figure, footnote: str) -> None:
 
 
 def _wrap(label: str) -> str:
-    return textwrap.fill(label, 30, break_on_hyphens=False)
+    longest = max(map(len, label.split()), default=0)  # a `setting=value` stays whole
+    return textwrap.fill(label, min(max(30, longest), 48), break_on_hyphens=False)

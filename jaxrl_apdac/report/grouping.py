@@ -1,5 +1,6 @@
 """Which seeds are repeats of one experiment, and which experiments can be compared."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
@@ -11,6 +12,9 @@ from jaxrl_apdac.report.words import distinct, literal, short
 
 # Budgets are rounded down to whole iterations, so one `--steps` gives slightly different ones.
 _BUDGET_TOLERANCE = 1.01
+# A sweep's runs are named as in `ppo,gamma=0.9,critic_hidden=64,64`.
+_BEFORE_A_SETTING = re.compile(r",(?=[\w-]+=)")
+_NUMBER = re.compile(r"(\d+\.?\d*(?:e[-+]?\d+)?)")
 
 
 def group[T](items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -61,7 +65,8 @@ def _methods(seeds: Sequence[Seed], study: Study) -> list[Method]:
 
     def order(seed: Seed) -> tuple[Any, ...]:
         place = rank.get(seed.algo, len(rank))
-        return place, seed.name != seed.algo, seed.name, len(seed.departures), seed.env, seed.number
+        name = [float(part) if i % 2 else part for i, part in enumerate(_NUMBER.split(seed.name))]
+        return place, seed.name != seed.algo, name, len(seed.departures), seed.env, seed.number
 
     methods: list[Method] = []
     for repeats in group(sorted(seeds, key=order), _experiment):
@@ -89,9 +94,10 @@ def _values(seed: Seed) -> dict[str, Any]:
 
 def _title(seed: Seed, study: Study) -> str:
     """The run's name, with a leading algorithm spelt as in the paper."""
-    if seed.algo in study.algorithms and f"{seed.name}-".startswith(f"{seed.algo}-"):
-        return study.algorithms[seed.algo][0] + seed.name.removeprefix(seed.algo)
-    return seed.name
+    name = _BEFORE_A_SETTING.sub(", ", seed.name)
+    if seed.algo in study.algorithms and f"{name}-".startswith((f"{seed.algo}-", f"{seed.algo},")):
+        return study.algorithms[seed.algo][0] + name.removeprefix(seed.algo)
+    return name
 
 
 def _tell_apart(methods: Sequence[Method]) -> list[Note]:

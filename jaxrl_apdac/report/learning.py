@@ -10,7 +10,14 @@ from jaxrl_apdac.report.words import short, span
 
 
 def curve_figure(
-    cohort: Cohort, options: Options, *, name: str, title: str, metrics: Mapping[str, str]
+    cohort: Cohort,
+    options: Options,
+    *,
+    name: str,
+    title: str,
+    metrics: Mapping[str, str],
+    cross: figures.Cross | None = None,
+    extremes: bool = False,
 ) -> Picture | Note:
     """A panel per game of one metric, or of two with the second dashed.
 
@@ -25,18 +32,18 @@ def curve_figure(
                 seeds = [seed for seed in method.seeds.get(game, []) if key in seed.curves]
                 if seeds:
                     mean = band([smooth(seed.curves[key], window) for seed in seeds])
-                    line = figures.Line(method.label, method.style, mean, dashed=place > 0)
+                    line = figures.Line(method.label, method.style, mean, place > 0, extremes)
                     panels.setdefault(game, []).append(line)
                     counts.append(len(seeds))
     if not panels:
         return Note(title, "No seed has logged this yet.")
     labels = list(metrics.values())
     ylabel, dashes = ("Return", labels) if len(labels) > 1 else (f"{labels[0]} return", [])
-    caption = f"{title} ({cohort.title}). {_seeds(counts)} {smoothing(cohort, options)}"
+    caption = f"{title} ({cohort.title}). {_seeds(counts, extremes)} {smoothing(cohort, options)}"
     if not all(line.band.complete.all() for lines in panels.values() for line in lines):
         caption += " A line is thin where only some of its seeds have data."
     return figures.render(
-        name, caption, lambda: figures.curve_grid(panels, ylabel, cohort.budget, dashes)
+        name, caption, lambda: figures.curve_grid(panels, ylabel, cohort.budget, dashes, cross)
     )
 
 
@@ -51,7 +58,9 @@ def _window(cohort: Cohort, options: Options) -> float:
     return float(f"{options.smoothing * cohort.budget:.2g}")
 
 
-def _seeds(counts: Sequence[int]) -> str:
+def _seeds(counts: Sequence[int], extremes: bool) -> str:
     if max(counts) == 1:
         return "Each line is one seed, so there is no band."
+    if extremes:
+        return f"Mean over {span(counts)} seeds, shaded from their minimum to their maximum."
     return f"Mean ± 1 standard deviation over {span(counts)} seeds."

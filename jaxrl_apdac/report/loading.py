@@ -40,7 +40,7 @@ class Seed:
     """How far it got."""
     cut: bool
     curves: Mapping[str, Curve]
-    """Every metric whose name ends in `/return`."""
+    """Every metric whose name ends in `/return` or starts with `attention/`."""
     scores: Mapping[str, float]
     """The final mean return on each evaluation set. Empty until the seed is finished."""
     episodes: Mapping[str, int]
@@ -124,7 +124,7 @@ def _returns(sets: Record) -> dict[str, list[float]]:
 def _curves(rows: list[Record]) -> dict[str, Curve]:
     curves = {}
     for key in set().union(*rows):
-        if key.endswith("/return"):
+        if key.endswith("/return") or key.startswith("attention/"):
             by_step = {row["step"]: row[key] for row in rows if key in row}
             points = np.array(sorted(by_step.items()), dtype=float)
             points = points[np.isfinite(points).all(axis=1)]

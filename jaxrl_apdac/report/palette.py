@@ -19,7 +19,16 @@ _SPARE_MARKERS = ("P", "X", "*", "<", ">", "p", "h")
 
 def assign_styles(cohorts: Sequence[Cohort], study: Study) -> None:
     """Give each label its algorithm's style, unless a method shown beside it has that already."""
-    spare = map(Style, itertools.cycle(_SPARE_COLOURS), itertools.cycle(_SPARE_MARKERS))
+    run = {method.first.algo for cohort in cohorts for method in cohort.methods}
+    idle = [style.colour for algo, (_, style) in study.algorithms.items() if algo not in run]
+    colours = [*_SPARE_COLOURS, *idle]
+    # Each round of the colours starts one marker later, so every pairing comes before any repeat.
+    pairings = [
+        Style(colour, _SPARE_MARKERS[(turn + place) % len(_SPARE_MARKERS)])
+        for turn in range(len(_SPARE_MARKERS))
+        for place, colour in enumerate(colours)
+    ]
+    spare = itertools.cycle(pairings)
     taken: list[set[Style]] = [set() for _ in cohorts]
     members = [(m, used) for c, used in zip(cohorts, taken, strict=True) for m in c.methods]
     members.sort(key=lambda member: member[0].first.name != member[0].first.algo)

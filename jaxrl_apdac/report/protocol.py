@@ -33,7 +33,7 @@ def _facts(method: Method) -> dict[str, Cell]:
     return {
         "Algorithm": method.first.algo,
         "Preset": literal(method.first.settings["preset"]),
-        "Games": len(method.seeds),
+        "Games": len({literal(seed.settings["env"]) for seed in seeds}),
         "Seeds per game": _range(map(len, method.seeds.values())),
         "Finished seeds per game": _range(len(method.finished(game)) for game in method.seeds),
         "Steps per seed": method.first.budget,

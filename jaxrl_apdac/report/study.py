@@ -99,3 +99,7 @@ class Study(NamedTuple):
     sections: Callable[[Cohort, Options], list[Section]]
     chosen: Callable[[Seed], Collection[str]] = lambda seed: seed.departures
     """The settings that the user changed. The others may differ between one method's games."""
+    relabel: Callable[[list[Seed]], list[Seed]] = lambda seeds: seeds
+    """Gives seeds the `env` and `name` to group by, where a panel is more than a game."""
+    needs: Sequence[str] = ()
+    """Further settings that every run must have."""

@@ -2,8 +2,10 @@
 
 import json
 
+import numpy as np
 import pytest
 
+from jaxrl_apdac.report.april import study
 from jaxrl_apdac.report.content import Spread
 from jaxrl_apdac.studies.april_settings import AprilSettings
 
@@ -71,3 +73,23 @@ def test_a_presets_values_for_each_task_do_not_split_a_method(add, report, walke
         record = {"settings": settings.record(), "departures": settings.departures()}
         add(env, "april", record=record | {"study": "april"})
     assert len(report().table("protocol").header) == 1 + methods
+
+
+def test_a_users_own_task_is_scored_and_drawn_but_has_no_published_row(add, report, monkeypatch):
+    pictures = np.zeros((6, 4, 4, 3), np.uint8)
+    panels = {"inter": {"frame": pictures, "attention": pictures}}
+    monkeypatch.setattr(study, "_openings", lambda _: panels)
+    settings = AprilSettings(env="navworld", preset="small").resolve().record()
+    for folder, env in enumerate(("my.tasks:Reach", "my/tasks:reach", "navworld")):
+        own = settings | {"env": env} | ({} if env == "navworld" else {"image_size": 24})
+        path = add(str(folder), "april", steps=9, record={"study": "april", "settings": own})
+        scores = {"step": 9, "returns": {"train": [1], "inter": [2]}}
+        (path / "scores.json").write_text(json.dumps(scores))
+        (path / "policy.safetensors").touch()
+    built = report()
+    assert built.table("scores").header == ["Task", "Set", "APRiL"]
+    assert built.table("scores").rows[1] == ["my.tasks:Reach", "inter", Spread(2, None, 1)]
+    assert {row[0] for row in built.table("published").rows} == {"navworld"}
+    assert {"attention-my-tasks-reach", "attention-my-tasks-reach--2"} < set(built.pictures())
+    with pytest.raises(KeyError):
+        report(games=("my.tasks:Reach",)).table("published")

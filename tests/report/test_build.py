@@ -287,3 +287,36 @@ def test_the_curve_figure_plots_the_logged_test_returns(add, report, drawings):
     # Smoothed, the seeds are 1, 2 and 3, 6.
     assert axes.lines[0].get_xydata().tolist() == [[5, 2], [10, 4]]
     assert axes.collections[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(4 + 8**0.5)
+
+
+def test_a_sweeps_values_label_its_lines_in_order_and_each_has_its_own_colour(
+    add, report, drawings
+):
+    rates = [5e-05, 0.0001, 0.0005, 0.002, 0.01]
+    for rate in rates:
+        for widths in ("8,8", "16,8"):
+            name = f"apdac,learning_rate={rate},hidden={widths}"
+            departures = {} if rate == 0.0005 else {"learning_rate": (rate, 0.0005)}
+            add(name=name, algo="apdac", departures=departures, learning_rate=rate, hidden=widths)
+    assert methods(report()) == [
+        f"APDAC, learning_rate={rate}, hidden={widths}"
+        for rate in rates
+        for widths in ("8,8", "16,8")
+    ]
+    [axes] = dict(drawings)["train-curves"]().axes
+    assert len({line.get_color() for line in axes.lines}) == 10
+
+
+def test_gymnasium_runs_get_curves_and_scores(add, report):
+    for seed, (env, test) in enumerate([("ALE/Pong-v5", 1), ("ALE/Pong-v5", 3), ("my.envs:A", 7)]):
+        settings = {"env": env, "algo": "ppo", "preset": "paper"}
+        path = add("folder", "ppo", seed, record={"study": "gymnasium", "settings": settings})
+        scores = {"step": 24_985_600, "returns": {"test": [test]}}
+        (path / "scores.json").write_text(json.dumps(scores))
+    built = report()
+    assert set(built.pictures()) == {"test-curves", "train-curves"}
+    assert built.table("scores").rows == [
+        ["ALE/Pong-v5", Spread(2, 2**0.5, 2)],
+        ["my.envs:A", Spread(7, None, 1)],
+    ]
+    assert "over 1 to 2 seeds (in brackets); episodes per seed: 1." in built.table("scores").caption

@@ -25,6 +25,7 @@ _TABLE = {
     ("walker", "inter"): ((68.9, 107.0, 62.6, 126.0, 156.0), (3.25, 3.30, 2.11, 4.31, 3.20)),
 }
 
+TASKS = {task for task, _ in _TABLE}
 SCORES = {
     algo: {row: Spread(means[i], errors[i]) for row, (means, errors) in _TABLE.items()}
     for i, algo in enumerate(_ALGORITHMS)

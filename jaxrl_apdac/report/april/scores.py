@@ -7,9 +7,9 @@ import numpy as np
 from jaxrl_apdac.report.april import published
 from jaxrl_apdac.report.content import Cell, Note, Table
 from jaxrl_apdac.report.loading import Seed
+from jaxrl_apdac.report.scores import UNFINISHED, final_returns, score_caption
 from jaxrl_apdac.report.statistics import spread
 from jaxrl_apdac.report.study import Cohort
-from jaxrl_apdac.report.words import span
 
 SETS = ("train", "inter", "ext-4", "ext-8")
 _REGIONS = {"objects": "Task objects", "distractors": "Distractors", "background": "Background"}
@@ -18,41 +18,28 @@ _LEAST_GAIN = 2  # standard errors by which training must have raised the return
 
 def score_tables(cohort: Cohort, titles: Mapping[str, str]) -> list[Table | Note]:
     """`titles` spells each algorithm as the paper does."""
-    ours = {
-        (task, name): [
-            spread([s.scores[name] for s in m.finished(task, name)]) for m in cohort.methods
-        ]
-        for task in cohort.games
-        for name in SETS
-    }
-    ours = {row: cells for row, cells in ours.items() if any(cells)}
+    ours = final_returns(cohort, SETS)
     if not ours:
-        return [Note("No seed is finished", "Final scores will appear when one is.")]
-    counts = {cell.seeds for cells in ours.values() for cell in cells if cell and cell.seeds}
-    scenes = span(n for seed in cohort.seeds for n in seed.episodes.values())
-    seeds = f"Mean ± standard deviation over {span(counts)} seeds"
-    seeds = "One seed" if counts == {1} else seeds + (" (in brackets)" if len(counts) > 1 else "")
-    caption = f"Final return without noise ({cohort.title}). {seeds}; scenes per set: {scenes}."
+        return [UNFINISHED]
+    caption = score_caption(cohort, "Final return without noise", ours.values(), "scenes per set")
     header = ["Task", "Set", *(method.label for method in cohort.methods)]
+    rows: list[list[Cell]] = [[*row, *cells] for row, cells in ours.items()]
+    alone = Table(name="scores", caption=caption, header=header, rows=rows)
+    if not published.TASKS & {task for task, _ in ours}:
+        return [alone]
     remark = f"Columns marked (paper) are {published.SOURCE}. {published.CAVEAT}"
-    return [
-        Table(
-            name="scores",
-            caption=caption,
-            header=header,
-            rows=[[*row, *cells] for row, cells in ours.items()],
-        ),
-        Table(
-            name="published",
-            caption=f"{caption} {remark}",
-            header=[*header, *(f"{titles[algo]} (paper)" for algo in published.SCORES)],
-            rows=[
-                [*row, *cells, *(column.get(row) for column in published.SCORES.values())]
-                for row, cells in ours.items()
-            ],
-            context={"Note": remark},
-        ),
-    ]
+    beside = Table(
+        name="published",
+        caption=f"{caption} {remark}",
+        header=[*header, *(f"{titles[algo]} (paper)" for algo in published.SCORES)],
+        rows=[
+            [*row, *cells, *(column.get(row) for column in published.SCORES.values())]
+            for row, cells in ours.items()
+            if row[0] in published.TASKS
+        ],
+        context={"Note": remark},
+    )
+    return [alone, beside]
 
 
 def lost_table(cohort: Cohort) -> Table | str:

@@ -1,11 +1,12 @@
 """The APRiL study: its methods, and the order of its sections."""
 
 from jaxrl_apdac.report import palette
-from jaxrl_apdac.report.april.maps import attention_maps
+from jaxrl_apdac.report.april import published
 from jaxrl_apdac.report.april.scores import attention_table, lost_table, score_tables
 from jaxrl_apdac.report.content import Section
 from jaxrl_apdac.report.learning import curve_figure, smoothing
 from jaxrl_apdac.report.loading import Seed
+from jaxrl_apdac.report.maps import Panels, attention_maps, openings
 from jaxrl_apdac.report.protocol import protocol_tables
 from jaxrl_apdac.report.study import Cohort, Options, Study, Style
 
@@ -46,7 +47,7 @@ def _sections(cohort: Cohort, options: Options) -> list[Section]:
     ]
     titles = {algo: title for algo, (title, _) in _ALGORITHMS.items()}
     small = [_SMALL] if cohort.seeds[0].settings["preset"] == "small" else []
-    maps = [item for task in cohort.games for item in attention_maps(cohort, task)]
+    maps = attention_maps(cohort, "held-out scenes", _openings)
     measurement = (
         "Returns are those of the pixel policy without noise, except for the state algorithm. "
         "The train set is a seed's first training scenes, inter is new ones, and ext-4 and ext-8 "
@@ -60,14 +61,23 @@ def _sections(cohort: Cohort, options: Options) -> list[Section]:
     ]
 
 
+def _openings(seed: Seed) -> dict[str, Panels]:
+    from jaxrl_apdac.playback.april import AprilPlayer  # only this figure needs the simulators
+
+    return openings(AprilPlayer, seed, ("inter", "ext-8"))
+
+
 def _chosen(seed: Seed) -> list[str]:
     """Our presets depart from the paper by task, so a departure need not be the user's."""
     from jaxrl_apdac.studies.april_presets import defaults  # loads the tasks
 
+    tasks = [seed.env] if seed.env in published.TASKS else published.TASKS
     try:
-        usual = defaults(seed.env, seed.algo, seed.settings["preset"])
-    except KeyError:  # a task or variant of a later release
+        first, *others = (defaults(task, seed.algo, seed.settings["preset"]) for task in tasks)
+    except KeyError:  # a variant or preset of a later release
         return list(seed.departures)
+    # A user's own task is not imported for this, so it is judged by the values that all ours share.
+    usual = {k: value for k, value in first.items() if all(o.get(k) == value for o in others)}
     return [name for name, value in seed.settings.items() if value != usual.get(name, value)]
 
 

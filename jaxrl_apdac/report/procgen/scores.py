@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from jaxrl_apdac.report.content import Cell, Note, Section, Spread, Table
 from jaxrl_apdac.report.loading import Seed
 from jaxrl_apdac.report.procgen import published
+from jaxrl_apdac.report.scores import score_caption
 from jaxrl_apdac.report.statistics import spread
 from jaxrl_apdac.report.study import Cohort
-from jaxrl_apdac.report.words import span
 
 SETS = ("test", "train")
 
@@ -88,16 +88,12 @@ def _table(
     context: Mapping[str, str] | None = None,
 ) -> Table:
     more = more or {}
-    counts = {cell.seeds for row in rows.values() for cell in row if cell and cell.seeds}
-    episodes = span(n for seed in cohort.seeds for n in seed.episodes.values())
-    seeds = f"Mean ± standard deviation over {span(counts)} seeds"
-    seeds = "One seed" if counts == {1} else seeds + (" (in brackets)" if len(counts) > 1 else "")
     cells: list[list[Cell]] = [
         [game, *row, *(column.get(game) for column in more.values())] for game, row in rows.items()
     ]
     return Table(
         name=name,
-        caption=f"{title} ({cohort.title}). {seeds}; episodes per seed: {episodes}.{remark}",
+        caption=score_caption(cohort, title, rows.values(), "episodes per seed") + remark,
         header=["Game", *(method.label for method in cohort.methods), *more],
         rows=cells,
         digits=1 if name == "published-test" else 2,

@@ -1,0 +1,1 @@
+"""The sections of a report that are particular to Atari."""

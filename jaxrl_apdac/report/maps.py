@@ -1,0 +1,103 @@
+"""A grid of scenes and the attention that each method pays to them."""
+
+import re
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.report import figures
+from jaxrl_apdac.report.content import Note, Picture
+from jaxrl_apdac.report.loading import Seed
+from jaxrl_apdac.report.study import Cohort
+from jaxrl_apdac.runs.records import POLICY, Record
+
+if TYPE_CHECKING:
+    from jaxrl_apdac.playback.saved import Request, Saved
+    from jaxrl_apdac.training.tuning import Tuning
+
+type Panels = Mapping[str, NDArray[np.uint8]]
+"""Pictures of some scenes, under `frame` and `attention`."""
+type _Row = Mapping[str, NDArray[np.uint8]]
+"""Each set's pictures."""
+type _Draw = Callable[[Seed], Mapping[str, Panels]]
+
+_SCENES = 6
+
+
+class _Player(Protocol):
+    @property
+    def sets(self) -> list[str]: ...
+
+    def openings(self, name: str, saved: "Saved", count: int) -> Panels: ...
+
+
+def attention_maps(cohort: Cohort, scenes: str, draw: _Draw) -> list[Picture | Note]:
+    """A figure per task, of the sets that `draw` gives. `scenes` says what those hold."""
+    items: list[Picture | Note] = []
+    names: set[str] = set()
+    for place, task in enumerate(cohort.games, 1):
+        name = "-".join(["attention", *re.findall(r"[a-z0-9]+", task.lower()[:80])])
+        names.add(name := f"{name}--{place}" if name in names else name)
+        items += _task_maps(cohort, task, name, scenes, draw)
+    return items
+
+
+def openings(
+    make: Callable[[Record, "Request", "Tuning"], _Player], seed: Seed, sets: Sequence[str]
+) -> dict[str, Panels]:
+    """A row's worth of scenes, from those of `sets` that the run has."""
+    from jaxrl_apdac.playback.saved import Request, read_saved
+    from jaxrl_apdac.training.tuning import Tuning
+
+    saved = read_saved(seed.path / POLICY)
+    player = make(saved.header, Request(), Tuning.choose())
+    names = [name for name in sets if name in player.sets]
+    return {name: player.openings(name, saved, _SCENES // len(names)) for name in names}
+
+
+def _task_maps(
+    cohort: Cohort, task: str, name: str, scenes: str, draw: _Draw
+) -> list[Picture | Note]:
+    """From each method's lowest-numbered seed, so that none is picked for its looks."""
+    rows: list[tuple[str, _Row]] = []
+    notes: list[Picture | Note] = []
+    shown, frames = [], None
+    for method in cohort.methods:
+        seeds = [seed for seed in method.seeds.get(task, []) if "attention_layers" in seed.settings]
+        if not (seed := next((s for s in seeds if (s.path / POLICY).exists()), None)):
+            continue
+        try:
+            panels = draw(seed)
+        except InputError as error:
+            notes.append(Note(seed.where, f"No attention maps: {error}"))
+            continue
+        own = {key: pictures["frame"] for key, pictures in panels.items()}
+        if frames is None or not all(map(np.array_equal, own.values(), frames.values())):
+            rows.append(("frame", frames := own))
+        rows.append((method.label, {key: p["attention"] for key, p in panels.items()}))
+        shown.append(f"{method.label}, seed {seed.number}")
+    if not rows:
+        return notes
+    caption = (
+        f"Pixel attention on the first {scenes} of {task} ({cohort.title}); white is 1 and "
+        f"black 0. Shown: {'; '.join(shown)}."
+    )
+    return [figures.render(name, caption, partial(_grid, rows)), *notes]
+
+
+def _grid(rows: list[tuple[str, _Row]]) -> Figure:
+    figure = Figure(figsize=(7, 0.25 + 1.1 * len(rows)))
+    grid = figure.subplots(len(rows), _SCENES, squeeze=False)
+    for number, (panels, (label, sets)) in enumerate(zip(grid, rows, strict=True)):
+        pictures = [(name, picture) for name, own in sets.items() for picture in own]
+        for axes, (name, picture) in zip(panels, pictures, strict=True):
+            axes.imshow(picture, interpolation="nearest")
+            axes.set(xticks=[], yticks=[], title="" if number else name, frame_on=False)
+        panels[0].set_ylabel(textwrap.fill(label.replace("=", " = "), 16))
+    return figure
