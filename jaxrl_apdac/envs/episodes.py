@@ -31,6 +31,21 @@ class Clock(NamedTuple):
         return places, look
 
 
+def episode_seed(stream: int, episode: int) -> int:
+    """An episode's seed for code outside JAX. It fits a signed 32-bit integer, as some need."""
+    return int(np.random.SeedSequence([int(stream) % 2**32, episode]).generate_state(1)[0] >> 1)
+
+
+def checked_actions(given: Any, shape: tuple[int, ...]) -> NDArray[np.float32]:
+    """A batch of continuous actions, clipped to [-1, 1]."""
+    actions = np.asarray(given, np.float32)
+    if actions.shape != shape:
+        raise ValueError(f"actions must have shape {shape}, got {actions.shape}")
+    if not (finite := np.isfinite(actions).all(axis=1)).all():
+        raise ValueError(f"actions must be finite; see rows {np.flatnonzero(~finite).tolist()}")
+    return actions.clip(-1, 1)
+
+
 class World(Protocol):
     """A batch of simulations that knows nothing of time limits or of when to reset.
 
@@ -70,7 +85,7 @@ class EpisodicEnv:
 
     def step(self, actions: NDArray[Any], active: Rows | None = None) -> TimeStep:
         rows = self._everyone if active is None else np.array(active, bool)
-        reward, terminated = self._world.advance(rows, self._checked(actions))
+        reward, terminated = self._world.advance(rows, checked_actions(actions, self._action_shape))
         clock = self._clock._replace(step=self._clock.step + rows)
         terminated = terminated & rows
         truncated = (clock.step >= self._time_limit) & ~terminated
@@ -95,14 +110,6 @@ class EpisodicEnv:
         self._clock = Clock(*(arrays[name] for name in Clock._fields))
         self._world.load(arrays)
         return self._opening()
-
-    def _checked(self, actions: NDArray[Any]) -> NDArray[np.float32]:
-        actions = np.asarray(actions, np.float32)
-        if actions.shape != self._action_shape:
-            raise ValueError(f"actions must have shape {self._action_shape}, got {actions.shape}")
-        if not (finite := np.isfinite(actions).all(axis=1)).all():
-            raise ValueError(f"actions must be finite; see rows {np.flatnonzero(~finite).tolist()}")
-        return actions.clip(-1, 1)
 
     def _observe(self, rows: Rows, clock: Clock) -> dict[str, Any]:
         image, labels = self._world.draw(rows, clock)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from jaxrl_apdac.envs import physics
 from jaxrl_apdac.envs.episodes import Clock, Rows
 from jaxrl_apdac.envs.looks import Sector, random_look
-from jaxrl_apdac.envs.task import MAX_EXTRA_DISTRACTORS, Task, View
+from jaxrl_apdac.envs.task import MAX_EXTRA_DISTRACTORS, DrawnTask, View
 from jaxrl_apdac.ops.raycast import Geoms, Shape
 
 _JOINTS = 6
@@ -82,19 +82,9 @@ def _arm(position: Array, rotation: Array) -> Geoms:
     ids = [i for i in range(model.ngeom) if model.geom_dataid[i] >= 0]
     ids.remove(model.geom("hand/link_6_insert").id)  # it lies within the palm
     meshes = np.array(ids)
-    centre, half = np.split(model.geom_aabb[meshes], 2, axis=1)
-    axes = np.argsort(half, axis=1)
-    short, middle, long = np.sort(half, axis=1).T
-    radius = (short + middle) / 2
     # A link takes the label of the joint that moves it; the base takes the first joint's.
     joint = model.body_jntadr[model.body_weldid[model.geom_bodyid[meshes]]]
-    return Geoms(
-        shape=jnp.full(len(meshes), Shape.CAPSULE),
-        size=jnp.column_stack([radius, long - radius, 0 * radius]),
-        position=position[meshes] + jnp.sum(rotation[meshes] * centre[:, None], axis=2),
-        rotation=jnp.take_along_axis(rotation[meshes], axes[:, None], axis=2),
-        label=jnp.maximum(joint, 0) + 1,
-    )
+    return physics.geoms(model, meshes, position, rotation, np.maximum(joint, 0) + 1)
 
 
 def _start(key: Array) -> dict[str, Array]:
@@ -133,7 +123,7 @@ def _scene(clock: Clock, position: Array, rotation: Array, view: View) -> physic
 
 ROBOT = physics.Robot(_model, 0.3, _start, _state, _outcome, _scene)
 
-JACO = Task(
+JACO = DrawnTask(
     name="jaco",
     object_matrix=physics.ownership(_JOINTS * [3] + _OBJECTS * [2]),
     task_objects=_JOINTS + 1,
@@ -141,5 +131,6 @@ JACO = Task(
     time_limit=20,
     image_size=100,
     value_range=(-np.inf, _BONUS),
+    has_distractors=True,
     world=partial(physics.RobotWorld, ROBOT),
 )

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 from numpy.typing import NDArray
 
 from jaxrl_apdac.envs.episodes import Clock, Frames, Rows, Snapshot
-from jaxrl_apdac.envs.task import MAX_EXTRA_DISTRACTORS, Task, View
+from jaxrl_apdac.envs.task import MAX_EXTRA_DISTRACTORS, DrawnTask, View
 from jaxrl_apdac.ops.rows import map_rows
 
 _OBJECTS = 5
@@ -121,7 +121,7 @@ class _NavWorld:
         self._places = snapshot["places"]
 
 
-NAVWORLD = Task(
+NAVWORLD = DrawnTask(
     name="navworld",
     object_matrix=np.eye(_OBJECTS, dtype=np.float32).repeat(2, axis=1),
     task_objects=2,
@@ -130,5 +130,6 @@ NAVWORLD = Task(
     image_size=60,
     value_range=(0.0, 1.0),
     object_radius=0.18,
+    has_distractors=True,
     world=_NavWorld,
 )

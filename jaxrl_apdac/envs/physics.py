@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
@@ -14,17 +15,23 @@ from numpy.typing import NDArray
 from jaxrl_apdac.envs.episodes import Clock, Frames, Rows, Snapshot
 from jaxrl_apdac.envs.task import View
 from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.ops.raycast import Camera, Geoms, Look, render
+from jaxrl_apdac.ops.raycast import Camera, Geoms, Look, Shape, render
 from jaxrl_apdac.ops.rows import map_rows
 
 type Spec = Any
 """A `mujoco.MjSpec`."""
 type Model = Any
 """A `mujoco.MjModel`."""
+type Data = Any
+"""A `mujoco.MjData`."""
 type Batch = Any
 """A `mujoco.batch.Batch`."""
 type Scene = tuple[Geoms, Camera, Look]
+type Staging = Callable[[Clock, Array, Array, View], Scene]
+"""(clock, positions, rotations, view) -> what to draw."""
 
+MESH = 7
+"""mjGEOM_MESH."""
 _SUBSTEPS = 20
 _POSES_AND_SPEEDS = 2
 """mjSTAGE_VEL: bring poses and velocity sensors up to date, and solve for no forces."""
@@ -42,8 +49,8 @@ class Robot(NamedTuple):
     state: Callable[[Batch], NDArray[np.float64]]
     outcome: Callable[[Batch], tuple[NDArray[np.float64], Rows]]
     """Rewards and terminations."""
-    scene: Callable[[Clock, Array, Array, View], Scene]
-    """(clock, the model's geom positions and rotations, view) -> what to draw."""
+    scene: Staging
+    """From the poses of the model's geoms."""
 
 
 def load_spec(path: str) -> Spec:
@@ -84,19 +91,48 @@ def ownership(dimensions: list[int]) -> NDArray[np.float32]:
     return np.eye(len(dimensions), dtype=np.float32).repeat(dimensions, axis=1)
 
 
+def geoms(
+    model: Model, ids: NDArray[Any], position: Array, rotation: Array, labels: NDArray[Any]
+) -> Geoms:
+    """Some of a model's geoms, given the poses of all. A mesh is a capsule in its bounding box."""
+    is_mesh = (model.geom_type[ids] == MESH)[:, None]
+    centre, half = np.split(model.geom_aabb[ids] * is_mesh, 2, axis=1)
+    axes = np.where(is_mesh, np.argsort(half, axis=1), np.arange(3))
+    short, middle, long = np.sort(half, axis=1).T
+    radius = (short + middle) / 2
+    capsule = np.column_stack([radius, long - radius, 0 * radius])
+    return Geoms(
+        shape=jnp.asarray(np.where(is_mesh[:, 0], Shape.CAPSULE, model.geom_type[ids])),
+        size=jnp.asarray(np.where(is_mesh, capsule, model.geom_size[ids])),
+        position=position[ids] + jnp.sum(rotation[ids] * centre[:, None], axis=2),
+        rotation=jnp.take_along_axis(rotation[ids], axes[:, None], axis=2),
+        label=jnp.asarray(labels),
+    )
+
+
+def save_batch(batch: Batch) -> Snapshot:
+    # MuJoCo's whole integration state, with the solver's warm start. As bytes, since JAX
+    # would round float64 to float32 on the way through a checkpoint.
+    return {"physics": batch.state.view(np.uint8)}
+
+
+def load_batch(batch: Batch, snapshot: Snapshot) -> None:
+    batch.state.view(np.uint8)[:] = snapshot["physics"]
+
+
 @partial(jax.jit, static_argnames="robot")
 def _start_rows(rows: Array, clock: Clock, robot: Robot) -> dict[str, Array]:
     fields: dict[str, Array] = map_rows(lambda clock: robot.start(clock.keys()[0]), rows, clock)
     return fields
 
 
-@partial(jax.jit, static_argnames=("robot", "view"))
-def _draw_rows(
-    rows: Array, clock: Clock, poses: tuple[Array, Array], robot: Robot, view: View
+@partial(jax.jit, static_argnames=("staging", "view"))
+def draw_rows(
+    rows: Array, clock: Clock, poses: tuple[Array, Array], staging: Staging, view: View
 ) -> Frames:
     def draw_row(row: tuple[Clock, tuple[Array, Array]]) -> Frames:
         clock, (position, rotation) = row
-        scene = robot.scene(clock, position, rotation.reshape(-1, 3, 3), view)
+        scene = staging(clock, position, rotation.reshape(-1, 3, 3), view)
         return render(*scene, height=view.image_size, width=view.image_size)
 
     frames: Frames = map_rows(draw_row, rows, (clock, poses))
@@ -135,14 +171,12 @@ class RobotWorld:
 
     def draw(self, rows: Rows, clock: Clock) -> Frames:
         poses = self._batch.geom_xpos.astype(np.float32), self._batch.geom_xmat.astype(np.float32)
-        frames: Frames = _draw_rows(rows, clock, poses, self._robot, self._view)
+        frames: Frames = draw_rows(rows, clock, poses, self._robot.scene, self._view)
         return frames
 
     def save(self) -> Snapshot:
-        # MuJoCo's whole integration state, with the solver's warm start. As bytes, since JAX
-        # would round float64 to float32 on the way through a checkpoint.
-        return {"physics": self._batch.state.view(np.uint8)}
+        return save_batch(self._batch)
 
     def load(self, snapshot: Snapshot) -> None:
-        self._batch.state.view(np.uint8)[:] = snapshot["physics"]
+        load_batch(self._batch, snapshot)
         self._batch.forward(stage=_POSES_AND_SPEEDS)

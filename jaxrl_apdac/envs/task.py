@@ -1,5 +1,6 @@
 """What a control task is, and how its environments are made."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from jaxrl_apdac.envs.episodes import Clock, EpisodicEnv, World
 from jaxrl_apdac.interface import EnvSpec, InputError, VectorEnv
 
 MAX_EXTRA_DISTRACTORS = 8
+UNSEEN = 1
+"""The image size for an agent that reads the state. Every task accepts it."""
 
 
 class View(NamedTuple):
@@ -23,8 +26,8 @@ class View(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Task:
-    """One of APRiL's control tasks."""
+class Task(ABC):
+    """What APRiL trains on: environments that give a state, an image and a label per pixel."""
 
     name: str
     object_matrix: NDArray[np.float32]
@@ -34,24 +37,25 @@ class Task:
     num_actions: int
     time_limit: int
     image_size: int
-    """The paper's."""
+    """The default height and width or, with an `image_shape`, the shorter of its two."""
+    image_shape: tuple[int, int] | None = None
+    """Height and width, where the environment fixes them."""
     channels: int = 3
+    frames: int = 1
+    """How many frames share the channels, oldest first. An episode opens with them all alike."""
     value_range: tuple[float, float]
     """Bounds on the discounted return."""
     object_radius: float | None = None
     """The default circumradius of the objects, or None where their sizes are fixed."""
-    world: Callable[[int, View, int], World]
-    """(environments, view, threads) -> the simulations."""
-
-    @property
-    def has_distractors(self) -> bool:
-        return len(self.object_matrix) > self.task_objects
+    has_distractors: bool = False
+    """Whether it has distractors to add to its scenes, as `extra_distractors`."""
 
     def spec(self, image_size: int) -> EnvSpec:
+        shape = self._shape(image_size)
         obs = {
             "state": jax.ShapeDtypeStruct(self.object_matrix.shape[1:], np.float32),
-            "image": jax.ShapeDtypeStruct((image_size, image_size, self.channels), np.uint8),
-            "labels": jax.ShapeDtypeStruct((image_size, image_size), np.uint8),
+            "image": jax.ShapeDtypeStruct((*shape, self.channels), np.uint8),
+            "labels": jax.ShapeDtypeStruct(shape, np.uint8),
         }
         return EnvSpec(obs, self.num_actions)
 
@@ -80,23 +84,46 @@ class Task:
             )
         if threads < 1:
             raise InputError(f"threads must be at least 1, got {threads}")
-        view = self._view(image_size, object_radius, extra_distractors)
-        return EpisodicEnv(
-            self.world(len(streams), view, threads),
-            Clock(streams, episodes, zeros),
-            num_actions=self.num_actions,
-            time_limit=self.time_limit,
-        )
+        view = self.view(image_size, object_radius, extra_distractors)
+        return self._batch(Clock(streams, episodes, zeros), view, threads)
 
-    def _view(self, image_size: int, radius: float | None, extra: int) -> View:
-        if image_size < 1:
-            raise InputError(f"image_size must be at least 1, got {image_size}")
+    def view(self, image_size: int, radius: float | None, extra: int) -> View:
+        """The checked settings."""
+        self._shape(image_size)
         if radius is not None and not 0 < radius <= 1:
             raise InputError(f"object_radius must be above 0 and at most 1, got {radius}")
         if extra and not self.has_distractors:
-            raise InputError(f"{self.name} has no distractors, so none can be added")
+            raise InputError(f"{self.name} has no distractors to add")
         if not 0 <= extra <= MAX_EXTRA_DISTRACTORS:
             raise InputError(f"extra_distractors must be 0 to {MAX_EXTRA_DISTRACTORS}, got {extra}")
         if radius is None or self.object_radius is None:
             radius = self.object_radius
         return View(image_size, radius, extra)
+
+    def _shape(self, image_size: int) -> tuple[int, int]:
+        if image_size < 1:
+            raise InputError(f"image_size must be at least 1, got {image_size}")
+        if self.image_shape and image_size == self.image_size:
+            return self.image_shape
+        if self.image_shape and image_size != UNSEEN:
+            height, width = self.image_shape
+            raise InputError(
+                f"{self.name} draws its own images, {height} high and {width} wide, "
+                f"so image_size cannot be {image_size}"
+            )
+        return image_size, image_size
+
+    @abstractmethod
+    def _batch(self, clock: Clock, view: View, threads: int) -> VectorEnv: ...
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DrawnTask(Task):
+    """A task that this library simulates and draws, at any size."""
+
+    world: Callable[[int, View, int], World]
+    """(environments, view, threads) -> the simulations."""
+
+    def _batch(self, clock: Clock, view: View, threads: int) -> VectorEnv:
+        world = self.world(len(clock.stream), view, threads)
+        return EpisodicEnv(world, clock, num_actions=self.num_actions, time_limit=self.time_limit)

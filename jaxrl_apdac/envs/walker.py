@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from jaxrl_apdac.envs import physics
 from jaxrl_apdac.envs.episodes import Clock, Rows, World
 from jaxrl_apdac.envs.looks import Sector, random_look
-from jaxrl_apdac.envs.task import Task, View
+from jaxrl_apdac.envs.task import DrawnTask, View
 from jaxrl_apdac.envs.two_frames import TwoFrames
 from jaxrl_apdac.ops.raycast import Geoms
 
@@ -81,7 +81,7 @@ def _world(size: int, view: View, threads: int) -> World:
     return TwoFrames(physics.RobotWorld(ROBOT, size, view, threads), size, view.image_size)
 
 
-WALKER = Task(
+WALKER = DrawnTask(
     name="walker",
     object_matrix=physics.ownership([6] + 6 * [3]),
     task_objects=7,
@@ -89,6 +89,7 @@ WALKER = Task(
     time_limit=300,
     image_size=40,
     channels=6,
+    frames=2,
     value_range=(0.0, 100.0),
     world=_world,
 )

@@ -1,0 +1,271 @@
+"""Users' MuJoCo scenes. Each scene that is drawn compiles for seconds, so few are."""
+
+import re
+import sys
+from pathlib import Path
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+from jaxrl_apdac.envs.episodes import Clock
+from jaxrl_apdac.envs.mujoco_task import mujoco_task
+from jaxrl_apdac.envs.task import View
+from jaxrl_apdac.interface import InputError
+
+mujoco = pytest.importorskip("mujoco")
+
+STREAMS = np.array([3, -8, 11], np.int32)
+SIZE = 48
+ZOO = """
+<mujoco>
+  <asset><material name="glass" rgba="1 1 1 0"/></asset>
+  <default><geom contype="0" conaffinity="0"/></default>
+  <option gravity="0 0 0"/>
+  <worldbody>
+    <camera name="far" pos="0 0 50"/>
+    <camera name="near" pos="0 -3 2" xyaxes="1 0 0 0 1 2" fovy="40"/>
+    <geom type="plane" size="2 2 1"/>
+    <body pos="0 -.5 .3"><geom type="box" size=".05 .05 .4"/></body>
+    <geom type="ellipsoid" size="1 1 1" group="3"/>
+    <geom size=".9" rgba="1 1 1 0"/>
+    <geom size=".8" material="glass"/>
+    <body name="junk" pos=".7 0 .9"><freejoint/><geom type="box" size=".2 .15 .1"/></body>
+    <body pos="-.6 0 .3">
+      <joint name="rail" type="slide" axis="1 0 0"/>
+      <inertial pos="0 0 0" mass="1" diaginertia="1 1 1"/>
+      <body>
+        <joint name="turn" axis="0 1 0"/>
+        <geom type="cylinder" size=".2 .15"/>
+        <body pos="0 0 .3"><geom size=".12"/>
+          <body><joint type="ball"/><geom type="capsule" fromto="0 0 0 0 0 .5" size=".08"/></body>
+        </body>
+      </body>
+    </body>
+    <body mocap="true" pos=".5 0 .25"><geom size=".2"/></body>
+  </worldbody>
+  <actuator>
+    <position joint="rail" ctrlrange="0 .4" kp="500"/>
+    <general joint="turn" dyntype="filter" dynprm=".1" gear="5"/>
+  </actuator>
+</mujoco>
+"""
+ZOO_LABELS = [0, 0, 0, 0, 0, 4, 1, 1, 2, 3, 0]
+"""By geom, and last for the sky. The world's own geoms come first."""
+
+
+def scene(world="", assets="", joint='type="hinge"', motor="<motor joint='j'/>"):
+    return f"""<mujoco><asset>{assets}</asset><worldbody>{world}
+    <body name="arm"><joint name="j" {joint}/><geom size=".1" pos=".3 0 0"/></body>
+    </worldbody><actuator>{motor}</actuator></mujoco>"""
+
+
+def task_of(xml, reward=lambda data: 0, **options):
+    return mujoco_task(xml, reward, name="scene", **options)
+
+
+def tumble(data, rng):
+    data.qvel[:] = rng.normal(size=data.model.nv)
+    mujoco.mj_integratePos(data.model, data.qpos, data.qvel, 0.2)
+    data.mocap_pos[0, 1] = rng.uniform(-0.3, 0.3)
+
+
+@pytest.fixture(scope="module")
+def zoo():
+    options = {"reset": tumble, "camera": "near", "distractors": ["junk"], "time_limit": 4}
+    return task_of(ZOO, lambda data: data.ctrl @ [1, 10] + 100 * data.time, **options)
+
+
+@pytest.fixture(autouse=True)
+def _no_rank_promotion():
+    with jax.numpy_rank_promotion("raise"):
+        yield
+
+
+def play(env, steps, seed=0):
+    script = np.random.default_rng(seed).uniform(-1, 1, (steps, 3, 2))
+    return [env.reset(), *map(env.step, script)]
+
+
+def data_of(model, physics):
+    data = mujoco.MjData(model)
+    mujoco.mj_setState(model, data, physics.view(float), mujoco.mjtState.mjSTATE_INTEGRATION)
+    mujoco.mj_forward(model, data)
+    return data
+
+
+def mujocos_geoms(model, data, camera):
+    """The geom that `mj_ray` meets at each pixel, or -1."""
+    ticks = np.tan(np.deg2rad(model.cam_fovy[camera]) / 2) * ((2 * np.arange(SIZE) + 1) / SIZE - 1)
+    eye, rotation = data.cam_xpos[camera], data.cam_xmat[camera].reshape(3, 3)
+    hits, groups = np.zeros((SIZE, SIZE, 1), np.int32), np.uint8([1, 1, 1, 0, 0, 0])
+    for row, column in np.ndindex(SIZE, SIZE):
+        ray = rotation @ [ticks[column], -ticks[row], -1]
+        mujoco.mj_ray(model, data, eye, ray, groups, True, -1, hits[row, column])
+    return hits[..., 0]
+
+
+def test_joints_belong_to_the_nearest_drawn_link_and_distractors_come_last(zoo):
+    # State: free 15, slide 2, hinge 3, ball 9, mocap 9, activation 1. The slide's body is undrawn.
+    owners = [4] * 15 + [1] * 5 + [2] * 9 + [3] * 9 + [0]
+    np.testing.assert_array_equal(zoo.object_matrix, np.eye(5)[owners].T[1:])
+    assert (zoo.task_objects, zoo.num_actions, zoo.has_distractors) == (3, 2, False)
+
+
+def test_labels_and_state_agree_with_mujocos_own_geometry(zoo):
+    env, model = zoo.make(STREAMS, image_size=SIZE), mujoco.MjModel.from_xml_string(ZOO)
+    obs = play(env, 3)[-1].obs
+    chex.assert_trees_all_equal_shapes_and_dtypes(obs, zoo.spec(SIZE).blank_obs(3))
+    for row, physics in enumerate(env.snapshot()["physics"]):
+        data = data_of(model, physics)
+        expected = np.array(ZOO_LABELS)[mujocos_geoms(model, data, camera=1)]
+        assert np.bincount(expected.ravel(), minlength=5).min() > 10
+        assert (obs["labels"][row] != expected).sum() <= 1
+        junk, angle = data.body("junk"), data.joint("turn").qpos[0]
+        ball = data.xmat[5].reshape(3, 3).T @ data.xmat[6].reshape(3, 3)
+        parts = [
+            *(junk.xpos, junk.xmat[0::3], junk.xmat[1::3], data.qvel[:6]),
+            [data.qpos[7], data.qvel[6], np.cos(angle), np.sin(angle), data.qvel[7]],
+            *(ball[:, 0], ball[:, 1], data.qvel[8:], data.mocap_pos[0], [1, 0, 0, 0, 1, 0]),
+            data.act,
+        ]
+        np.testing.assert_allclose(obs["state"][row], np.concatenate(parts), atol=1e-6)
+
+
+def test_actions_span_the_control_ranges_and_a_step_lasts_a_twentieth_of_a_second(zoo):
+    env = zoo.make(STREAMS, image_size=SIZE)
+    before = env.reset()
+    after = env.step([[-1, 0.5], [1, -3], [0, 0]], np.array([True, True, False]))
+    # The controls are (0, 0.5) and (0.4, -1), and 100 times the time is 5.
+    assert after.reward.tolist() == pytest.approx([10, -4.6, 0])
+    np.testing.assert_array_equal(after.obs["state"][2], before.obs["state"][2])
+
+
+def test_a_scene_and_its_look_depend_on_stream_and_episode_alone(zoo):
+    steps = play(zoo.make(STREAMS, image_size=SIZE), 4)
+    again = zoo.make(STREAMS[::-1], image_size=SIZE, first_episode=[1, 1, 1], threads=2).reset()
+    chex.assert_trees_all_equal(jax.tree.map(lambda x: x[::-1], again.obs), steps[4].obs)
+    assert steps[4].truncated.all()
+    sky = [np.asarray(obs["image"])[0, 0, 0].tolist() for obs in (steps[0].obs, *steps[4][::5])]
+    assert sky[0] == sky[2] != sky[1]
+
+
+def test_a_snapshot_continues_bit_for_bit(zoo):
+    env, twin = (zoo.make(STREAMS, image_size=SIZE) for _ in range(2))
+    last = play(env, 6)[-1]
+    chex.assert_trees_all_equal(twin.restore(env.snapshot(), lambda share: None).obs, last.obs)
+    for _ in range(3):
+        chex.assert_trees_all_equal(twin.step(np.ones((3, 2))), env.step(np.ones((3, 2))))
+
+
+@pytest.mark.slow
+def test_the_documented_reacher_is_framed_whole_and_can_be_solved():
+    page, names = (Path(__file__).parents[2] / "docs/own-environments.md").read_text(), {}
+    exec(next(x for x in re.findall(r"```python\n(.*?)```", page, re.S) if "<mujoco>" in x), names)
+    env = names["task"].make(range(64), image_size=64)
+    step, arrived = env.reset(), np.zeros(64, bool)
+    labels = np.asarray(step.obs["labels"])
+    assert not labels[:, (0, -1)].any()
+    assert not labels[:, :, (0, -1)].any()
+    assert all(np.median((labels == label).sum((1, 2))) > 15 for label in (1, 2, 3))
+    for _ in range(49):
+        state = step.obs["state"]
+        angles, (x, y) = np.arctan2(state[:, [1, 4]], state[:, [0, 3]]), state[:, 6:8].T
+        elbow = 2 * np.arccos(np.hypot(x, y) / 0.8)
+        error = np.column_stack([np.arctan2(y, x) - elbow / 2, elbow]) - angles
+        step = env.step(3 * np.angle(np.exp(1j * error)) - 0.3 * state[:, [2, 5]], ~arrived)
+        arrived |= step.terminated
+    assert arrived.mean() > 0.9
+
+
+@pytest.mark.slow
+def test_a_mesh_is_a_capsule_that_the_camera_follows_in_two_frames():
+    corners = [(x, y, z) for x in (0.5, 1.5) for y in (-0.1, 0.1) for z in (-0.1, 0.1)]
+    mesh = f'<mesh name="rod" vertex="{" ".join(map(str, np.ravel(corners)))}"/>'
+    xml = scene(
+        assets=mesh, joint='type="slide" axis="1 0 0"', motor='<motor joint="j" gear="2e3"/>'
+    )
+    xml = xml.replace('size=".1" pos=".3 0 0"', 'name="rod" type="mesh" mesh="rod"')
+    with pytest.warns(UserWarning, match="capsules are drawn for the mesh geoms 'rod'"):
+        task = task_of(xml, two_frames=True)
+    env = task.make(STREAMS, image_size=SIZE)
+    steps = [env.reset(), *(env.step(np.ones((3, 1))) for _ in range(20))]
+    assert (task.frames, steps[-1].obs["image"].shape) == (2, (3, SIZE, SIZE, 6))
+    assert steps[-1].obs["state"][:, 0].min() > 20
+    for labels in (*steps[0].obs["labels"], *steps[-1].obs["labels"]):
+        rows, columns = np.nonzero(np.asarray(labels))
+        assert len(rows) > 100
+        assert np.ptp(columns) > 2 * np.ptp(rows)
+        assert 0 < columns.min() < columns.max() < SIZE - 1
+
+
+def test_a_file_loads_with_its_includes_however_it_was_saved(tmp_path):
+    (tmp_path / "part.xml").write_text(scene())
+    text = '\ufeff<?xml version="1.0"?>\r\n<mujoco><include file="part.xml"/></mujoco>\r\n'
+    (path := tmp_path / "Scène.XML").write_bytes(text.encode())
+    for xml in (path, str(path), '\ufeff\n<?xml version="1.0"?>' + scene()):
+        assert task_of(xml).object_matrix.tolist() == [[1, 1, 1]]
+
+
+def test_a_target_that_cannot_be_seen_gets_a_warning():
+    with pytest.warns(UserWarning, match="'goal' has no visible geom"):
+        task = task_of(scene('<body name="goal" mocap="true"><site/></body>'))
+    assert task.object_matrix.tolist() == [[1] * 3 + [0] * 9]
+
+
+def test_an_unstable_simulation_is_an_error_and_not_a_silent_reset(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # MuJoCo writes a log
+    task = task_of(scene(motor='<motor joint="j" gear="1e14"/>'))
+    world, row = task.world(1, View(8, None, 0), 1), np.ones(1, bool)
+    world.begin(row, Clock(*np.zeros((3, 1), np.int32)))
+    with pytest.raises(InputError, match="unstable"):
+        world.advance(row, np.ones((1, 1), np.float32))
+
+
+HILL = '<hfield name="h" nrow="2" ncol="2" size="1 1 1 1"/>'
+CLOTH = (
+    '<flexcomp name="cloth" type="grid" count="2 2 1" dim="2"><edge equality="true"/></flexcomp>'
+)
+
+
+@pytest.mark.parametrize(
+    ("xml", "options", "message"),
+    [
+        (
+            scene(
+                '<geom name="egg" type="ellipsoid" size="1 2 3"/><geom type="hfield" hfield="h"/>',
+                HILL,
+            ),
+            {},
+            r"cannot draw geom 'egg' \(ellipsoid\), geom number 1 \(hfield\)",
+        ),
+        (scene(CLOTH), {}, "cannot draw flex 'cloth'"),
+        (scene(motor=""), {}, "needs a joint and an actuator"),
+        (scene().replace("<geom", '<geom group="3"'), {}, "bodies that move and are drawn"),
+        (scene('<camera name="a"/>'), {"camera": "b"}, r"no camera 'b'; it has \['a'\]"),
+        (scene('<camera projection="orthographic"/>'), {}, "must be perspective"),
+        (scene(), {"distractors": ["leg"]}, "no body 'leg'"),
+        (scene(), {"distractors": ["world"]}, "must be a body that moves"),
+        (scene(), {"distractors": "arm"}, "not all of them distractors"),
+        (scene(), {"reward": lambda data: data.xpos[1]}, "one finite number"),
+        (scene(), {"terminated": lambda data: None}, "True or False, got None"),
+        (scene(), {"reset": lambda data, rng: data.qvel.fill(np.nan)}, "reset must leave finite"),
+        (scene(), {"substeps": 0}, "substeps must be a whole number of at least 1"),
+        (scene(), {"time_limit": 2.5}, "time_limit must be a whole number"),
+        ("<mujoco><worldbody></mujoco>", {}, "cannot load the model: XML"),
+        ("no-such-file.xml", {}, "cannot load the model.*no-such-file.xml"),
+    ],
+    ids=lambda value: "xml" if str(value).startswith("<") else None,
+)
+def test_what_cannot_be_used_is_refused_by_name(xml, options, message):
+    with pytest.raises(InputError, match=message):
+        task_of(xml, **options)
+
+
+def test_only_mujoco_is_needed(monkeypatch):
+    monkeypatch.setitem(sys.modules, "dm_control", None)
+    assert task_of(scene()).num_actions == 1
+    monkeypatch.setitem(sys.modules, "mujoco", None)
+    with pytest.raises(InputError, match="pip install mujoco"):
+        task_of(scene())
