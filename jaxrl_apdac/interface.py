@@ -50,6 +50,8 @@ class TimeStep(NamedTuple):
     """Facts about `obs`, such as its level."""
     final_obs: Tree = None
     """Where `truncated`, the episode's true last observation. None if nothing bootstraps."""
+    game_over: NDArray[np.bool_] | None = None
+    """Where a score is complete, if not at every end: a lost life can end an episode."""
 
 
 class VectorEnv(Protocol):
@@ -66,7 +68,10 @@ class VectorEnv(Protocol):
         """Act in every environment. Those not `active` may be skipped: ignore their rows."""
 
     def snapshot(self) -> dict[str, NDArray[Any]]:
-        """Fresh arrays that `restore` can continue from, each led by the environment axis."""
+        """Fresh arrays that `restore` can continue from, each led by the environment axis.
+
+        With none, a resumed run begins new episodes.
+        """
 
     def restore(
         self, snapshot: Mapping[str, NDArray[Any]], progress: Callable[[float], None]

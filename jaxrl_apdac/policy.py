@@ -21,6 +21,7 @@ from jaxrl_apdac.networks.control import (
     StateAttention,
     normalize_state,
 )
+from jaxrl_apdac.networks.dueling import DuelingNetwork, Greedy
 from jaxrl_apdac.networks.impala import ActorCritic
 from jaxrl_apdac.networks.layers import Kernels
 from jaxrl_apdac.ops.moments import Moments
@@ -57,7 +58,7 @@ class PolicyNetwork:
 
 
 @dataclass(frozen=True)
-class ControlNetwork:
+class AprilNetwork:
     """APRiL's `pixel` actor, its `state` actor or both, from the `network` entry of a run."""
 
     actors: dict[str, Actor]
@@ -66,36 +67,25 @@ class ControlNetwork:
     @staticmethod
     def build(
         description: Record, dtype: DTypeLike = jnp.float32, kernels: Kernels | None = None
-    ) -> "ControlNetwork":
-        actors, inputs, num_actions = {}, {}, description["num_actions"]
-        if state := description.get("state"):
-            hidden = tuple(state["hidden"])
-            actor = StateActor(num_actions, hidden, state["scale_attention"])
-            actors["state"] = Actor(actor, StateAttention(hidden))
-            inputs["state"] = jax.ShapeDtypeStruct(state["shape"], jnp.float32)
-        if pixel := description.get("pixel"):
-            how = (pixel["centre"], dtype, kernels or Kernels.for_platform(jax.default_backend()))
-            layers, attention = (
-                tuple(Layer(*layer) for layer in pixel[part] or ())
-                for part in ("layers", "attention")
-            )
-            actors["pixel"] = Actor(
-                PixelActor(layers, *how, num_actions, tuple(pixel["hidden"])),
-                PixelAttention(attention, *how, pixel["local_norm"]) if attention else None,
-            )
-            inputs["pixel"] = jax.ShapeDtypeStruct(pixel["shape"], jnp.uint8)
-        return ControlNetwork(actors, inputs)
+    ) -> "AprilNetwork":
+        build = _dueling if description["kind"] == "dueling" else _control
+        return build(description, dtype, kernels or Kernels.for_this_device())
 
     @property
     def deployed(self) -> str:
         return "pixel" if "pixel" in self.actors else "state"
+
+    @property
+    def _has_moments(self) -> bool:
+        """Atari's state agent sees frames, which are not normalised."""
+        return "state" in self.inputs and self.inputs["state"].ndim == 1
 
     @cached_property
     def shapes(self) -> Tree:
         def init() -> Tree:
             blank = {name: jnp.zeros((1, *x.shape), x.dtype) for name, x in self.inputs.items()}
             weights = {k: self.actors[k].init(jax.random.key(0), x) for k, x in blank.items()}
-            if "state" in weights:
+            if self._has_moments:
                 weights["moments"] = Moments.start(*self.inputs["state"].shape)
             return weights
 
@@ -106,7 +96,7 @@ class ControlNetwork:
 
     def act_as(self, agent: str, weights: Tree, inputs: Array) -> Array:
         """Noise-free actions, from frames or from raw states."""
-        if agent == "state":
+        if agent == "state" and self._has_moments:
             inputs = normalize_state(weights["moments"], inputs)
         return self.actors[agent].act(weights[agent], inputs)
 
@@ -114,13 +104,47 @@ class ControlNetwork:
         return self.act_as(self.deployed, weights, inputs)
 
 
+def _control(description: Record, dtype: DTypeLike, kernels: Kernels) -> AprilNetwork:
+    actors, inputs, num_actions = {}, {}, description["num_actions"]
+    if state := description.get("state"):
+        hidden = tuple(state["hidden"])
+        actor = StateActor(num_actions, hidden, state["scale_attention"])
+        actors["state"] = Actor(actor, StateAttention(hidden))
+        inputs["state"] = jax.ShapeDtypeStruct(state["shape"], jnp.float32)
+    if pixel := description.get("pixel"):
+        layers, hidden = _layers(pixel["layers"]), tuple(pixel["hidden"])
+        module = PixelActor(layers, pixel["centre"], dtype, kernels, num_actions, hidden)
+        actors["pixel"] = Actor(module, _attention(pixel, dtype, kernels))
+        inputs["pixel"] = jax.ShapeDtypeStruct(pixel["shape"], jnp.uint8)
+    return AprilNetwork(actors, inputs)
+
+
+def _dueling(description: Record, dtype: DTypeLike, kernels: Kernels) -> AprilNetwork:
+    layers, hidden = _layers(description["layers"]), tuple(description["hidden"])
+    module = DuelingNetwork(description["num_actions"], layers, hidden, dtype, kernels)
+    actor = Greedy(module, _attention(description, dtype, kernels))
+    frames, agents = jax.ShapeDtypeStruct(description["shape"], jnp.uint8), description["agents"]
+    return AprilNetwork(dict.fromkeys(agents, actor), dict.fromkeys(agents, frames))
+
+
+def _attention(pixel: Record, dtype: DTypeLike, kernels: Kernels) -> PixelAttention | None:
+    if not pixel["attention"]:
+        return None
+    layers, centre = _layers(pixel["attention"]), pixel.get("centre", False)
+    return PixelAttention(layers, centre, dtype, kernels, pixel["local_norm"])
+
+
+def _layers(rows: list[list[int]]) -> tuple[Layer, ...]:
+    return tuple(Layer(*row) for row in rows)
+
+
 class Policy:
     """A trained policy, from `load_policy`. It works under `jit` and `vmap`."""
 
     def __init__(self, weights: Named, header: Record) -> None:
-        network: PolicyNetwork | ControlNetwork
-        if header["network"]["kind"] == "control":
-            network = ControlNetwork.build(header["network"])
+        network: PolicyNetwork | AprilNetwork
+        if header["network"]["kind"] in ("control", "dueling"):
+            network = AprilNetwork.build(header["network"])
             self._input, self._samples = network.inputs[network.deployed], False
         else:
             network = PolicyNetwork.build(header["network"])

@@ -17,15 +17,14 @@ from jax import Array
 from jaxtyping import Float, Integer
 from numpy.typing import NDArray
 
-from jaxrl_apdac.agents.ddpg import DDPG, DDPGState, Prior, Sight
+from jaxrl_apdac.agents.ddpg import DDPG, DDPGState, Sight
+from jaxrl_apdac.agents.pair import Batches, drivers, keys_by_learner
+from jaxrl_apdac.agents.targets import Prior
 from jaxrl_apdac.interface import Agent, EnvSpec, Extras, Metrics, Rollout, Transition, Tree
 from jaxrl_apdac.networks.control import Actor, normalize_state
 from jaxrl_apdac.ops import attention as ops
 from jaxrl_apdac.ops.images import random_shift
 from jaxrl_apdac.ops.moments import Moments
-
-type Batches = Mapping[str, Transition]
-"""One minibatch for each learner."""
 
 _NOISE_ROWS = 64  # observations on which the parameter noise is measured
 
@@ -62,12 +61,6 @@ class AprilConfig:
     """Steps on which exploring is uniformly random."""
     random_shift: int
 
-    def drivers(self, num_envs: int) -> dict[str, range]:
-        """The environments that each learner explores in."""
-        names = [name for name in ("state", "pixel") if name in self.learners]
-        edges = [num_envs * i // len(names) for i in range(len(names) + 1)]
-        return {name: range(edges[i], edges[i + 1]) for i, name in enumerate(names)}
-
 
 class AprilState(struct.PyTreeNode):
     learners: dict[str, DDPGState]
@@ -83,7 +76,7 @@ def april(config: AprilConfig, spec: EnvSpec) -> Agent[AprilState, Batches]:
 
     def init(key: Array) -> AprilState:
         moments, blank = Moments.start(*spec.obs["state"].shape), spec.blank_obs(1)
-        keys = _keys(key)
+        keys = keys_by_learner(key)
         states = {
             name: learner.init(keys[name], _sight(name, moments, blank))
             for name, learner in learners.items()
@@ -95,7 +88,7 @@ def april(config: AprilConfig, spec: EnvSpec) -> Agent[AprilState, Batches]:
             inputs = obs["image"] if deployed == "pixel" else _sight("state", state.moments, obs)[1]
             return learners[deployed].policy.act(state.learners[deployed].params, inputs), {}
         parts = []
-        for name, envs in config.drivers(len(obs["state"])).items():
+        for name, envs in drivers(learners, len(obs["state"])).items():
             inputs = _sight(name, state.moments, obs).inputs[envs.start : envs.stop]
             parts.append(learners[name].explore(state.learners[name], inputs))
         action = jnp.concatenate(parts)
@@ -104,7 +97,7 @@ def april(config: AprilConfig, spec: EnvSpec) -> Agent[AprilState, Batches]:
 
     def observe(state: AprilState, rollout: Rollout, key: Array) -> AprilState:
         obs = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), rollout.obs)
-        moments, keys = state.moments.merge(Moments.of(obs["state"])), _keys(key)
+        moments, keys = state.moments.merge(Moments.of(obs["state"])), keys_by_learner(key)
         recent = jax.tree.map(lambda x: x[-_NOISE_ROWS:], obs)
         states = {
             name: learners[name].renew_noise(own, _sight(name, moments, recent).inputs, keys[name])
@@ -182,8 +175,3 @@ def _prior(
 def _sight(name: str, moments: Moments, obs: Tree) -> Sight:
     state = normalize_state(moments, obs["state"])
     return Sight(state, obs["image"] if name == "pixel" else state)
-
-
-def _keys(key: Array) -> dict[str, Array]:
-    """A learner draws the same numbers with or without the other."""
-    return dict(zip(("state", "pixel"), jax.random.split(key), strict=True))

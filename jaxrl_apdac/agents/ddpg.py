@@ -1,23 +1,18 @@
 """Asymmetric DDPG: the critic reads the state, and the actor whatever it is given."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
-from flax import struct
 from jax import Array
 
+from jaxrl_apdac.agents.targets import Networks, Optimizers, Prior
 from jaxrl_apdac.interface import Metrics, Transition, Tree
 from jaxrl_apdac.networks.control import Actor
 from jaxrl_apdac.ops import exploration
 from jaxrl_apdac.ops.value_losses import actor_loss, critic_loss
-
-type Prior = Callable[[Array], Array]
-"""A loss on a batch of attention, beside what the critic says of it."""
 
 
 class Sight(NamedTuple):
@@ -27,11 +22,7 @@ class Sight(NamedTuple):
     inputs: Array
 
 
-class DDPGState(struct.PyTreeNode):
-    params: dict[str, Tree]
-    """Of `critic`, `actor` and any `attention`."""
-    target: dict[str, Tree]
-    opt_state: dict[str, optax.OptState]
+class DDPGState(Networks):
     explorer: Tree
     """The actor's weights with this iteration's noise."""
     noise: Array
@@ -44,7 +35,7 @@ class DDPG:
 
     policy: Actor
     critic: nn.Module
-    optimizers: dict[str, optax.GradientTransformation]
+    optimizers: Optimizers
     gamma: float
     polyak: float
     value_range: tuple[float, float]
@@ -59,12 +50,9 @@ class DDPG:
         params = self.policy.init(policy_key, blank.inputs)
         action = self.policy.act(params, blank.inputs)
         params["critic"] = self.critic.init(critic_key, blank.state, action)["params"]
-        opt_state = {name: self.optimizers[name].init(own) for name, own in params.items()}
         noise = jnp.float32(self.noise_start)
-        explorer = exploration.perturb(params["actor"], noise, noise_key)
-        # One buffer cannot be donated twice.
-        target, explorer = jax.tree.map(jnp.copy, (params, explorer))
-        return DDPGState(params, target, opt_state, explorer, noise)
+        explorer = jax.tree.map(jnp.copy, exploration.perturb(params["actor"], noise, noise_key))
+        return DDPGState.start(params, self.optimizers, explorer=explorer, noise=noise)
 
     def explore(self, state: DDPGState, inputs: Array) -> Array:
         return self.policy.act(state.params | {"actor": state.explorer}, inputs)
@@ -81,13 +69,7 @@ class DDPG:
         self, state: DDPGState, batch: Transition, prior: Prior | None
     ) -> tuple[DDPGState, Metrics]:
         grads, metrics = self.gradients(state, batch, prior)
-        params, opt_state = {}, {}
-        for name, own in grads.items():
-            steps, opt_state[name] = self.optimizers[name].update(own, state.opt_state[name])
-            params[name] = optax.apply_updates(state.params[name], steps)
-        target = optax.incremental_update(params, state.target, 1 - self.polyak)
-        state = state.replace(params=params, target=target, opt_state=opt_state)
-        return state, metrics | {"noise": state.noise}
+        return state.descend(grads, self.optimizers, self.polyak), metrics | {"noise": state.noise}
 
     def gradients(
         self, state: DDPGState, batch: Transition, prior: Prior | None

@@ -14,7 +14,7 @@ def april_iteration(name: str, settings: AprilSettings, seeds: int, tuning: Tuni
     collecting = seconds_per_call(
         lambda: (collector.collect(), collector.states, collector.replays)
     )
-    learning = seconds_per_call(collector.learn)
+    learning = seconds_per_call(lambda: (collector.learn(), collector.states))
     updates, whole = seeds * trainer.cadence.updates, collecting + learning
     note = f"{updates / whole:,.1f} updates/s in all, {collecting / whole:.0%} outside the update"
     return measured(name, seeds * trainer.steps_per_iteration / whole, note)

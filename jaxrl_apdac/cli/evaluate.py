@@ -14,6 +14,7 @@ from jaxrl_apdac.cli.display import mean_with_interval
 from jaxrl_apdac.cli.parsing import parse
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.playback.april import AprilPlayer
+from jaxrl_apdac.playback.atari import AtariPlayer
 from jaxrl_apdac.playback.procgen import ProcgenPlayer
 from jaxrl_apdac.playback.saved import Player, Request, Saved, find_saved
 from jaxrl_apdac.runs.records import Record, seed_path, write_atomically
@@ -23,6 +24,7 @@ from jaxrl_apdac.training.tuning import Tuning
 _PLAYERS: dict[str, Callable[[Record, Request, Tuning], Player]] = {
     "procgen": ProcgenPlayer,
     "april": AprilPlayer,
+    "atari": AtariPlayer,
 }
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,15 +18,24 @@ class PoolStep(NamedTuple):
     truncated: NDArray[np.bool_]
     info: dict[str, NDArray[Any]]
     """EnvPool's entries of the names asked for. Like `obs`, they describe the next episode."""
+    final_obs: NDArray[np.uint8] | None = None
+    """With `keep_final`, at a time limit: `obs` as it was before any reset."""
 
 
 class Pool:
     def __init__(
-        self, task: str, info: tuple[str, ...], num_envs: int, threads: int, **options: Any
+        self,
+        task: str,
+        info: tuple[str, ...],
+        num_envs: int,
+        threads: int,
+        *,
+        keep_final: bool = False,
+        **options: Any,
     ) -> None:
         import envpool  # takes seconds, so only when a game is played
 
-        self._info = info
+        self._info, self._keep_final = info, keep_final
         self._pool = envpool.make(
             task, "gymnasium", num_envs=num_envs, num_threads=min(threads, num_envs), **options
         )
@@ -56,9 +66,24 @@ class Pool:
     def step(self, actions: NDArray[np.int32], ids: NDArray[np.int32]) -> PoolStep:
         obs, reward, terminated, truncated, info = self._pool.step(actions, ids)
         wanted = {name: info[name] for name in self._info}
+        final = obs.copy() if self._keep_final and truncated.any() else None
         if (ended := np.flatnonzero(terminated | truncated)).size:
             # EnvPool spends the step after an end on the reset, and discards its action.
             obs[ended], *_, info = self._pool.step(np.zeros(len(ended), np.int32), ids[ended])
             for name, column in wanted.items():
                 column[ended] = info[name]
-        return PoolStep(obs, reward, terminated, truncated, wanted)
+        return PoolStep(obs, reward, terminated, truncated, wanted, final)
+
+    def step_all(self, actions: Any, active: NDArray[np.bool_] | None) -> PoolStep:
+        """Check the actions, and step those that are `active`. The other rows are zeros."""
+        actions = self.check(actions)
+        if active is None or active.all():
+            return self.step(actions, self.ids)
+
+        def spread(part: NDArray[Any]) -> NDArray[Any]:
+            whole = np.zeros((len(active), *part.shape[1:]), part.dtype)
+            whole[active] = part
+            return whole
+
+        rows: PoolStep = jax.tree.map(spread, self.step(actions[active], self.ids[active]))
+        return rows

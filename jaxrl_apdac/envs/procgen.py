@@ -62,11 +62,9 @@ class Procgen:
         return self._tag(self._reset(self._pool.ids))
 
     def step(self, actions: NDArray[Any], active: NDArray[np.bool_] | None = None) -> TimeStep:
-        actions, ids = self._pool.check(actions), self._pool.ids
-        if active is None or active.all():
-            return self._tag(self._step(actions, ids))
-        rows = self._blank()
-        _place(rows, ids[active], self._step(actions[active], ids[active]))
+        rows = self._pool.step_all(actions, active)
+        ids = self._pool.ids if active is None else self._pool.ids[active]
+        self._record(np.asarray(actions)[ids], ids, (rows.terminated | rows.truncated)[ids])
         return self._tag(rows)
 
     def snapshot(self) -> dict[str, NDArray[Any]]:
@@ -87,7 +85,9 @@ class Procgen:
             progress(episode / rounds)
         for step in range(lengths.max()):
             ids = self._pool.ids[lengths > step]
-            _place(rows, ids, self._step(snapshot["actions"][ids, step].astype(np.int32), ids))
+            actions = snapshot["actions"][ids, step].astype(np.int32)
+            _place(rows, ids, self._pool.step(actions, ids))
+            self._record(actions, ids, (rows.terminated | rows.truncated)[ids])
             progress((episodes.max() + step) / rounds)
         return self._tag(rows)
 
@@ -96,16 +96,15 @@ class Procgen:
         self._lengths[ids] = 0
         return self._pool.reset(ids)
 
-    def _step(self, actions: NDArray[np.int32], ids: NDArray[np.int32]) -> PoolStep:
+    def _record(
+        self, actions: NDArray[Any], ids: NDArray[np.int32], ended: NDArray[np.bool_]
+    ) -> None:
         if self._lengths.max() == self._actions.shape[1]:
             self._actions = np.pad(self._actions, ((0, 0), (0, self._actions.shape[1])))
         self._actions[ids, self._lengths[ids]] = actions
-        rows = self._pool.step(actions, ids)
-        ended = rows.terminated | rows.truncated
         self._episodes[ids] += ended
         self._actions[ids[ended]] = 0
         self._lengths[ids] = np.where(ended, 0, self._lengths[ids] + 1)
-        return rows
 
     def _blank(self) -> PoolStep:
         n = len(self._pool.ids)

@@ -41,11 +41,11 @@ def _hidden(x: Array, widths: Sequence[int], dtype: DTypeLike = jnp.float32) -> 
     return x
 
 
-def _output(x: Array, width: int) -> Array:
+def output_layer(x: Array, width: int, name: str = "out") -> Array:
     def init(key: Array, shape: Sequence[int], dtype: DTypeLike = jnp.float32) -> Array:
         return jax.random.uniform(key, shape, dtype, -_OUTPUT_LIMIT, _OUTPUT_LIMIT)
 
-    return nn.Dense(width, kernel_init=init, bias_init=init, name="out")(x)
+    return nn.Dense(width, kernel_init=init, bias_init=init, name=name)(x)
 
 
 class Critic(nn.Module):
@@ -55,7 +55,7 @@ class Critic(nn.Module):
     def __call__(
         self, state: Float[Array, "B S"], action: Float[Array, "B A"]
     ) -> Float[Array, " B"]:
-        return _output(_hidden(jnp.concatenate([state, action], -1), self.hidden), 1)[:, 0]
+        return output_layer(_hidden(jnp.concatenate([state, action], -1), self.hidden), 1)[:, 0]
 
 
 class StateAttention(nn.Module):
@@ -63,7 +63,7 @@ class StateAttention(nn.Module):
 
     @nn.compact
     def __call__(self, state: Float[Array, "B S"]) -> Float[Array, "B S"]:
-        return nn.softmax(_output(_hidden(state, self.hidden), state.shape[-1]))
+        return nn.softmax(output_layer(_hidden(state, self.hidden), state.shape[-1]))
 
 
 class StateActor(nn.Module):
@@ -77,7 +77,7 @@ class StateActor(nn.Module):
         self, state: Float[Array, "B S"], attention: Float[Array, "B S"]
     ) -> Float[Array, "B A"]:
         gain = state.shape[-1] if self.scale_attention else 1
-        return _output(_hidden(gain * attention * state, self.hidden), self.num_actions)
+        return output_layer(_hidden(gain * attention * state, self.hidden), self.num_actions)
 
 
 class _Convolutional(nn.Module):
@@ -113,7 +113,7 @@ class PixelAttention(_Convolutional):
     def __call__(self, image: UInt8[Array, "B H W C"]) -> Float[Array, "B H W"]:
         block = math.prod(layer.stride for layer in self.layers)
         features = self._convolve(self._pixels(image), "same", local=self.local_norm)
-        logits = _output(features, block**2)
+        logits = output_layer(features, block**2)
         return nn.sigmoid(depth_to_space(logits, block)[:, : image.shape[1], : image.shape[2], 0])
 
 
@@ -129,7 +129,9 @@ class PixelActor(_Convolutional):
         x = x if attention is None else attention[..., None] * x
         # A local norm would amplify what the mask has dimmed.
         x = self._convolve(x, "valid", local=False)
-        return _output(_hidden(x.reshape(len(x), -1), self.hidden, self.dtype), self.num_actions)
+        return output_layer(
+            _hidden(x.reshape(len(x), -1), self.hidden, self.dtype), self.num_actions
+        )
 
 
 @dataclass(frozen=True)
@@ -144,8 +146,8 @@ class Actor:
         params = {}
         if self.attention:
             params["attention"] = self.attention.init(attention_key, inputs)["params"]
-        actor = self.actor.init(actor_key, inputs, self.attend(params, inputs))["params"]
-        return params | {"actor": actor}
+        arguments = self._arguments(inputs, self.attend(params, inputs))
+        return params | {"actor": self.actor.init(actor_key, *arguments)["params"]}
 
     def attend(self, params: Tree, inputs: Array) -> Array | None:
         if self.attention is None:
@@ -153,8 +155,12 @@ class Actor:
         return jnp.asarray(self.attention.apply({"params": params["attention"]}, inputs))
 
     def drive(self, params: Tree, inputs: Array, attention: Array | None) -> Float[Array, "B A"]:
-        """The actions before tanh."""
-        return jnp.asarray(self.actor.apply({"params": params["actor"]}, inputs, attention))
+        """The actor's output, from which `act` makes actions."""
+        arguments = self._arguments(inputs, attention)
+        return jnp.asarray(self.actor.apply({"params": params["actor"]}, *arguments))
 
     def act(self, params: Tree, inputs: Array) -> Float[Array, "B A"]:
         return jnp.tanh(self.drive(params, inputs, self.attend(params, inputs)))
+
+    def _arguments(self, inputs: Array, attention: Array | None) -> tuple[Array | None, ...]:
+        return inputs, attention

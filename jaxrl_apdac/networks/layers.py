@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
@@ -30,6 +31,10 @@ class Kernels:
         if platform == "cpu":
             return Kernels(written_gradient=True, pool_winners=True, fold_up_to=3, fold=2)
         return Kernels(pool_winners=True, min_channels=8)
+
+    @staticmethod
+    def for_this_device() -> "Kernels":
+        return Kernels.for_platform(jax.default_backend())
 
 
 class Conv(nn.Module):

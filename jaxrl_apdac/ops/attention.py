@@ -42,6 +42,15 @@ def alignment_loss(
     return 0.5 * jnp.sum(errors**2 / area_shares(labels, len(weights)))
 
 
+def mask_loss(attention: Float[Array, "B H W"], target: Float[Array, "B H W"]) -> Float[Array, ""]:
+    """Half the squared distance between two masks, summed over pixels and averaged over the batch.
+
+    APRiL's alignment on Atari. No gradient reaches `target`.
+    """
+    chex.assert_equal_shape([attention, target])
+    return 0.5 * jnp.sum((attention - jax.lax.stop_gradient(target)) ** 2) / len(attention)
+
+
 def entropy(attention: Float[Array, " S"]) -> Float[Array, ""]:
     """In nats. The gradient stays finite where a softmax has underflowed to 0."""
     return -jnp.sum(attention * jnp.log(jnp.maximum(attention, 1e-30)))

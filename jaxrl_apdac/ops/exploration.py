@@ -1,4 +1,4 @@
-"""Adaptive parameter noise (Plappert et al. 2018)."""
+"""Adaptive parameter noise (Plappert et al. 2018), and random discrete actions."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from jaxrl_apdac.interface import Tree
 
@@ -36,3 +36,12 @@ def adapt_scale(
 ) -> Float[Array, ""]:
     """Shrink the noise if it moves actions by more than `target`, and grow it otherwise."""
     return jnp.where(gap > target, scale / rate, scale * rate)
+
+
+def epsilon_greedy(
+    key: Array, best: Int[Array, " B"], num_actions: int, epsilon: Float[Array, ""] | float
+) -> Int[Array, " B"]:
+    """With chance `epsilon` any action, the best included."""
+    whether, which = jax.random.split(key)
+    random = jax.random.randint(which, best.shape, 0, num_actions, best.dtype)
+    return jnp.where(jax.random.uniform(whether, best.shape) < epsilon, random, best)

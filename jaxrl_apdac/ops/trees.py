@@ -31,6 +31,16 @@ def from_named(template: Tree, named: Mapping[str, NDArray[Any]]) -> Tree:
     return jax.tree.map_with_path(fill, template)
 
 
+def below(named: Named, branch: str) -> Named:
+    """The arrays under one branch, by the rest of their paths."""
+    prefix = f"{branch}."
+    return {k.removeprefix(prefix): array for k, array in named.items() if k.startswith(prefix)}
+
+
+def norm_of(tree: Tree) -> jax.Array:
+    return jnp.sqrt(sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(tree)))
+
+
 def size_of(tree: Tree) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(tree))
 

@@ -1,4 +1,4 @@
-"""DDPG's losses."""
+"""DDPG's losses, and DQN's values and targets."""
 
 import chex
 import jax
@@ -26,3 +26,26 @@ def actor_loss(
 ) -> Float[Array, ""]:
     """Minus the value of the actor's actions, plus a cost on `drive`, their input to tanh."""
     return -value.mean() + saturation_coef * jnp.mean(drive**2)
+
+
+def dueling_values(
+    value: Float[Array, " B"], advantage: Float[Array, "B A"]
+) -> Float[Array, "B A"]:
+    """Each action's value (Wang et al. 2016, eq. 9)."""
+    return value[:, None] + advantage - advantage.mean(1, keepdims=True)
+
+
+def double_q_target(
+    reward: Float[Array, " B"],
+    terminated: Bool[Array, " B"],
+    next_online: Float[Array, "B A"],
+    next_target: Float[Array, "B A"],
+    gamma: float,
+) -> Float[Array, " B"]:
+    """The online network picks the next action, and the target network values it.
+
+    Van Hasselt et al. (2016). No gradient passes.
+    """
+    chex.assert_equal_shape([reward, terminated, next_online[:, 0], next_target[:, 0]])
+    chosen = jnp.take_along_axis(next_target, next_online.argmax(1, keepdims=True), axis=1)[:, 0]
+    return jax.lax.stop_gradient(reward + gamma * jnp.where(terminated, 0, chosen))

@@ -7,10 +7,9 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl_apdac.checks import choose, flag
-from jaxrl_apdac.interface import InputError, Tree
-from jaxrl_apdac.playback.film import Camera, gif, grey, in_batches
-from jaxrl_apdac.playback.saved import Request, Saved
+from jaxrl_apdac.interface import Tree
+from jaxrl_apdac.playback.film import Camera, attention_panels, gif, in_batches
+from jaxrl_apdac.playback.saved import Request, Saved, episode_rows
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.april_evaluation import ControlEvaluation
 from jaxrl_apdac.studies.april_settings import AprilSettings
@@ -21,20 +20,14 @@ _FRAMES_PER_SECOND = {"navworld": 4, "jaco": 5, "walker": 20}
 
 class AprilPlayer:
     def __init__(self, header: Record, request: Request, tuning: Tuning) -> None:
-        for name in ("start_level", "num_levels", "difficulty", "eval_seed"):
-            if getattr(request, name) is not None:
-                raise InputError(f"{flag(name)} is for Procgen; APRiL's scenes are fixed --sets")
+        request.allow_only("a control task, whose scenes are fixed --sets")
         self._request, self._settings = request, AprilSettings(**header["settings"])
         self._evaluation = ControlEvaluation(self._settings, tuning)
-        known = self._evaluation.sets
-        self.sets = list(
-            dict.fromkeys(choose("set", name, known) for name in request.sets or known)
-        )
+        self.sets = request.chosen(self._evaluation.sets)
 
     def score(self, name: str, saved: Saved, episodes: int) -> list[Record]:
         played = self._evaluation.play(name, [saved.header["seed"]], [saved.weights], episodes)
-        rows = zip(played.lengths[0].tolist(), played.returns[0].tolist(), strict=True)
-        return [{"length": length, "return": total} for length, total in rows]
+        return episode_rows(played)
 
     def film(self, name: str, saved: Saved) -> Iterator[tuple[str, bytes]]:
         camera, size = Camera(self._request.video_steps), self._settings.image_size
@@ -62,10 +55,4 @@ class AprilPlayer:
         if not self._evaluation.has_attention:
             return {"frame": frames}
         weights = self._evaluation.network.weights(saved.weights)
-        attention, target = in_batches(partial(self._evaluation.maps, weights), obs)
-        return {
-            "frame": frames,
-            "attention": grey(attention),
-            "target": grey(target),
-            "masked frame": np.asarray(np.round(frames * attention[..., None]), np.uint8),
-        }
+        return attention_panels(frames, *in_batches(partial(self._evaluation.maps, weights), obs))

@@ -49,6 +49,14 @@ def grey(maps: NDArray[Any]) -> NDArray[np.uint8]:
     return np.repeat(np.round(255 * maps.clip(0, 1))[..., None], 3, -1).astype(np.uint8)
 
 
+def attention_panels(
+    frames: NDArray[np.uint8], attention: NDArray[Any], target: NDArray[Any] | None
+) -> dict[str, NDArray[np.uint8]]:
+    panels = {"frame": frames, "attention": grey(attention)}
+    panels |= {} if target is None else {"target": grey(target)}
+    return panels | {"masked frame": np.asarray(np.round(frames * attention[..., None]), np.uint8)}
+
+
 def gif(panels: Mapping[str, NDArray[np.uint8]], frames_per_second: float) -> bytes:
     """Captioned RGB sequences side by side."""
     blank = Image.new("RGB", (len(panels) * (_SIDE + _GAP) - _GAP, _SIDE + _CAPTION), "white")

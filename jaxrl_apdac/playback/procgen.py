@@ -13,7 +13,7 @@ from jaxrl_apdac.envs.procgen import ALL_LEVELS, DIFFICULTIES, Procgen
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.playback.film import Camera, gif, in_batches
 from jaxrl_apdac.playback.saliency import gate_plot, look_inside, overlay
-from jaxrl_apdac.playback.saved import Request, Saved
+from jaxrl_apdac.playback.saved import Request, Saved, episode_rows
 from jaxrl_apdac.policy import PolicyNetwork
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
@@ -26,6 +26,7 @@ _FRAMES_PER_SECOND = 15  # the rate that Procgen is made for
 
 class ProcgenPlayer:
     def __init__(self, header: Record, request: Request, tuning: Tuning) -> None:
+        request.allow_only("Procgen", "start_level", "num_levels", "difficulty", "eval_seed")
         self._request = request
         self._network = PolicyNetwork.build(
             header["network"], dtype=tuning.precision, kernels=tuning.kernels
@@ -36,7 +37,7 @@ class ProcgenPlayer:
         settings = ProcgenSettings(**header["settings"])
         difficulty = choose("difficulty", request.difficulty or settings.difficulty, DIFFICULTIES)
         own = replace(settings, difficulty=difficulty).levels()
-        levels = {name: own[name] for name in (choose("set", s, own) for s in request.sets or own)}
+        levels = {name: own[name] for name in request.chosen(own)}
         if (request.start_level, request.num_levels) != (None, None):
             if request.sets:
                 raise InputError("give either --sets or a range of levels, not both")
@@ -44,15 +45,12 @@ class ProcgenPlayer:
             numbers = range(first, ALL_LEVELS.stop if count == 0 else first + (count or 1))
             levels = {f"levels-{first}-{numbers.stop - 1}": replace(own["test"], numbers=numbers)}
         suffix = "" if difficulty == settings.difficulty else f"-{difficulty}"
-        suffix += "" if request.eval_seed is None else f"-draw-{request.eval_seed}"
+        suffix += request.draw_suffix
         self._levels = {name + suffix: (name, own) for name, own in levels.items()}
         self.sets = list(self._levels)
 
     def score(self, name: str, saved: Saved, episodes: int) -> list[Record]:
-        played = self._play(name, saved, episodes)
-        columns = (played.info["level"], played.lengths, played.returns)
-        rows = zip(*(column[0].tolist() for column in columns), strict=True)
-        return [dict(zip(("level", "length", "return"), row, strict=True)) for row in rows]
+        return episode_rows(self._play(name, saved, episodes), "level")
 
     def film(self, name: str, saved: Saved) -> Iterator[tuple[str, bytes]]:
         camera, count = Camera(self._request.video_steps), self._request.videos
@@ -72,13 +70,12 @@ class ProcgenPlayer:
             yield f"{name}-gates.png", gate_plot(joined, title)
 
     def _play(self, name: str, saved: Saved, episodes: int, **hooks: Any) -> Episodes:
-        """Training scores a policy with its step as the evaluation's seed."""
-        (purpose, levels), draw = self._levels[name], self._request.eval_seed
+        purpose, levels = self._levels[name]
         return self._evaluator.play(
             partial(Procgen, levels, threads=cores()),
             purpose,
             [saved.header["seed"]],
-            saved.header["step"] if draw is None else draw,
+            self._request.draw(saved),
             [self._network.weights(saved.weights)],
             episodes,
             **hooks,

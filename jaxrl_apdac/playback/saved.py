@@ -1,17 +1,17 @@
 """Saved policies, and what can be asked of them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from jaxrl_apdac.checks import check_range
+from jaxrl_apdac.checks import check_range, choose, flag
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs import records
 from jaxrl_apdac.runs.policy_file import read_policy
 from jaxrl_apdac.runs.records import Record
-from jaxrl_apdac.training.evaluate import WAVE
+from jaxrl_apdac.training.evaluate import WAVE, Episodes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +27,9 @@ class Request:
     difficulty: str | None = None
     """Procgen: easy or hard. Default: the run's."""
     eval_seed: int | None = None
-    """Procgen: fixes the draws of levels and actions. Default: that of the run's own score."""
+    """Procgen, Atari: fixes the random draws. Default: that of the run's own score."""
+    clips: Path | None = None
+    """Atari: the folder that training had as --videos, if they are no longer in the cache."""
     video: bool = False
     """Also write GIFs of play beside what the policy attends to."""
     videos: int = 2
@@ -39,6 +41,23 @@ class Request:
         check_range(self, "episodes video_steps", 1)
         check_range(self, "videos", 1, WAVE)
         check_range(self, "start_level num_levels eval_seed", 0)
+
+    def allow_only(self, run: str, *names: str) -> None:
+        """Refuse the flags that only other kinds of run have."""
+        for name in ("start_level", "num_levels", "difficulty", "eval_seed", "clips"):
+            if name not in names and getattr(self, name) is not None:
+                raise InputError(f"{flag(name)} does not apply to {run}")
+
+    def chosen(self, known: Collection[str]) -> list[str]:
+        return list(dict.fromkeys(choose("set", name, known) for name in self.sets or known))
+
+    def draw(self, saved: "Saved") -> int:
+        """Training scores a policy with its step as the evaluation's seed."""
+        return saved.header["step"] if self.eval_seed is None else self.eval_seed
+
+    @property
+    def draw_suffix(self) -> str:
+        return "" if self.eval_seed is None else f"-draw-{self.eval_seed}"
 
 
 class Saved(NamedTuple):
@@ -61,6 +80,14 @@ class Player(Protocol):
 
     def film(self, name: str, saved: Saved) -> Iterator[tuple[str, bytes]]:
         """Names and contents of files that show the set's first episodes."""
+
+
+def episode_rows(played: Episodes, *facts: str) -> list[Record]:
+    """For the first seed, with these entries of the environment's `info`."""
+    columns = {fact: played.info[fact] for fact in facts}
+    columns |= {"length": played.lengths, "return": played.returns}
+    rows = zip(*(column[0].tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
 def read_saved(file: Path) -> Saved:

@@ -5,21 +5,21 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from jaxrl_apdac.interface import TimeStep, Tree, VectorEnv
+from jaxrl_apdac.interface import Tree, VectorEnv
 from jaxrl_apdac.networks.control import normalize_state
 from jaxrl_apdac.ops.attention import REGIONS, attention_by_region, attention_target
 from jaxrl_apdac.ops.trees import Named, map_slices
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies import april_trainer
 from jaxrl_apdac.studies.april_settings import AprilSettings
+from jaxrl_apdac.studies.attention_meter import AttentionMeter, curve_point
 from jaxrl_apdac.training.evaluate import Episodes, Evaluator
 from jaxrl_apdac.training.job import Tick
-from jaxrl_apdac.training.seeds import Batching, key_for, streams_for
+from jaxrl_apdac.training.seeds import key_for, streams_for
 from jaxrl_apdac.training.tuning import Tuning
 
 _EXTRA_DISTRACTORS = {"train": 0, "inter": 0, "ext-4": 4, "ext-8": 8}
@@ -53,7 +53,7 @@ class ControlEvaluation:
         }
         self.maps: Callable[[Tree, Tree], Maps] = jax.jit(self._maps)
         """(`network.weights(...)`, a batch of observations) -> maps, if `has_attention`."""
-        self._measure = jax.jit(self._sum_by_region)
+        self._measure = jax.jit(self._by_region)
 
     def scenes(self, name: str, seed: int, count: int) -> NDArray[np.int32]:
         """Rows of (stream, episode). The `ext` sets add distractors to the scenes of `inter`."""
@@ -105,7 +105,8 @@ class ControlEvaluation:
         """Each seed's `scores.json`, without the step."""
         scores: list[Record] = [{"returns": {}} for _ in seeds]
         for done, name in enumerate(self.sets):
-            meter = _Meter(self._measure, [self.network.weights(own) for own in weights])
+            own = [self.network.weights(named) for named in weights]
+            meter = AttentionMeter(self._measure, own, REGIONS, _GLANCE_EVERY)
             hooks: Record = {"watch": meter.watch} if self.has_attention else {}
             hooks["tick"] = lambda share, done=done: tick((done + share) / len(self.sets))
             played = self.play(name, seeds, weights, episodes, **hooks)
@@ -117,11 +118,7 @@ class ControlEvaluation:
 
     def curve(self, seeds: Sequence[int], weights: Sequence[Named], episodes: int) -> list[Record]:
         """Each seed's part of a row of `metrics.jsonl`."""
-        rows = [
-            {f"{name}/return": float(np.mean(own)) for name, own in score["returns"].items()}
-            | {f"attention/{k}": v for k, v in score.get("attention", {}).get("inter", {}).items()}
-            for score in self.score(seeds, weights, episodes)
-        ]
+        rows = [curve_point(score, "inter") for score in self.score(seeds, weights, episodes)]
         if len(self.network.actors) > 1:
             for name in self.sets:
                 # Extra distractors are only drawn, so the state agent plays `ext` as `inter`.
@@ -142,26 +139,6 @@ class ControlEvaluation:
         target = jax.vmap(attention_target)(objects, obs["labels"])
         return Maps(map_slices(attend, obs["image"], _ROWS), target)
 
-    def _sum_by_region(self, weights: Tree, obs: Tree, live: Array) -> Array:
+    def _by_region(self, weights: Tree, obs: Tree) -> tuple[Array, Array]:
         measure = partial(attention_by_region, task_objects=self._settings.task.task_objects)
-        sums = jnp.stack(jax.vmap(measure)(self._maps(weights, obs).attention, obs["labels"]))
-        return jnp.where(live[None, :, None], sums, 0).sum(1)
-
-
-class _Meter:
-    """Mean attention by region, over the first frame of each episode and every 25th after it."""
-
-    def __init__(self, measure: Callable[..., Array], weights: Sequence[Tree]) -> None:
-        self._measure, self._weights = measure, weights
-        self._totals = np.zeros((len(weights), 2, len(REGIONS)))
-
-    def watch(self, step: TimeStep, live: NDArray[np.bool_]) -> None:
-        if step.info["time"][live][0] % _GLANCE_EVERY == 0:
-            rows = Batching("map").split((step.obs, live), len(self._weights))
-            self._totals += [
-                self._measure(w, *own) for w, own in zip(self._weights, rows, strict=True)
-            ]
-
-    def means(self, index: int) -> Record:
-        regions = zip(REGIONS, *self._totals[index].tolist(), strict=True)
-        return {region: total / pixels for region, total, pixels in regions if pixels}
+        return jax.vmap(measure)(self._maps(weights, obs).attention, obs["labels"])

@@ -8,23 +8,24 @@ import jax
 import numpy as np
 import optax
 
+from jaxrl_apdac.agents import pair
 from jaxrl_apdac.agents.april import AprilConfig, Teacher, april, policy_weights
 from jaxrl_apdac.agents.ddpg import DDPG
 from jaxrl_apdac.interface import EnvSpec, VectorEnv
 from jaxrl_apdac.networks.control import Actor, Critic
 from jaxrl_apdac.ops.replay import Replay
-from jaxrl_apdac.policy import ControlNetwork
+from jaxrl_apdac.policy import AprilNetwork
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.april_settings import AprilSettings
 from jaxrl_apdac.training.machine import cores
-from jaxrl_apdac.training.off_policy import Cadence, OffPolicy
+from jaxrl_apdac.training.off_policy import OffPolicy
 from jaxrl_apdac.training.tuning import Tuning
 
 UNSEEN = 1
 """The image size for an agent that reads the state, at which drawing costs next to nothing."""
 
 
-def april_trainer(settings: AprilSettings, tuning: Tuning) -> tuple[ControlNetwork, OffPolicy]:
+def april_trainer(settings: AprilSettings, tuning: Tuning) -> tuple[AprilNetwork, OffPolicy]:
     values, spec = settings.record(), env_spec(settings)
     network = control_network(settings, tuning)
     config, num_envs = agent_config(settings, network), values["num_envs"]
@@ -35,10 +36,8 @@ def april_trainer(settings: AprilSettings, tuning: Tuning) -> tuple[ControlNetwo
         length=math.ceil(values["replay_size"] / num_envs),
         depths={"state": 1, "labels": 1, "image": settings.task.channels // 3},
     )
-    sources = config.drivers(num_envs)
-    if settings.algo != "no-share":
-        sources = dict.fromkeys(sources, range(num_envs))
-    cadence = Cadence(**{name: values[name] for name in Cadence.__dataclass_fields__})
+    sources = pair.sources(config.learners, num_envs, shared=settings.algo != "no-share")
+    cadence = settings.cadence()
     agent, make_env = april(config, spec), env_maker(settings)
     trainer = OffPolicy(agent, policy_weights, make_env, replay, sources, cadence, tuning.learning)
     return network, trainer
@@ -54,8 +53,8 @@ def env_maker(settings: AprilSettings) -> Callable[..., VectorEnv]:
     return partial(settings.task.make, image_size=size, object_radius=radius, threads=cores())
 
 
-def control_network(settings: AprilSettings, tuning: Tuning) -> ControlNetwork:
-    return ControlNetwork.build(describe_network(settings), tuning.precision, tuning.kernels)
+def control_network(settings: AprilSettings, tuning: Tuning) -> AprilNetwork:
+    return AprilNetwork.build(describe_network(settings), tuning.precision, tuning.kernels)
 
 
 def describe_network(settings: AprilSettings) -> Record:
@@ -80,7 +79,7 @@ def describe_network(settings: AprilSettings) -> Record:
     return description
 
 
-def agent_config(settings: AprilSettings, network: ControlNetwork) -> AprilConfig:
+def agent_config(settings: AprilSettings, network: AprilNetwork) -> AprilConfig:
     values = settings.record()
     return AprilConfig(
         learners={name: _learner(settings, name, actor) for name, actor in network.actors.items()},

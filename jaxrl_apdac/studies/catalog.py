@@ -8,10 +8,15 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple
 
-from jaxrl_apdac.checks import choose, parse_count
+from jaxrl_apdac.checks import choose, flag, parse_count, plain_name
+from jaxrl_apdac.envs.atari import bare_name, games
+from jaxrl_apdac.envs.control import TASKS
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.studies.april import april_study
 from jaxrl_apdac.studies.april_settings import AprilSettings
+from jaxrl_apdac.studies.atari import atari_study
+from jaxrl_apdac.studies.atari_settings import AtariSettings
+from jaxrl_apdac.studies.off_policy_settings import OffPolicySettings
 from jaxrl_apdac.studies.procgen import procgen_study
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
 from jaxrl_apdac.studies.study import RunOptions, Settings, Study
@@ -34,11 +39,21 @@ class AprilOptions(RunOptions):
     steps: int | None = None
     """Per seed, such as 500k, rounded down to whole iterations. Default: the preset's."""
     name: str | None = None
-    """Default: the algorithm, with any other preset, and "shift" under --random-shift."""
-    curve_episodes: int | None = None  # type: ignore[assignment]  # settled in `april_run`
-    """Scenes per seed and set at each point of the curves. Default: 50, and 5 for walker."""
+    """Default: the algorithm, with any other preset or background, and any "shift"."""
+    eval_episodes: int | None = None  # type: ignore[assignment]  # settled in `april_run`
+    """Episodes per seed and set in the final score. Default: 100; on Atari 30, or 4 if small."""
+    curve_episodes: int | None = None  # type: ignore[assignment]
+    """The same at each point of the curves. Default: 50; walker 5; Atari 10, or 2 if small."""
     fresh_games: bool = False
-    """On resuming, begin new episodes instead of finishing the old."""
+    """On resuming, begin new episodes instead of finishing the old. Atari always does."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AprilFlags(AtariSettings, AprilSettings):
+    """These decide what is learned, so a run resumes only with the same ones.
+
+    None takes the preset's value; --dry-run prints them all.
+    """
 
 
 class Run(NamedTuple):
@@ -54,11 +69,27 @@ def apdac_run(options: RunOptions, flags: ProcgenSettings) -> Run:
     return Run(options, settings, partial(procgen_study, settings, options))
 
 
-def april_run(options: AprilOptions, flags: AprilSettings) -> Run:
-    settings = flags.resolve()
-    episodes = options.curve_episodes or max(_CURVE_STEPS // settings.task.time_limit, 5)
-    options = replace(options, curve_episodes=episodes)
-    return Run(options, settings, partial(april_study, settings, options))
+def april_run(options: AprilOptions, flags: AprilFlags) -> Run:
+    if plain_name(flags.env) in TASKS:
+        control = _narrowed(flags, AprilSettings).resolve()
+        options = _with_episodes(options, 100, max(_CURVE_STEPS // control.task.time_limit, 5))
+        return Run(options, control, partial(april_study, control, options))
+    game = choose("task or game", bare_name(flags.env), [*TASKS, *games()])
+    atari = _narrowed(replace(flags, env=game), AtariSettings).resolve()
+    options = _with_episodes(options, *((4, 2) if atari.preset == "small" else (30, 10)))
+    return Run(options, atari, partial(atari_study, atari, options))
+
+
+def _narrowed[Own: OffPolicySettings](flags: AprilFlags, kind: type[Own]) -> Own:
+    given = OffPolicySettings.record(flags)
+    for name in given.keys() - {field.name for field in fields(kind)}:
+        raise InputError(f"{flag(name)} does not apply to --env {flags.env}")
+    return kind(**given)
+
+
+def _with_episodes(options: AprilOptions, final: int, curve: int) -> AprilOptions:
+    final, curve = options.eval_episodes or final, options.curve_episodes or curve
+    return replace(options, eval_episodes=final, curve_episodes=curve)
 
 
 class Command(NamedTuple):
@@ -69,7 +100,7 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "apdac": Command(RunOptions, ProcgenSettings, apdac_run),
-    "april": Command(AprilOptions, AprilSettings, april_run),
+    "april": Command(AprilOptions, AprilFlags, april_run),
 }
 
 

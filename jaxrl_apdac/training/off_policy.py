@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import jax
@@ -21,10 +22,11 @@ from jaxrl_apdac.interface import (
     VectorEnv,
 )
 from jaxrl_apdac.ops.replay import Replay, ReplayState
-from jaxrl_apdac.ops.trees import Named, from_named, to_named
+from jaxrl_apdac.ops.trees import Named, below, from_named, norm_of, to_named
 from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.training.games import Games
 from jaxrl_apdac.training.job import Tick
-from jaxrl_apdac.training.seeds import Batching, jit_init, key_for, streams_for
+from jaxrl_apdac.training.seeds import Batching, jit_init, key_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,11 @@ class Cadence:
     batch_size: int
     warmup_steps: int
     """Before the first update."""
+    interleaved: bool = False
+    """Spread the updates between the steps, in place of running them after the last.
+
+    The device then learns while the host simulates.
+    """
 
 
 class OffPolicy:
@@ -69,6 +76,10 @@ class OffPolicy:
         self.observe = batching.jit(self._observe, donate=0)
         self.learn = batching.jit(self._learn, donate=0)
         """(agent, replay, key) -> (agent, metrics): an iteration's updates and nothing else."""
+        self.learn_once = batching.jit(self._learn_once, donate=0, shared=3)
+        """(agent, replay, key, the update's number in its iteration) -> (agent, metrics)."""
+        self.weight_norm = batching.jit(lambda state: {"weight_norm": norm_of(policy_of(state))})
+        """It also shows weights that the very last update made NaN."""
 
     def start(
         self,
@@ -92,6 +103,16 @@ class OffPolicy:
         return self.agent.observe(state, Rollout(**columns, last_obs=last_obs), key)
 
     def _learn(self, state: Tree, replay: ReplayState, key: Array) -> tuple[Tree, Metrics]:
+        keys = jax.random.split(key, self.cadence.updates)
+        state, metrics = jax.lax.scan(self._updater(replay), state, keys)
+        return state, jax.tree.map(jnp.mean, metrics)
+
+    def _learn_once(
+        self, state: Tree, replay: ReplayState, key: Array, number: Array
+    ) -> tuple[Tree, Metrics]:
+        return self._updater(replay)(state, jax.random.fold_in(key, number))
+
+    def _updater(self, replay: ReplayState) -> Callable[[Tree, Array], tuple[Tree, Metrics]]:
         samplers = {envs: self.replay.sampler(replay, envs) for envs in self.sources.values()}
 
         def update(state: Tree, key: Array) -> tuple[Tree, Metrics]:
@@ -103,10 +124,7 @@ class OffPolicy:
             batches = {name: drawn[envs] for name, envs in self.sources.items()}
             return self.agent.update(state, batches, update_key)
 
-        state, metrics = jax.lax.scan(update, state, jax.random.split(key, self.cadence.updates))
-        # The norm also shows weights that the very last step made NaN.
-        norm = jnp.sqrt(sum(jnp.vdot(x, x) for x in jax.tree.leaves(self.policy_of(state))))
-        return state, jax.tree.map(jnp.mean, metrics) | {"weight_norm": norm}
+        return update
 
 
 class Collector:
@@ -122,44 +140,37 @@ class Collector:
         tick: Tick,
     ) -> None:
         self._trainer, self._seeds, self._step = trainer, seeds, step
+        saved = None
         if snapshots is None:
             self.states = trainer.batching.pack([trainer.init(key_for(s, "init")) for s in seeds])
             self.replays = list(map(trainer.new_replay, self._keys("init")))
         else:
-            *learned, saved_games = zip(
-                *map(partial(_restore, trainer.template), snapshots), strict=True
-            )
+            *learned, games = zip(*map(partial(_restore, trainer.template), snapshots), strict=True)
             self.states, self.replays = map(trainer.batching.pack, learned)
-
-        if snapshots is None or fresh_games:
-            count = trainer.replay.num_envs
-            self._streams = np.concatenate([streams_for(s, "train", step, count) for s in seeds])
-            self._returns = np.zeros(len(self._streams))
-            self._env = trainer.make_env(self._streams)
-            self._obs = self._split(self._env.reset().obs)
-            self.replays = list(map(trainer.begin, self.replays, self._obs))
-        else:
-            games = jax.tree.map(lambda *rows: np.concatenate(rows), *saved_games)
-            self._streams, self._returns = games.pop("streams"), games.pop("returns")
-            self._env = trainer.make_env(self._streams)
-            self._obs = self._split(self._env.restore(games, tick).obs)
+            saved = None if fresh_games else games
+        self._games = Games(trainer.make_env, seeds, trainer.replay.num_envs, step, saved, tick)
+        self.obs = self._split(self._games.now.obs)
+        if not self._games.restored:
+            self.replays = list(map(trainer.begin, self.replays, self.obs))
+        self._metrics: list[list[Metrics]] = []
 
     def advance(self, tick: Tick) -> list[Record]:
         tick(0)
-        rows = self.collect()
-        if self._step < self._trainer.cadence.warmup_steps:
-            return rows
-        return [row | own for row, own in zip(rows, self.learn(), strict=True)]
+        rows, cadence = self.collect(), self._trainer.cadence
+        if not cadence.interleaved and self._step >= cadence.warmup_steps:
+            self.learn()
+        return [row | own for row, own in zip(rows, self._report_updates(), strict=True)]
 
     def collect(self) -> list[Record]:
-        """Play one iteration into replay, and report the episodes that ended in it."""
-        trainer, keys = self._trainer, self._keys("act")
+        """Play one iteration into replay, and report the games that ended in it."""
+        trainer, keys, update_keys = self._trainer, self._keys("act"), self._keys("update")
         steps: list[list[Tree]] = [[] for _ in keys]
-        ends = []
         for time in range(trainer.cadence.rollout_steps):
-            seen = self._obs
-            chosen = list(map(trainer.act, self.states, seen, keys, [time] * len(keys)))
-            now = self._env.step(trainer.batching.join([action for action, _ in chosen]))
+            seen = self.obs
+            chosen = list(map(trainer.act, self.states, seen, keys, repeat(time)))
+            for number in self._updates_during(time):
+                self._update(trainer.learn_once, update_keys, repeat(number))
+            now = self._games.step(trainer.batching.join([action for action, _ in chosen]))
             results: list[TimeStep] = self._split(now)
             for pack, ((action, extras), result) in enumerate(zip(chosen, results, strict=True)):
                 self.replays[pack] = trainer.add(self.replays[pack], action, result)
@@ -167,30 +178,19 @@ class Collector:
                 steps[pack].append(
                     outcome | {"obs": seen[pack], "action": action, "extras": extras}
                 )
-            self._obs = [result.obs for result in results]
-            ended, totals = now.terminated | now.truncated, self._returns + now.reward
-            ends.append((ended, totals * ended))
-            self._returns = totals * ~ended
+            self.obs = [result.obs for result in results]
         self.states = list(
-            map(trainer.observe, self.states, steps, self._obs, self._keys("observe"))
+            map(trainer.observe, self.states, steps, self.obs, self._keys("observe"))
         )
         self._step += trainer.steps_per_iteration
-        counts, sums = np.sum(ends, axis=0).reshape(2, len(self._seeds), -1).sum(2)
-        return [
-            {"explore/episodes": int(count)} | ({"explore/return": total / count} if count else {})
-            for count, total in zip(counts.tolist(), sums.tolist(), strict=True)
-        ]
+        return self._games.report("explore")
 
-    def learn(self) -> list[Record]:
-        """One iteration's updates, from what replay holds."""
-        results = list(map(self._trainer.learn, self.states, self.replays, self._keys("update")))
-        self.states = [state for state, _ in results]
-        metrics = jax.device_get(self._trainer.batching.unpack([own for _, own in results]))
-        return [{name: float(value) for name, value in own.items()} for own in metrics]
+    def learn(self) -> None:
+        """A whole iteration's updates, from what replay holds."""
+        self._update(self._trainer.learn, self._keys("update"))
 
     def snapshot(self, index: int) -> Named:
-        games = self._env.snapshot() | {"streams": self._streams, "returns": self._returns}
-        games = {name: np.split(rows, len(self._seeds))[index] for name, rows in games.items()}
+        games = self._games.snapshot()[index]
         fetch = self._trainer.batching.fetch
         agent, replay = (fetch(packs, index) for packs in (self.states, self.replays))
         filled = replay.written.max()
@@ -200,6 +200,29 @@ class Collector:
     def weights(self, index: int) -> Named:
         policies = list(map(self._trainer.policy_of, self.states))
         return to_named(self._trainer.batching.fetch(policies, index))
+
+    def _updates_during(self, time: int) -> range:
+        cadence, step = self._trainer.cadence, self._step + time * self._trainer.replay.num_envs
+        if not cadence.interleaved or step < max(cadence.warmup_steps, 1):
+            return range(0)
+        return range(*(t * cadence.updates // cadence.rollout_steps for t in (time, time + 1)))
+
+    def _update(self, learn: Callable[..., Tree], *arguments: Iterable[Any]) -> None:
+        """Queue the work on the device, and do not wait for it."""
+        results = list(map(learn, self.states, self.replays, *arguments))
+        self.states = [state for state, _ in results]
+        self._metrics.append([metrics for _, metrics in results])
+
+    def _report_updates(self) -> list[Record]:
+        if not self._metrics:
+            return [{} for _ in self._seeds]
+        norms = list(map(self._trainer.weight_norm, self.states))
+        calls, norms = jax.device_get((self._metrics, norms))
+        self._metrics = []
+        means = jax.tree.map(lambda *values: np.mean(values, 0), *calls)
+        packs = [own | norm for own, norm in zip(means, norms, strict=True)]
+        rows = self._trainer.batching.unpack(packs)
+        return [{name: float(value) for name, value in own.items()} for own in rows]
 
     def _keys(self, purpose: str) -> list[Array]:
         return self._trainer.batching.pack([key_for(s, purpose, self._step) for s in self._seeds])
@@ -219,6 +242,5 @@ def _restore(template: tuple[Tree, ReplayState], snapshot: Named) -> tuple[Tree,
         gaps = [(0, size - held) for size, held in zip(whole.shape, part.shape, strict=True)]
         return jnp.array(np.pad(part, gaps) if part.shape != whole.shape else part)
 
-    games = {k.removeprefix("games."): x for k, x in snapshot.items() if k.startswith("games.")}
     agent, replay = jax.tree.map(upload, template, (saved["agent"], saved["replay"]))
-    return agent, replay, games
+    return agent, replay, below(snapshot, "games")

@@ -11,10 +11,11 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxrl_apdac.interface import Agent, Extras, Metrics, Rollout, Stages, Tree, VectorEnv
-from jaxrl_apdac.ops.trees import Named, from_named, to_named
+from jaxrl_apdac.ops.trees import Named, below, from_named, norm_of, to_named
 from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.training.games import OWN, Games
 from jaxrl_apdac.training.job import Tick
-from jaxrl_apdac.training.seeds import jit_init, key_for, streams_for
+from jaxrl_apdac.training.seeds import jit_init, key_for
 from jaxrl_apdac.training.tuning import Tuning
 
 _ACTING_SHARE = 0.25  # of an iteration's work; only the progress display depends on it
@@ -116,8 +117,7 @@ class OnPolicy:
     def _check_and_end(self, update: Stages[Any, Rollout], work: Tree) -> tuple[Tree, Metrics]:
         """The norm also shows weights that the very last step made NaN."""
         state, metrics = update.end(work)
-        squares = sum(jnp.sum(x**2) for x in jax.tree.leaves(self.policy_of(state)))
-        return state, metrics | {"weight_norm": jnp.sqrt(squares)}
+        return state, metrics | {"weight_norm": norm_of(self.policy_of(state))}
 
 
 def _step(step: Callable[..., Tree], work: Tree, rollout: Rollout, i: Array) -> tuple[Tree, Array]:
@@ -141,23 +141,14 @@ class _Collector:
         else:
             self._states = jax.device_put([trainer.restore_state(own) for own in snapshots])
 
-        if snapshots is None or fresh_games:
-            streams = [streams_for(seed, "train", step, trainer.num_envs) for seed in seeds]
-            self._streams = np.concatenate(streams)
-            self._returns = np.zeros(len(self._streams))
-            self._env = trainer.make_env(self._streams)
-            now = self._env.reset()
-        else:
-            self._streams, self._returns = _join(snapshots, "streams"), _join(snapshots, "returns")
-            self._env = trainer.make_env(self._streams)
-            names = [name for name in snapshots[0] if name.startswith("env.")]
-            games = {name.removeprefix("env."): _join(snapshots, name) for name in names}
-            now = self._env.restore(games, tick)
-        self._obs, self._info = self._upload(now.obs), now.info
-        self._games = self._snapshot_games()
+        saved = None if snapshots is None or fresh_games else list(map(_saved_games, snapshots))
+        self._games = Games(trainer.make_env, seeds, trainer.num_envs, step, saved, tick)
+        self._obs = self._upload(self._games.now.obs)
+        # Taken between iterations, so that one abandoned midway leaves nothing behind.
+        self._kept = self._games.snapshot()
 
     def advance(self, tick: Tick) -> list[Record]:
-        rollouts, finished = self.collect(lambda share: tick(share * _ACTING_SHARE))
+        rollouts, played = self.collect(lambda share: tick(share * _ACTING_SHARE))
         results = self._trainer.learn(
             self._states,
             rollouts,
@@ -165,37 +156,31 @@ class _Collector:
             lambda share: tick(_ACTING_SHARE + share * (1 - _ACTING_SHARE)),
         )
         metrics = jax.device_get([metrics for _, metrics in results])
-        self._states, self._games = [state for state, _ in results], self._snapshot_games()
+        self._states, self._kept = [state for state, _ in results], self._games.snapshot()
         self._step += self._trainer.steps_per_iteration
         return [
-            ({"train/return": float(np.mean(returns))} if returns else {})
-            | {"train/episodes": len(returns)}
-            | {name: float(value) for name, value in own.items()}
-            for returns, own in zip(finished, metrics, strict=True)
+            row | {name: float(value) for name, value in own.items()}
+            for row, own in zip(played, metrics, strict=True)
         ]
 
-    def collect(self, tick: Tick) -> tuple[list[Rollout], list[list[float]]]:
-        """Each seed's next rollout, and the returns of its episodes that ended in it."""
+    def collect(self, tick: Tick) -> tuple[list[Rollout], list[Record]]:
+        """Each seed's next rollout, and a report of the episodes that ended in it."""
         trainer, batching = self._trainer, self._trainer.tuning.acting
         states = batching.pack(self._states)
         keys = batching.pack([key_for(seed, "act", self._step) for seed in self._seeds])
         buffers = list(map(trainer.new_buffer, states, self._obs, keys))
-        finished: list[list[float]] = [[] for _ in self._seeds]
         outcomes = []
         for time in range(trainer.length):
             tick(time / trainer.length)
             results = list(map(trainer.act, buffers, states, self._obs, keys))
             buffers = [buffer for buffer, _ in results]
-            now = self._env.step(batching.join([action for _, action in results]))
-            outcomes.append((now.reward, now.terminated, now.truncated, self._info))
-            self._obs, self._info = self._upload(now.obs), now.info
-            self._returns += now.reward
-            for row in np.flatnonzero(now.terminated | now.truncated):
-                finished[row // trainer.num_envs].append(self._returns[row])
-                self._returns[row] = 0
+            info = self._games.now.info
+            now = self._games.step(batching.join([action for _, action in results]))
+            outcomes.append((now.reward, now.terminated, now.truncated, info))
+            self._obs = self._upload(now.obs)
 
         by_seed = jax.tree.map(
-            lambda *steps: np.split(np.stack(steps), len(finished), 1), *outcomes
+            lambda *steps: np.split(np.stack(steps), len(self._seeds), 1), *outcomes
         )
         played = batching.unpack(
             [(rows, obs) for (_, rows), obs in zip(buffers, self._obs, strict=True)]
@@ -207,10 +192,10 @@ class _Collector:
             rollouts.append(
                 Rollout(obs, action, reward, terminated, truncated, extras | tags, last_obs)
             )
-        return jax.device_put(rollouts), finished
+        return jax.device_put(rollouts), self._games.report("train")
 
     def snapshot(self, index: int) -> Named:
-        games = jax.tree.map(lambda x: np.split(x, len(self._seeds))[index], self._games)
+        games = {k if k in OWN else f"env.{k}": x for k, x in self._kept[index].items()}
         return to_named({"agent": self._states[index], **games})
 
     def weights(self, index: int) -> Named:
@@ -219,15 +204,6 @@ class _Collector:
     def _upload(self, obs: Tree) -> list[Tree]:
         return list(jax.device_put(self._trainer.tuning.acting.split(obs, len(self._seeds))))
 
-    def _snapshot_games(self) -> Tree:
-        """Taken between iterations, so that one abandoned midway leaves nothing behind."""
-        env = self._env.snapshot()
-        return {"streams": self._streams, "returns": self._returns.copy(), "env": env}
 
-
-def _join(snapshots: Sequence[Named], name: str) -> NDArray[Any]:
-    """Every seed's rows, padded with zeros where their lengths differ."""
-    parts = [snapshot[name] for snapshot in snapshots]
-    shapes = np.array([part.shape for part in parts])
-    gaps = [[(0, int(n)) for n in gap] for gap in shapes.max(0) - shapes]
-    return np.concatenate([np.pad(part, gap) for part, gap in zip(parts, gaps, strict=True)])
+def _saved_games(snapshot: Named) -> Named:
+    return {name: snapshot[name] for name in OWN} | below(snapshot, "env")

@@ -64,7 +64,7 @@ def update(state, batches, key):
 
 
 @cache
-def trainer(mode="map", *, shared=True):
+def trainer(mode="map", *, shared=True, interleaved=False):
     obs, action = jax.ShapeDtypeStruct((2,), np.int32), jax.ShapeDtypeStruct((), np.int32)
     return OffPolicy(
         Agent(init, act, observe, update),
@@ -72,7 +72,9 @@ def trainer(mode="map", *, shared=True):
         Counting,
         Replay(obs=obs, action=action, num_envs=4, length=10, depths=1),
         {"left": range(4 if shared else 1), "right": range(0 if shared else 3, 4)},
-        Cadence(rollout_steps=3, updates=5, batch_size=16, warmup_steps=24),
+        Cadence(
+            rollout_steps=3, updates=5, batch_size=16, warmup_steps=24, interleaved=interleaved
+        ),
         Batching(mode),
     )
 
@@ -91,6 +93,16 @@ def test_updates_begin_once_the_warm_up_is_collected_and_observing_at_once():
     assert ["weight_norm" in row for row in rows] == [False, True, True]
     snapshot = collector.snapshot(0)
     assert (snapshot["agent.seen"], snapshot["agent.updates"]) == (36, 10)
+
+
+@pytest.mark.parametrize("mode", ["map", "vmap"])
+def test_interleaved_updates_keep_the_ratio_and_resume_exactly(mode):
+    own = trainer(mode, interleaved=True)
+    whole = start(own, [3, 7])
+    assert "weight_norm" not in advance(whole, 2)[-1][0]
+    resumed = start(own, [7, 3], 24, [whole.snapshot(1), whole.snapshot(0)])
+    assert [rows[::-1] for rows in advance(resumed, 2)] == advance(whole, 2)
+    assert whole.snapshot(0)["agent.updates"] == 10
 
 
 def test_returns_cover_whole_episodes_across_iterations():

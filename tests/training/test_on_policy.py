@@ -89,8 +89,9 @@ def test_rollouts_and_returns_are_the_games_own():
             expected += totals[now.terminated | now.truncated].tolist()
             totals[now.terminated | now.truncated] = 0
         np.testing.assert_array_equal(rollout.last_obs, now.obs)
-        assert finished == expected
-        ended += finished
+        assert finished["train/episodes"] == len(expected)
+        assert finished.get("train/return") == (np.mean(expected) if expected else None)
+        ended += expected
     assert any(ended)
 
 

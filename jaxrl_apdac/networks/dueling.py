@@ -1,0 +1,55 @@
+"""APRiL's networks for Atari: a dueling Q-network, alone or behind an attention."""
+
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+from jaxtyping import Float, Int
+
+from jaxrl_apdac.interface import Tree
+from jaxrl_apdac.networks.control import Actor, Layer, output_layer
+from jaxrl_apdac.networks.layers import Conv, Kernels
+from jaxrl_apdac.ops.value_losses import dueling_values
+
+
+class DuelingNetwork(nn.Module):
+    """Each action's value, from images scaled to [0, 1] (Wang et al. 2016)."""
+
+    num_actions: int
+    layers: Sequence[Layer] = (Layer(32, 8, 4), Layer(64, 4, 2), Layer(64, 3))
+    hidden: Sequence[int] = (512,)
+    """Widths in each of the two streams."""
+    dtype: DTypeLike = jnp.float32
+    """Of the hidden layers."""
+    kernels: Kernels | None = None
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B A"]:
+        kernels = self.kernels or Kernels.for_this_device()
+        for number, (channels, size, stride) in enumerate(self.layers, 1):
+            conv = Conv(channels, size, "valid", self.dtype, kernels, stride, name=f"conv{number}")
+            x = nn.relu(conv(x))
+        x = x.reshape(len(x), -1)
+        value = self._stream(x, "value", 1)[:, 0]
+        return dueling_values(value, self._stream(x, "advantage", self.num_actions))
+
+    def _stream(self, x: Array, name: str, outputs: int) -> Array:
+        init = nn.initializers.glorot_uniform()
+        for number, width in enumerate(self.hidden, 1):
+            dense = nn.Dense(width, kernel_init=init, dtype=self.dtype, name=f"{name}{number}")
+            x = nn.relu(dense(x))
+        return output_layer(x, outputs, f"{name}_out")
+
+
+class Greedy(Actor):
+    """An `Actor` whose network gives each action's value, and sees only the masked image."""
+
+    def act(self, params: Tree, inputs: Array) -> Int[Array, " B"]:
+        values = self.drive(params, inputs, self.attend(params, inputs))
+        return values.argmax(-1).astype(jnp.int32)
+
+    def _arguments(self, inputs: Array, attention: Array | None) -> tuple[Array | None, ...]:
+        x = inputs.astype(jnp.float32) / 255
+        return (x if attention is None else attention[..., None] * x,)

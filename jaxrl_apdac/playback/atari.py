@@ -1,0 +1,87 @@
+"""An Atari run's policies, on its training clips and on the held-out ones."""
+
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxrl_apdac.envs.videos import Bank, cached_bank, open_bank, survey
+from jaxrl_apdac.interface import InputError, Tree
+from jaxrl_apdac.playback.film import Camera, attention_panels, gif, grey, in_batches
+from jaxrl_apdac.playback.saved import Request, Saved, episode_rows
+from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.studies.atari_evaluation import SETS, AtariEvaluation
+from jaxrl_apdac.studies.atari_settings import AtariSettings
+from jaxrl_apdac.studies.atari_trainer import Arcade
+from jaxrl_apdac.training.evaluate import Episodes
+from jaxrl_apdac.training.seeds import streams_for
+from jaxrl_apdac.training.tuning import Tuning
+
+_FRAMES_PER_SECOND = 15  # the console's 60, at one step in four frames
+_VIEWS = ("image", "clean", "foreground")
+_OPENING_STEPS = 60  # by when most games have put their sprites on the screen
+
+
+class AtariPlayer:
+    def __init__(self, header: Record, request: Request, tuning: Tuning) -> None:
+        settings = header["settings"]
+        clips = ("clips",) * ("videos" in settings)
+        request.allow_only("this Atari run", "eval_seed", *clips)
+        self._request, self._settings = request, AtariSettings(**settings | {"videos": None})
+        self._arcade = Arcade(self._settings, cache(partial(_find_bank, settings, request)))
+        self._arcade.background("test")  # missing clips are told of before anything is written
+        self._evaluation = AtariEvaluation(self._arcade, tuning)
+        self._attend = jax.jit(self._evaluation.attend, static_argnums=0)
+        self._purposes = {name + request.draw_suffix: name for name in request.chosen(SETS)}
+        self.sets = list(self._purposes)
+
+    def score(self, name: str, saved: Saved, episodes: int) -> list[Record]:
+        return episode_rows(self._play(name, saved, episodes))
+
+    def film(self, name: str, saved: Saved) -> Iterator[tuple[str, bytes]]:
+        camera = Camera(self._request.video_steps)
+        self._play(name, saved, self._request.videos, views=_VIEWS, watch=camera.watch)
+        for number, obs in enumerate(camera.episodes()):
+            yield f"{name}-{number}.gif", gif(self._panels(saved, obs), _FRAMES_PER_SECOND)
+
+    def openings(self, name: str, saved: Saved, count: int) -> dict[str, NDArray[np.uint8]]:
+        """The panels of a video, a few seconds into games of random play."""
+        streams = streams_for(saved.header["seed"], f"eval/{name}", 0, count)
+        env, random = self._arcade.evaluation(name, _VIEWS)(streams), np.random.default_rng(0)
+        now, actions = env.reset(), saved.header["network"]["num_actions"]
+        for _ in range(_OPENING_STEPS):
+            now = env.step(random.integers(actions, size=count))
+        return self._panels(saved, jax.device_get(now.obs))
+
+    def _play(self, name: str, saved: Saved, episodes: int, **hooks: Any) -> Episodes:
+        seeds, draw = [saved.header["seed"]], self._request.draw(saved)
+        purpose = self._purposes[name]
+        return self._evaluation.play(purpose, seeds, draw, [saved.weights], episodes, **hooks)
+
+    def _panels(self, saved: Saved, obs: Tree) -> dict[str, NDArray[np.uint8]]:
+        frames = grey(obs["image"][..., -1] / 255)  # the newest of a stack
+        if not self._evaluation.has_attention:
+            return {"frame": frames}
+        weights = self._evaluation.network.weights(saved.weights)
+        maps = {
+            agent: in_batches(partial(self._attend, agent, weights), obs)
+            for agent in self._settings.agents
+        }
+        if self._settings.algo == "no-back":
+            maps["state"] = obs["foreground"].max(-1) / 255
+        return attention_panels(frames, maps["pixel"], maps.get("state"))
+
+
+def _find_bank(settings: Record, request: Request) -> Bank:
+    fingerprint, frames = settings["videos"], settings["video_frames"]
+    if request.clips is not None:
+        found = survey(request.clips.expanduser())
+        if found.fingerprint != fingerprint:
+            raise InputError(f"{request.clips} holds other clips than this run was trained on")
+        return open_bank(found, frames)
+    if (bank := cached_bank(fingerprint, frames)) is None:
+        raise InputError("this run's videos are not in the cache. Give their folder with --clips.")
+    return bank

@@ -1,0 +1,104 @@
+"""How saved weights fare in whole Atari games, played greedily."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl_apdac.agents.april_ddqn import view
+from jaxrl_apdac.interface import Tree
+from jaxrl_apdac.ops.trees import Named, map_slices
+from jaxrl_apdac.policy import AprilNetwork
+from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.studies.atari_trainer import Arcade, describe_network
+from jaxrl_apdac.studies.attention_meter import AttentionMeter, curve_point
+from jaxrl_apdac.training.evaluate import Episodes, Evaluator
+from jaxrl_apdac.training.job import Tick
+from jaxrl_apdac.training.tuning import Tuning
+
+SETS = ("train", "test")
+_CLEAN = ("clean",)
+_GLANCE_EVERY = 100  # steps between the frames on which attention is measured
+_ROWS = 16  # frames at a time, which bounds memory
+
+
+class AtariEvaluation:
+    """`weights` are as in `policy.safetensors`. Game i follows from the seed, step and set."""
+
+    def __init__(self, arcade: Arcade, tuning: Tuning) -> None:
+        self._arcade, settings = arcade, arcade.settings
+        self.description = describe_network(settings, settings.rules().spec())
+        self.network = AprilNetwork.build(self.description, tuning.precision, tuning.kernels)
+        self.has_attention = settings.attention_layers is not None
+        self._evaluators = {
+            agent: Evaluator(partial(self._act, agent), tuning) for agent in settings.agents
+        }
+        self._measure = jax.jit(self._by_region)
+
+    def play(
+        self,
+        name: str,
+        seeds: Sequence[int],
+        step: int,
+        weights: Sequence[Named],
+        episodes: int,
+        *,
+        agent: str = "pixel",
+        views: tuple[str, ...] = ("image",),
+        **hooks: Any,
+    ) -> Episodes:
+        """With `Evaluator.play`'s `tick` and `watch`, which sees `views`."""
+        make_env = self._arcade.evaluation(name, views)
+        own = [self.network.weights(named) for named in weights]
+        return self._evaluators[agent].play(make_env, name, seeds, step, own, episodes, **hooks)
+
+    def score(
+        self,
+        seeds: Sequence[int],
+        step: int,
+        weights: Sequence[Named],
+        episodes: int,
+        tick: Tick = lambda share: None,
+    ) -> list[Record]:
+        """Each seed's `scores.json`, without the step."""
+        scores: list[Record] = [{"returns": {}} for _ in seeds]
+        for done, name in enumerate(SETS):
+            own = [self.network.weights(named) for named in weights]
+            meter = AttentionMeter(self._measure, own, ("objects", "background"), _GLANCE_EVERY)
+            hooks: Record = {"tick": lambda share, done=done: tick((done + share) / len(SETS))}
+            if self.has_attention:
+                hooks |= {"watch": meter.watch, "views": ("image", "foreground")}
+            played = self.play(name, seeds, step, weights, episodes, **hooks)
+            for index, score in enumerate(scores):
+                score["returns"][name] = played.returns[index].tolist()
+                if self.has_attention:
+                    score.setdefault("attention", {})[name] = meter.means(index)
+        return scores
+
+    def curve(
+        self, seeds: Sequence[int], step: int, weights: Sequence[Named], episodes: int
+    ) -> list[Record]:
+        """Each seed's part of a row of `metrics.jsonl`."""
+        rows = [curve_point(own, "test") for own in self.score(seeds, step, weights, episodes)]
+        if "state" in self._evaluators:
+            played = self.play("train", seeds, step, weights, episodes, agent="state", views=_CLEAN)
+            for row, returns in zip(rows, played.returns, strict=True):
+                row["state/train/return"] = float(np.mean(returns))
+        return rows
+
+    def attend(self, agent: str, weights: Tree, obs: Tree) -> Array:
+        attend = partial(self.network.actors[agent].attend, weights[agent])
+        return jnp.asarray(map_slices(attend, view(agent, obs), _ROWS))
+
+    def _act(self, agent: str, weights: Tree, obs: Tree, key: Array) -> Array:
+        return self.network.act_as(agent, weights, view(agent, obs))
+
+    def _by_region(self, weights: Tree, obs: Tree) -> tuple[Array, Array]:
+        sprites = obs["foreground"].max(-1) > 0
+        masks = jnp.stack([sprites, ~sprites], 1)
+        attention = self.attend("pixel", weights, obs)[:, None]
+        return jnp.where(masks, attention, 0).sum((2, 3)), masks.sum((2, 3))

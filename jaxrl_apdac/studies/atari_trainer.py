@@ -1,0 +1,110 @@
+"""From the resolved settings of an Atari run to its networks, games, agent and trainer."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxrl_apdac.agents import pair
+from jaxrl_apdac.agents.april_ddqn import Teacher, ddqn_pair, policy_weights
+from jaxrl_apdac.agents.ddqn import DDQN
+from jaxrl_apdac.envs.atari import STACK, Atari
+from jaxrl_apdac.envs.videos import Bank, open_bank, survey
+from jaxrl_apdac.interface import EnvSpec, VectorEnv
+from jaxrl_apdac.ops.replay import Replay
+from jaxrl_apdac.policy import AprilNetwork
+from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.studies.atari_settings import AtariSettings
+from jaxrl_apdac.training.machine import cores
+from jaxrl_apdac.training.off_policy import OffPolicy
+from jaxrl_apdac.training.tuning import Tuning
+
+_TEACHERS: dict[str, Teacher] = {
+    "april": "attention",
+    "no-share": "attention",
+    "no-back": "foreground",
+}
+
+
+@dataclass(frozen=True)
+class Arcade:
+    """Makes a run's environments."""
+
+    settings: AtariSettings
+    bank: Callable[[], Bank]
+    """Called only under the natural background."""
+
+    @staticmethod
+    def for_training(settings: AtariSettings) -> "Arcade":
+        def decode() -> Bank:
+            assert settings.videos
+            return open_bank(survey(settings.videos.expanduser()), settings.video_frames or 0)
+
+        return Arcade(settings, cache(decode))
+
+    @property
+    def views(self) -> tuple[str, ...]:
+        """What replay must keep. Where nothing is swapped, both agents share one frame."""
+        settings = self.settings
+        clean = ("clean",) * ("state" in settings.agents and settings.background != "none")
+        return ("image", *clean, *("foreground",) * (settings.algo == "no-back"))
+
+    def background(self, name: str) -> Any:
+        if self.settings.background == "natural":
+            return getattr(self.bank(), name)
+        return self.settings.background
+
+    def training(self, streams: NDArray[np.int32]) -> VectorEnv:
+        rules, background = self.settings.rules(), self.background("train")
+        return Atari(rules, background, streams, self.views, cores())
+
+    def evaluation(self, name: str, views: tuple[str, ...]) -> Callable[..., VectorEnv]:
+        """Whole games, on the clips of the set `train` or `test`."""
+        rules = replace(self.settings.rules(), episodic_life=False)
+        return partial(Atari, rules, self.background(name), views=views, threads=cores())
+
+
+def atari_trainer(arcade: Arcade, tuning: Tuning) -> OffPolicy:
+    spec = arcade.settings.rules().spec(arcade.views)
+    return ddqn_trainer(arcade.settings, spec, arcade.training, tuning)
+
+
+def ddqn_trainer(
+    settings: AtariSettings,
+    spec: EnvSpec,
+    make_env: Callable[[NDArray[np.int32]], VectorEnv],
+    tuning: Tuning,
+    stack: int = STACK,
+) -> OffPolicy:
+    config, values = settings.agent_config(), settings.record()
+    network = AprilNetwork.build(describe_network(settings, spec), tuning.precision, tuning.kernels)
+    learner = DDQN(config, network.actors["pixel"], config.adam())
+    agent = ddqn_pair(learner, spec, settings.agents, _TEACHERS.get(settings.algo))
+    replay = Replay(
+        obs=spec.obs,
+        action=jax.ShapeDtypeStruct((), np.int32),
+        num_envs=values["num_envs"],
+        length=math.ceil(values["replay_size"] / values["num_envs"]),
+        depths=dict.fromkeys(spec.obs, stack),
+    )
+    sources = pair.sources(settings.agents, replay.num_envs, shared=settings.algo != "no-share")
+    cadence = settings.cadence(interleaved=True)
+    return OffPolicy(agent, policy_weights, make_env, replay, sources, cadence, tuning.learning)
+
+
+def describe_network(settings: AtariSettings, spec: EnvSpec) -> Record:
+    return {
+        "kind": "dueling",
+        "agents": list(settings.agents),
+        "num_actions": spec.num_actions,
+        "shape": list(spec.obs["image"].shape),
+        "layers": settings.layers("q_layers"),
+        "hidden": settings.widths("q_hidden"),
+        "attention": settings.attention_layers and settings.layers("attention_layers"),
+        "local_norm": settings.local_norm,
+    }

@@ -1,0 +1,171 @@
+from functools import cache
+
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from jaxrl_apdac.agents.april_ddqn import ddqn_pair
+from jaxrl_apdac.agents.ddqn import DDQN, DDQNConfig
+from jaxrl_apdac.interface import EnvSpec, Rollout, Transition
+from jaxrl_apdac.networks.dueling import DuelingNetwork, Greedy
+from jaxrl_apdac.ops.attention import mask_loss
+from jaxrl_apdac.ops.value_losses import double_q_target
+from jaxrl_apdac.studies.atari_settings import ALGORITHMS
+from jaxrl_apdac.studies.atari_trainer import Arcade, atari_trainer
+from jaxrl_apdac.training.tuning import Tuning
+from tests.april_tiny import quick_compiles as quick_compiles
+from tests.atari_tiny import tiny
+
+KEY = jax.random.key(0)
+
+
+def test_the_double_q_target_values_the_online_choice_with_the_target_network():
+    online, slow = jnp.array([[1.0, 3], [5, 2], [0, 1]]), jnp.array([[9.0, 4], [6, 8], [7, 7]])
+    reward, terminated = jnp.array([1.0, 0, -1]), jnp.array([False, False, True])
+    # 1 + 4 / 2, though the target network prefers 9; 0 + 6 / 2; and no bootstrap
+    assert double_q_target(reward, terminated, online, slow, 0.5).tolist() == [3, 3, -1]
+
+
+def test_the_dueling_head_adds_the_value_to_centred_advantages():
+    network, x = DuelingNetwork(3, layers=(), hidden=()), jnp.full((1, 1, 1, 1), 2.0)
+    value = {"kernel": jnp.array([[5.0]]), "bias": jnp.array([1.0])}
+    advantage = {"kernel": jnp.array([[0.0, 1, 2]]), "bias": jnp.array([0.0, 0, 3])}
+    q = network.apply({"params": {"value_out": value, "advantage_out": advantage}}, x)
+    # V = 11, and A = (0, 2, 7) has the mean 3
+    assert q.tolist() == [[8, 10, 15]]
+
+
+def test_the_mask_loss_sums_over_pixels_and_sends_no_gradient_to_its_target():
+    attention, target = jnp.array([[[0.5, 1.0]], [[0.2, 0.0]]]), jnp.array([[[1.0, 0]], [[0, 0]]])
+    # ((0.25 + 1) / 2 + 0.04 / 2) / 2
+    assert float(mask_loss(attention, target)) == pytest.approx(0.3225)
+    assert not jax.grad(mask_loss, 1)(attention, target).any()
+
+
+class Linear(nn.Module):
+    """Q = w × the one masked pixel."""
+
+    @nn.compact
+    def __call__(self, x):
+        return x.reshape(-1, 1) * self.param("w", lambda key: jnp.array([1.0, 2.0]))[None]
+
+
+class Gate(nn.Module):
+    """h = g × the one pixel."""
+
+    @nn.compact
+    def __call__(self, image):
+        return self.param("g", lambda key: jnp.float32(0.5)) * image[..., 0] / 255
+
+
+def pixel(level):
+    return jnp.full((1, 1, 1, 1), level, jnp.uint8)
+
+
+def by_hand(teacher, **config):
+    """Plain gradient descent at rate 1, on a clean pixel of 0.2 and a noisy one of 1."""
+    obs = {"image": pixel(255), "clean": pixel(51), "foreground": pixel(204)}
+    spec = EnvSpec(jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), obs), 2)
+    learner = DDQN(
+        DDQNConfig(gamma=0.25, polyak=0.9, **config),
+        Greedy(Linear(), Gate()),
+        dict.fromkeys(("actor", "attention"), optax.sgd(1.0)),
+    )
+    agent = ddqn_pair(learner, spec, ("state", "pixel"), teacher)
+    batch = Transition(obs, jnp.array([0]), jnp.array([7.0]), jnp.array([False]), obs)
+    return agent, agent.init(KEY), {"state": batch, "pixel": batch}
+
+
+@pytest.mark.parametrize(
+    ("teacher", "nu", "gate"),
+    [
+        # The pixel agent's Q is 0.5 and its target clip(7) + 0.25 × 1, so dHuber/dg is -0.75.
+        (None, 1.0, 0.5 + 0.75),
+        # The state agent's attention is 0.1, which adds 0.5 - 0.1 to that gradient.
+        ("attention", 1.0, 0.5 + 0.75 - 0.4),
+        ("attention", 2.0, 0.5 + 1.5 - 0.4),
+        ("foreground", 1.0, 0.5 + 0.75 + 0.3),
+    ],
+)
+def test_an_update_matches_the_gradients_worked_out_by_hand(teacher, nu, gate):
+    agent, state, batches = by_hand(teacher, attention_value_coef=nu)
+    state, metrics = agent.update(state, batches, KEY)
+    ours, teachers = state.learners["pixel"], state.learners["state"]
+    assert float(metrics["pixel/loss/q"]) == pytest.approx(0.75**2 / 2)
+    assert float(ours.params["attention"]["g"]) == pytest.approx(gate)
+    assert ours.params["actor"]["w"].tolist() == pytest.approx([1 + 0.75 * 0.5, 2])  # whatever nu
+    assert ours.target["actor"]["w"].tolist() == pytest.approx([1.0375, 2])
+    # Its Q is 0.02 against 1.01, with dQ/dg = 0.04. Nothing comes back from its pupil.
+    assert float(teachers.params["attention"]["g"]) == pytest.approx(0.5 + 0.99 * 0.04)
+
+
+def test_unclipped_errors_meet_hubers_slope_and_sparsity_costs_only_the_state_agent():
+    agent, state, batches = by_hand(None, clip_rewards=False, sparsity_coef=0.5)
+    state, metrics = agent.update(state, batches, KEY)
+    gates = {name: float(own.params["attention"]["g"]) for name, own in state.learners.items()}
+    assert float(metrics["pixel/loss/q"]) == pytest.approx(6.75 - 0.5)
+    assert gates == pytest.approx({"pixel": 0.5 + 1, "state": 0.5 + 0.04 - 0.5 * 0.2})
+
+
+def test_play_is_random_while_warming_up_and_then_each_agent_drives_half():
+    agent, state, _ = by_hand(None, warmup_steps=10, epsilon=0.1)
+    state.learners["state"].params["actor"]["w"] = jnp.array([2.0, 1.0])
+    obs = dict.fromkeys(("image", "clean"), jnp.full((2000, 1, 1, 1), 255, jnp.uint8))
+
+    def halves(state, explore=True):
+        return agent.act(state, obs, KEY, explore=explore)[0].reshape(2, -1).mean(1).tolist()
+
+    assert halves(state) == pytest.approx([0.5, 0.5], abs=0.05)
+    assert halves(state, explore=False) == [1, 1]
+    state = agent.observe(state, Rollout(*[None] * 2, jnp.zeros((5, 2)), *[None] * 4), KEY)
+    assert halves(state) == pytest.approx([0.05, 0.95], abs=0.02)
+
+
+@cache
+def trainer(algo, platform="cpu"):
+    return atari_trainer(Arcade.for_training(tiny(algo)), Tuning.for_platform(platform))
+
+
+def random_batches(own, seed):
+    random = np.random.default_rng(seed)
+
+    def obs():
+        shapes = own.replay.obs.items()
+        return {k: random.integers(256, size=(3, *x.shape), dtype=np.uint8) for k, x in shapes}
+
+    outcome = (random.integers(6, size=3, dtype=np.int32), np.float32([1, 0, -1]), np.eye(3)[0] > 0)
+    return dict.fromkeys(own.sources, Transition(obs(), *outcome, obs()))
+
+
+def test_a_vmapped_update_matches_single_seeds():
+    own, keys = trainer("april"), jax.random.split(KEY)
+    seeds = [(own.init(key), random_batches(own, i), key) for i, key in enumerate(keys)]
+    stacked = jax.tree.map(lambda *x: jnp.stack(x), *seeds)
+    together = jax.jit(jax.vmap(own.agent.update))(*stacked)
+    for index, seed in enumerate(seeds):
+        alone = jax.jit(own.agent.update)(*seed)
+        chex.assert_trees_all_close(
+            jax.tree.map(lambda x, i=index: x[i], together), alone, atol=2e-5
+        )
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_each_variant_learns_from_what_it_should_and_lowers_for_tpu_and_cuda(algo):
+    own = trainer(algo, "gpu")
+    state, batches = own.template[0], random_batches(own, 0)
+
+    def both(state, batches, key):
+        acted = own.agent.act(state, batches["pixel"].obs, key, explore=True)
+        return own.agent.update(state, batches, key)[1], acted
+
+    exported = jax.export.export(jax.jit(both), platforms=["tpu", "cuda"])(state, batches, KEY)
+    metrics, _ = exported.out_tree.unflatten(exported.out_avals)
+    two = algo not in ("baseline", "attention-only")
+    assert ("state/loss/q" in metrics) == two == ("clean" in own.replay.obs)
+    assert ("pixel/mean_attention" in metrics) == (algo != "baseline")
+    assert ("pixel/loss/attention" in metrics) == (two and algo != "no-sup")
+    assert own.sources["pixel"] == range(algo == "no-share", 2)

@@ -1,0 +1,71 @@
+import pytest
+
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.ops.trees import bytes_of
+from jaxrl_apdac.studies.catalog import run_from
+from jaxrl_apdac.training.tuning import Tuning
+from tests.clips import write_clips
+
+
+def settings(**given):
+    return run_from("april", {"env": "pong"} | given).settings
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["SpaceInvaders", "space_invaders", "ALE/SpaceInvaders-v5", "SpaceInvadersNoFrameskip-v4"],
+)
+def test_a_game_goes_by_all_its_usual_names(name):
+    assert settings(env=name).env == "space_invaders"
+
+
+def test_the_background_is_noise_unless_videos_are_given_and_names_the_run(tmp_path):
+    write_clips(tmp_path)
+    assert (settings().background, settings().run_name()) == ("noise", "april")
+    assert settings(videos=tmp_path).run_name() == "april-natural"
+    assert settings(background="None", preset="fast").run_name() == "april-fast-none"
+
+
+def test_full_is_the_paper_and_fast_shrinks_only_the_attention():
+    full = settings().record()
+    assert settings().departures() == {}
+    assert (full["num_envs"], full["batch_size"], full["updates"]) == (
+        64,
+        512,
+        full["rollout_steps"],
+    )
+    assert list(settings(preset="fast").departures()) == ["attention_layers"]
+    assert {"replay_size", "warmup_steps"} < settings(preset="small").departures().keys()
+
+
+@pytest.mark.parametrize(
+    ("given", "kinds"), [({}, 2), ({"background": "none"}, 1), ({"algo": "baseline"}, 1)]
+)
+def test_replay_stores_each_frame_once(given, kinds):
+    study = run_from("april", {"env": "pong"} | given).study(Tuning.choose())
+    assert bytes_of(study.job.trainer.template[1]) == pytest.approx(kinds * 250e3 * 84**2, rel=0.01)
+    assert study.disk > 3 * kinds * 250e3 * 84**2
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"env": "pongg"}, "Did you mean 'pong'"),
+        ({"env": "navwrld"}, "Did you mean 'navworld'"),
+        ({"algo": "state"}, "unknown Atari algorithm 'state'"),
+        ({"preset": "as-written"}, "unknown Atari preset"),
+        ({"background": "natural"}, "--background natural needs --videos"),
+        ({"background": "noise", "videos": "."}, "--videos does not apply to --background noise"),
+        ({"algo": "baseline", "local_norm": True}, "--local-norm does not apply to --algo base"),
+        ({"noise_start": 0.1}, "--noise-start does not apply to --env pong"),
+        ({"env": "jaco", "background": "none"}, "--background does not apply to --env jaco"),
+        ({"noop_max": 0}, "--noop-max must be at least 1"),
+        ({"epsilon": 2}, "--epsilon must be at least 0 and at most 1"),
+        ({"num_envs": 3}, "--num-envs must be even"),
+        ({"replay_size": 1000}, "--replay-size must be at least 1,920"),
+        ({"q_layers": "8x90"}, "too small for --q-layers"),
+    ],
+)
+def test_a_setting_that_cannot_work_is_refused_by_its_flag(given, message):
+    with pytest.raises(InputError, match=message):
+        settings(**given)

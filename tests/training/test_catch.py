@@ -1,0 +1,81 @@
+"""The Atari agents, collector and update, on a game that they can learn in a minute."""
+
+import jax
+import numpy as np
+import pytest
+
+from jaxrl_apdac.interface import EnvSpec, TimeStep
+from jaxrl_apdac.ops.backgrounds import shrink, swap_background
+from jaxrl_apdac.policy import AprilNetwork
+from jaxrl_apdac.studies.atari_settings import AtariSettings
+from jaxrl_apdac.studies.atari_trainer import ddqn_trainer, describe_network
+from jaxrl_apdac.training.tuning import Tuning
+
+CELLS, SIDE = 6, 12
+FRAME = jax.ShapeDtypeStruct((SIDE, SIDE, 1), np.uint8)
+SPEC = EnvSpec({"clean": FRAME, "image": FRAME}, 3)
+
+
+@jax.jit
+@jax.vmap
+def see(screen, noise):
+    views = {"clean": screen, "image": swap_background(screen, noise)}
+    return {name: shrink(frame, SIDE)[..., None] for name, frame in views.items()}
+
+
+class Catch:
+    """A ball falls for five steps. Only the last is rewarded: +1 under the paddle, else -1."""
+
+    def __init__(self, streams):
+        self.random, self.count = np.random.default_rng(streams), len(streams)
+
+    def reset(self):
+        self.height, (self.ball, self.paddle) = 0, self.random.integers(CELLS, size=(2, self.count))
+        return self._show(np.zeros(self.count), False)
+
+    def step(self, actions):
+        self.height, self.paddle = self.height + 1, np.clip(self.paddle + actions - 1, 0, CELLS - 1)
+        if self.height < CELLS - 1:
+            return self._show(np.zeros(self.count), False)
+        reward = np.where(self.ball == self.paddle, 1, -1)
+        self.reset()
+        return self._show(reward, True)
+
+    def _show(self, reward, ended):
+        board, rows = np.zeros((self.count, CELLS, CELLS), np.uint8), np.arange(self.count)
+        board[rows, self.height, self.ball] = board[rows, -1, self.paddle] = 255
+        screens = board.repeat(4, 1).repeat(4, 2)
+        obs = see(screens, self.random.integers(256, size=screens.shape, dtype=np.uint8))
+        ends = np.full(self.count, ended), np.zeros(self.count, bool)
+        return TimeStep(obs, reward.astype(np.float32), *ends, {}, obs)
+
+
+def success(network, weights, agent, view):
+    env, act = Catch(np.arange(500)), jax.jit(network.act_as, static_argnums=0)
+    now = env.reset()
+    while not now.terminated.all():
+        now = env.step(np.asarray(act(agent, network.weights(weights), now.obs[view])))
+    return (now.reward > 0).mean()
+
+
+def train(seed, iterations):
+    sizes = {"q_layers": "16x4/2,16x3", "q_hidden": "64", "attention_layers": "4x3"}
+    rates = {"learning_rate": 1e-3, "attention_learning_rate": 1e-3, "polyak": 0.98, "gamma": 0.9}
+    data = {"num_envs": 16, "rollout_steps": 50, "updates": 50, "epsilon": 0.1}
+    settings = AtariSettings(env="pong", preset="small", **sizes, **rates, **data).resolve()
+    trainer = ddqn_trainer(settings, SPEC, Catch, Tuning.choose(), stack=1)
+    collector = trainer.start([seed], 0, None, fresh_games=False, tick=lambda share: None)
+    network = AprilNetwork.build(describe_network(settings, SPEC))
+    for count in iterations:
+        for _ in range(count):
+            collector.advance(lambda share: None)
+        weights = collector.weights(0)
+        yield [success(network, weights, *own) for own in (("state", "clean"), ("pixel", "image"))]
+
+
+@pytest.mark.slow
+def test_both_agents_learn_to_catch_a_ball_in_front_of_noise():
+    untrained, trained = train(seed=1, iterations=[0, 60])
+    print(f"state and pixel agent: untrained {untrained}, trained {trained}")
+    assert max(untrained) < 0.3
+    assert min(trained) >= 0.9
