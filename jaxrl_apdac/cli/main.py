@@ -11,6 +11,7 @@ COMMANDS = {
     "april": "train APRiL on NavWorld, JacoReach or Walker2D",
     "evaluate": "score saved policies, and record videos",
     "report": "write the figures and tables for a folder of runs",
+    "sweep": "run or finish a grid of runs, here or on Slurm",
     "benchmark": "measure speed and memory",
 }
 

@@ -1,0 +1,176 @@
+"""A sweep file in; its grids, with every name and type checked, out."""
+
+import math
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxrl_apdac.checks import choose, plain_name
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.studies.catalog import COMMANDS, checked_values
+from jaxrl_apdac.sweep.resources import Resources
+
+_SHIPPED = Path(__file__).parents[2] / "experiments" / "sweeps"
+_MAX_JOBS, _MAX_SEEDS = 100_000, 1_000_000
+_TOP_ONLY = ("out", "grid", "slurm")
+_COUNTS = {"seeds": 1, "first_seed": 0, "seeds_per_job": 1}  # each with its least value
+_FLAGS = {
+    name: [field.name for kind in (command.options, command.learning) for field in fields(kind)]
+    for name, command in COMMANDS.items()
+}
+_SETTINGS = [flag for flags in _FLAGS.values() for flag in flags if flag not in ("out", "dry_run")]
+_KEYS = [*_TOP_ONLY, "command", *_COUNTS, *_SETTINGS]
+
+
+class Grid(NamedTuple):
+    command: str
+    fixed: Record
+    axes: dict[str, list[Any]]
+    seeds: range
+    seeds_per_job: int
+
+    @property
+    def points(self) -> int:
+        return math.prod(map(len, self.axes.values()))
+
+
+class Sweep(NamedTuple):
+    name: str
+    out: Path
+    grids: list[Grid]
+    slurm: Resources | None
+
+
+def read_sweep(file: Path, changes: Sequence[str] = ()) -> Sweep:
+    """`file` may be the bare name of a shipped file. `changes` are KEY=VALUE."""
+    path = _locate(file)
+    try:
+        top = _spelled(tomllib.loads(path.read_text("utf-8-sig")), _KEYS)
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
+    tables = _tables(top.pop("grid", {}))
+    if "slurm" in top:
+        if not isinstance(top["slurm"], dict):
+            raise InputError("slurm must be a table, written [slurm]")
+        top["slurm"] = _spelled(top["slurm"], Resources._fields, "[slurm] key")
+    for change in changes:
+        _apply(change, top, tables)
+
+    out = _out(top.pop("out", "runs"))
+    slurm = Resources.read(top.pop("slurm")) if "slurm" in top else None
+    grids = []
+    for number, table in enumerate(tables, 1):
+        try:
+            grids.append(_grid(top | table))
+        except InputError as error:
+            raise InputError(f"grid {number}: {error}" if len(tables) > 1 else error) from None
+    _check_size(grids)
+    return Sweep(path.stem, out, grids, slurm)
+
+
+def _locate(file: Path) -> Path:
+    shipped = {path.stem: path for path in sorted(_SHIPPED.glob("*.toml"))}
+    if not file.is_file() and str(file) in shipped:
+        return shipped[str(file)]
+    if not file.exists() or file.is_dir():
+        raise InputError(f"{file} is not a file, nor one of the sweeps {', '.join(shipped)}")
+    return file
+
+
+def _spelled(table: Mapping[str, Any], keys: Iterable[str], kind: str = "key") -> Record:
+    spelled = {}
+    for given, value in table.items():
+        if (key := choose(kind, given, keys)) in spelled:
+            raise InputError(f"{key} is given twice")
+        spelled[key] = value
+    return spelled
+
+
+def _tables(given: object) -> list[Record]:
+    tables = [given] if isinstance(given, dict) else given
+    if not (isinstance(tables, list) and tables and all(isinstance(x, dict) for x in tables)):
+        raise InputError("grid must be one or more tables, each written [[grid]]")
+    tables = [_spelled(table, _KEYS) for table in tables]
+    if misplaced := [key for table in tables for key in table if key in _TOP_ONLY]:
+        raise InputError(f"{misplaced[0]} belongs at the top of the file, not in a [[grid]]")
+    return tables
+
+
+def _apply(change: str, top: Record, tables: list[Record]) -> None:
+    """Replace the key wherever the file has it, or else add it at the top."""
+    key, equals, text = change.partition("=")
+    if not equals:
+        raise InputError(f"--set takes KEY=VALUE, got {change!r}")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        if text.startswith("["):
+            raise InputError(f'--set {key}: write a list as in TOML, such as ["a", "b"]') from None
+        value = text
+    table, dot, inner = key.partition(".")
+    if dot and plain_name(table) == "slurm":
+        top.setdefault("slurm", {})[choose("[slurm] key", inner, Resources._fields)] = value
+        return
+    key = choose("key", key, (key for key in _KEYS if key not in ("grid", "slurm")))
+    for place in [place for place in (top, *tables) if key in place] or [top]:
+        place[key] = text if key in ("out", "name") else value
+
+
+def _out(given: object) -> Path:
+    if not isinstance(given, str) or not given or not given.isprintable():
+        raise InputError(f"out must be the path of one folder, got {given!r}")
+    out = Path(given).expanduser().absolute()
+    # submitit and Slurm both rewrite these signs in the paths of logs.
+    if not str(out).isprintable() or {"%", "\\"} & set(str(out)):
+        raise InputError(f"out must have no %, backslash or control character, got {str(out)!r}")
+    if not (existing := next(path for path in (out, *out.parents) if path.exists())).is_dir():
+        raise InputError(f"out must be a folder, but {existing} is a file")
+    return out
+
+
+def _grid(values: Record) -> Grid:
+    for key in ("command", "env"):
+        if key not in values:
+            raise InputError(f"{key} is required")
+    for key, value in values.items():
+        if value == []:
+            raise InputError(f"{key} is an empty list")
+        if isinstance(value, list) and key in ("command", "name", "host"):
+            raise InputError(f"{key} cannot be a list; write a [[grid]] for each")
+        if isinstance(value, list) and key in _COUNTS:
+            raise InputError(
+                f"{key} cannot be a list; seeds = 3 trains 0, 1 and 2, or from first_seed"
+            )
+    command = choose("command", str(values.pop("command")), COMMANDS)
+    counts = {key: _count(key, values.pop(key)) for key in _COUNTS if key in values}
+    first, seeds = counts.get("first_seed", 0), counts.get("seeds", 1)
+    if foreign := [key for key in values if key not in _FLAGS[command]]:
+        raise InputError(f"{foreign[0]} is not a setting of the command {command}")
+
+    fixed = {key: value for key, value in values.items() if not isinstance(value, list)}
+    axes = {
+        key: list(dict.fromkeys(checked_values(command, {key: item})[key] for item in items))
+        for key, items in values.items()
+        if key not in fixed
+    }
+    per_job = counts.get("seeds_per_job", seeds)
+    return Grid(command, checked_values(command, fixed), axes, range(first, first + seeds), per_job)
+
+
+def _count(key: str, given: object) -> int:
+    if type(given) is not int or not _COUNTS[key] <= given < 2**30:
+        raise InputError(
+            f"{key} must be a whole number from {_COUNTS[key]} to {2**30 - 1:,}, got {given!r}"
+        )
+    return given
+
+
+def _check_size(grids: Sequence[Grid]) -> None:
+    jobs = sum(grid.points * math.ceil(len(grid.seeds) / grid.seeds_per_job) for grid in grids)
+    seeds = sum(grid.points * len(grid.seeds) for grid in grids)
+    for kind, size, limit in (("jobs", jobs, _MAX_JOBS), ("seeds", seeds, _MAX_SEEDS)):
+        if size > limit:
+            raise InputError(f"this sweep has {size:,} {kind}, and the limit is {limit:,}")

@@ -1,0 +1,154 @@
+"""`OUT/sweep`: the latest attempt at each job, shared by all sweeps that write to OUT."""
+
+import fcntl
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import cloudpickle  # type: ignore[import-untyped]
+
+from jaxrl_apdac.runs.records import seed_path
+from jaxrl_apdac.sweep import supervisor
+from jaxrl_apdac.sweep.plan import Job
+from jaxrl_apdac.sweep.supervisor import Attempt, Supervisor
+
+cloudpickle.register_pickle_by_value(supervisor)
+
+RUNNING = "RUNNING"
+
+
+class SlurmError(OSError):
+    """One of Slurm's commands gave no answer."""
+
+
+class Ledger:
+    def __init__(self, out: Path) -> None:
+        self._folder = out / "sweep"
+
+    def stem(self, job: Job) -> str:
+        return str(self._folder / "jobs" / job.run / f"seeds-{job.span}")
+
+    def batch_folder(self, batch: str) -> Path:
+        """submitit's files. It names them by job numbers, which come round again."""
+        return self._folder / "submitit" / batch
+
+    def attempts(self) -> dict[str, Attempt]:
+        """By stem."""
+        found = {}
+        for path in self._folder.glob("jobs/*/*/seeds-*.json"):
+            stem = str(path).removesuffix(".json")
+            try:
+                found[stem] = Attempt(**json.loads(path.read_bytes()) | {"stem": stem})
+            except ValueError:  # a power cut can leave it empty; the run folders still tell
+                continue
+        return found
+
+    def look(self) -> tuple[dict[str, Attempt], dict[str, str]]:
+        """The attempts and `alive` of them, such that an ended one has its outcome."""
+        before = self.attempts()
+        states, after = alive(before.values()), self.attempts()
+        newer = [
+            attempt
+            for stem, attempt in after.items()
+            if stem not in before or before[stem].batch != attempt.batch
+        ]
+        return after, states | alive(newer)
+
+    def begin(self, job: Job, batch: str) -> Attempt:
+        """A new attempt, not yet written."""
+        Path(stem := self.stem(job)).parent.mkdir(parents=True, exist_ok=True)
+        return Attempt(
+            stem=stem,
+            run=job.run,
+            seeds=list(job.seeds),
+            words=job.words,
+            batch=batch,
+            host=socket.gethostname(),
+            owner=os.getpid(),
+        )
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """One sweep at a time looks at the jobs and starts more."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with (self._folder / ".lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+
+def new_batch(sweep: str) -> str:
+    return (
+        f"{re.sub(r'[^A-Za-z0-9]+', '-', sweep).strip('-')[:32] or 'sweep'}-{uuid.uuid4().hex[:8]}"
+    )
+
+
+def supervise(job: Job, attempt: Attempt, program: list[str], visible: str | None) -> Supervisor:
+    """Record the attempt, and give the function to submit for it."""
+    attempt.write()
+    seeds = [str(seed_path(job.folder, seed)) for seed in job.seeds]
+    return Supervisor(attempt, program, seeds, visible)
+
+
+@contextmanager
+def shielded() -> Iterator[None]:
+    """Processes started here do not hear Ctrl-C, on which submitit would kill a job as it saves."""
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+
+
+def alive(attempts: Iterable[Attempt]) -> dict[str, str]:
+    """By stem, for attempts that are not over: RUNNING, or why Slurm has not started it."""
+    states, submitted = {}, {}
+    for attempt in attempts:
+        if attempt.index is None:
+            states |= {attempt.stem: RUNNING} if _is_locked(attempt.lock) else {}
+        elif attempt.outcome != "ended":
+            submitted[attempt.batch, attempt.index] = attempt.stem
+    # Slurm is asked because locks need not reach across a cluster's nodes.
+    if submitted and shutil.which("squeue"):
+        queue = _queue({batch for batch, _ in submitted})
+        states |= {submitted[task]: state for task, state in queue.items() if task in submitted}
+    return states
+
+
+def ask_slurm(*command: str) -> str:
+    with shielded():
+        answer = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if answer.returncode:
+        raise SlurmError(f"{command[0]} failed: {answer.stderr.strip()}")
+    return answer.stdout
+
+
+def _queue(batches: set[str]) -> dict[tuple[str, int], str]:
+    """By name, which is on record before `sbatch` gives a number."""
+    flags = ["--noheader", "--all", "--array", f"--name={','.join(batches)}"]
+    # A finished job can still be requeued until it has left COMPLETING.
+    states = "--states=PENDING,RUNNING,SUSPENDED,COMPLETING,CONFIGURING,STOPPED,REQUEUED"
+    queue = {}
+    for line in ask_slurm("squeue", *flags, states, "--format=%j|%K|%T|%r").splitlines():
+        batch, index, state, reason = line.split("|", 3)
+        waiting = reason if state == "PENDING" else state.lower()
+        queue[batch, int(index) if index.isdigit() else 0] = state if state == RUNNING else waiting
+    return queue
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with path.open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
+        return True
+    return False

@@ -1,0 +1,150 @@
+"""The folder of each run: one for each different run, and the same one as a grid grows."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.report.words import literal
+from jaxrl_apdac.runs import records
+from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.studies.catalog import Run
+
+_IN_DEFAULT_NAMES = {"algo", "preset", "difficulty", "background"}
+_LONGEST = 200  # bytes; file systems allow 255
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """One combination of a grid's values."""
+
+    command: str
+    given: Record
+    run: Run
+    swept: set[str]
+    """The settings that its name shows. All points of a grid share this set."""
+
+    @cached_property
+    def settings(self) -> Record:
+        return self.run.settings.record()
+
+    @cached_property
+    def values(self) -> Record:
+        """Everything but where it is kept, spelled one way."""
+        options = vars(self.run.options)
+        steps = options["steps"] or self.run.settings.default_steps()
+        values = options | self.settings | {"steps": steps}
+        return {key: value for key, value in values.items() if key not in ("name", "out", "host")}
+
+    @cached_property
+    def budget(self) -> int:
+        return self.run.options.budget(self.run.settings)
+
+    @cached_property
+    def env(self) -> str:
+        """As its folder is named."""
+        return self.run.options.folder(self.run.settings).parent.name
+
+    @cached_property
+    def base(self) -> str:
+        return self.run.options.name or self.run.settings.run_name()
+
+    @cached_property
+    def identity(self) -> Hashable:
+        return self.base, frozenset((self.values | {"steps": self.budget}).items())
+
+    def name(self) -> str:
+        shown = {"env"} if self.run.options.name else {"env", *_IN_DEFAULT_NAMES}
+        paths = {key: value for key, value in self.given.items() if isinstance(value, Path)}
+        values = self.given | self.values | paths  # settings hold only a digest of the contents
+        labels = [f"{key}={_safe(values[key])}" for key in sorted(self.swept - shown)]
+        name = ",".join([self.base, *labels])
+        if len(name.encode()) <= _LONGEST:
+            return name
+        return f"{name.encode()[: _LONGEST - 9].decode(errors='ignore')}~{_digest(name)}"
+
+
+def name_runs(points: Sequence[Point], out: Path) -> dict[Point, str]:
+    """A folder name for each of these points, which are all different runs."""
+    while True:
+        places = defaultdict(list)
+        for point in points:
+            places[point.env, point.name().casefold()].append(point)
+        if not (crowded := [group for group in places.values() if len(group) > 1]):
+            return _keep_earlier_names({point: point.name() for point in points}, out)
+        if not any([_tell_apart(group) for group in crowded]):  # noqa: C419  # all must run
+            raise InputError(f"different runs would share the name {crowded[0][0].name()!r}")
+
+
+def _tell_apart(namesakes: Sequence[Point]) -> bool:
+    """Show the fixed values in which points of different grids differ. True if any were new."""
+    before = sum(len(point.swept) for point in namesakes)
+    for point in namesakes:
+        point.swept.update(
+            key
+            for key in point.given.keys() & point.values.keys()
+            if any(other.values.get(key) != point.values[key] for other in namesakes)
+        )
+    return sum(len(point.swept) for point in namesakes) > before
+
+
+def _keep_earlier_names(names: dict[Point, str], out: Path) -> dict[Point, str]:
+    """A new axis lengthens names, so a run that is on disk under another name keeps that one.
+
+    Its other games take that name too, because the report joins games by name.
+    """
+    wanted = {(point.env, name) for point, name in names.items()}
+    spare = defaultdict(list)
+    for env in {env for env, _ in wanted}:
+        for folder in sorted((out / env).glob("*/")):
+            if (env, folder.name) not in wanted:
+                spare[env].append(folder)
+
+    earlier: dict[str, str] = {}
+    for point, name in names.items():
+        env = point.env
+        if spare[env] and not (out / env / name).exists():
+            for folder in spare[env]:
+                if _holds(folder, point):
+                    earlier.setdefault(name, folder.name)
+                    break
+    for point, name in names.items():
+        env, other = point.env, earlier.get(name, name)
+        there = out / env / other
+        if (env, other) in wanted or (out / env / name).exists():
+            continue
+        if not there.exists() or _holds(there, point):
+            names[point] = other
+            wanted.add((env, other))
+    return names
+
+
+def _holds(folder: Path, point: Point) -> bool:
+    """Whether `folder` has this run, with proof of every label that only one name has."""
+    if not f"{folder.name},".startswith(f"{point.base},"):
+        return False
+    if not (seeds := records.find_seeds(folder, recursive=False)):
+        return False
+    saved = records.read_run(seeds[0])
+    proven = set(point.settings) | ({"steps"} if saved["steps"] == point.budget else set())
+    labels = set(folder.name.split(",")) ^ set(point.name().split(","))
+    return saved["settings"] == point.settings and all(x.split("=")[0] in proven for x in labels)
+
+
+def _safe(value: object) -> str:
+    """Text for a folder's name. Different values never give the same."""
+    if isinstance(value, int | float):
+        return literal(value).replace("+", "")
+    text = str(value)
+    plain = text.replace(",", "+").replace("/", "_")
+    if re.fullmatch(r"[a-z0-9.,/-]+", text):
+        return plain
+    return f"{re.sub(r'[^A-Za-z0-9.+-]+', '_', plain)[-40:]}~{_digest(text)}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]

@@ -1,0 +1,105 @@
+"""From grids to jobs: one training command each."""
+
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+
+from jaxrl_apdac.checks import flag
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.runs.folder import check_settings
+from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.studies.catalog import run_from
+from jaxrl_apdac.sweep.file import Grid, Sweep
+from jaxrl_apdac.sweep.naming import Point, name_runs
+from jaxrl_apdac.training.hosts import Host
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """Some seeds of one run."""
+
+    point: Point
+    folder: Path
+    seeds: range
+
+    @cached_property
+    def run(self) -> str:
+        """Its folder, below the output folder."""
+        return f"{self.folder.parent.name}/{self.folder.name}"
+
+    @cached_property
+    def span(self) -> str:
+        first, last = self.seeds[0], self.seeds[-1]
+        every = f"-by-{self.seeds.step}" if self.seeds.step > 1 else ""
+        return f"{first}-{last}{every}" if last > first else str(first)
+
+    @property
+    def steps(self) -> int:
+        return len(self.seeds) * self.point.budget
+
+    @cached_property
+    def words(self) -> list[str]:
+        """The arguments of `jaxrl-apdac`."""
+        place = {"out": self.folder.parents[1], "name": self.folder.name}
+        seeds = {"first_seed": self.seeds[0], "seeds": self.seeds[-1] - self.seeds[0] + 1}
+        values = self.point.given | place | seeds
+        own = (*fields(self.point.run.options), *fields(self.point.run.settings))  # type: ignore[arg-type]
+        switches = {field.name: field.default for field in own if isinstance(field.default, bool)}
+        words = [self.point.command]
+        for key, value in sorted(values.items()):
+            if key not in switches:
+                words.append(f"{flag(key)}={value}")
+            elif value != switches[key]:
+                words.append(flag(key if value else f"no_{key}"))
+        return words
+
+    def __str__(self) -> str:
+        return f"{self.run} seed{'s' * (len(self.seeds) > 1)} {self.span}"
+
+
+def plan_jobs(sweep: Sweep) -> list[Job]:
+    """Check every run, also against what is on disk. Nothing is written."""
+    runs: dict[Hashable, tuple[Point, list[Grid]]] = {}
+    for grid in sweep.grids:
+        swept = set(grid.axes)
+        for values in itertools.product(*grid.axes.values()):
+            point = _point(grid, dict(zip(grid.axes, values, strict=True)), swept)
+            runs.setdefault(point.identity, (point, []))[1].append(grid)
+
+    jobs = []
+    names = name_runs([point for point, _ in runs.values()], sweep.out)
+    for point, grids in runs.values():
+        folder = sweep.out / point.env / names[point]
+        try:
+            check_settings(folder, {"settings": point.settings})
+        except InputError as error:
+            raise InputError(f"{error} In a sweep file, that is the key name, or out.") from None
+        host = Host.parse(point.run.options.host or "0/1")
+        jobs += [Job(point, folder, seeds) for seeds in map(host.share, _shares(grids)) if seeds]
+    if not jobs:
+        raise InputError("this host has no seeds to train; there are fewer seeds than hosts")
+    return jobs
+
+
+def _point(grid: Grid, chosen: Record, swept: set[str]) -> Point:
+    given = grid.fixed | chosen
+    try:
+        # The command line reads None as no name at all.
+        if (name := given.get("name", "")) == "None" or not name.isprintable():
+            raise InputError(f"name must be the name of one folder, got {name!r}")
+        return Point(grid.command, given, run_from(grid.command, given), swept)
+    except InputError as error:
+        where = ", ".join(f"{key} = {value}" for key, value in chosen.items())
+        raise InputError(f"with {where}: {error}" if where else error) from None
+
+
+def _shares(grids: Sequence[Grid]) -> Iterator[range]:
+    """The seeds that any of the grids asks for, each once."""
+    covered = 0
+    for grid in sorted(grids, key=lambda grid: (grid.seeds.start, -grid.seeds.stop)):
+        seeds = range(max(grid.seeds.start, covered), grid.seeds.stop)
+        for start in range(0, len(seeds), grid.seeds_per_job):
+            yield seeds[start : start + grid.seeds_per_job]
+        covered = max(covered, seeds.stop)

@@ -1,0 +1,95 @@
+"""Jobs on a cluster, as Slurm job arrays."""
+
+import itertools
+import re
+import shutil
+from collections.abc import Callable, Sequence
+
+import submitit
+from submitit.core.utils import FailedJobError, FailedSubmissionError
+
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.sweep.ledger import Ledger, ask_slurm, new_batch, shielded, supervise
+from jaxrl_apdac.sweep.plan import Job
+from jaxrl_apdac.sweep.resources import Resources
+from jaxrl_apdac.sweep.supervisor import Attempt
+
+
+class Slurm:
+    longest_pause = 30.0
+
+    def __init__(
+        self,
+        name: str,
+        ledger: Ledger,
+        program: list[str],
+        resources: Resources,
+        say: Callable[[str], None],
+    ) -> None:
+        if not all(map(shutil.which, ("sbatch", "scontrol", "squeue", "srun"))):
+            raise InputError(
+                "the sweep has a [slurm] table, but Slurm's commands are not on this machine. "
+                "Run it on a login node, or remove the table."
+            )
+        self._name, self._ledger, self._program = name, ledger, program
+        self._resources, self._say = resources, say
+
+    def start(self, jobs: Sequence[Job], live: Sequence[Attempt]) -> list[Job]:
+        if jobs:
+            for array in itertools.batched(
+                jobs, _array_size(ask_slurm("scontrol", "show", "config"))
+            ):
+                self._submit(array)
+        return list(jobs)
+
+    def stop(self, live: Sequence[Attempt], at_once: bool) -> list[Attempt]:
+        """The jobs are the cluster's now."""
+        if batches := sorted({attempt.batch for attempt in live if attempt.index is not None}):
+            commands = "".join(f"\n  scancel --name {batch}" for batch in batches)
+            self._say(f"The jobs stay with Slurm. To cancel them:{commands}")
+        return []
+
+    def _submit(self, jobs: Sequence[Job]) -> None:
+        batch, asked = new_batch(self._name), self._resources
+        executor = submitit.SlurmExecutor(self._ledger.batch_folder(batch))
+        executor.update_parameters(
+            job_name=batch,
+            time=asked.time,
+            signal_delay_s=asked.save_seconds,
+            partition=asked.partition,
+            account=asked.account,
+            qos=asked.qos,
+            constraint=asked.constraint,
+            exclude=asked.exclude,
+            gres=f"gpu:{asked.gpus}" if asked.uses_gpus else None,
+            cpus_per_task=asked.cpus,
+            mem=asked.memory,
+            array_parallelism=asked.max_jobs or len(jobs),
+            wckey=None,
+            stderr_to_stdout=True,
+            additional_parameters={"requeue": True, "ntasks": 1},
+            srun_args=[f"--cpus-per-task={asked.cpus}"],  # some versions do not pass it on
+        )
+        attempts = [self._ledger.begin(job, batch) for job in jobs]
+        tasks = []
+        for index, (job, attempt) in enumerate(zip(jobs, attempts, strict=True)):
+            attempt.index = index
+            tasks.append(supervise(job, attempt, self._program, None))
+        try:
+            with shielded():
+                submitted = executor.submit_array(tasks)
+        except (FailedJobError, FailedSubmissionError) as error:
+            cause = "Slurm refused it: " + " ".join(
+                str(error).replace("sbatch: error:", "").split()
+            )
+            for attempt in attempts:
+                attempt.outcome, attempt.cause = "failed", cause
+                attempt.write()
+            return
+        self._say(f"Submitted Slurm job {submitted[0].job_id.split('_')[0]}, named {batch}.")
+
+
+def _array_size(config: str) -> int:
+    """The most tasks in one array. A cluster that has arrays turned off says 0."""
+    limits = re.findall(r"(?:MaxArraySize *= *|max_array_tasks=)(\d+)", config)
+    return max(min(map(int, limits), default=1000), 1)

@@ -1,0 +1,230 @@
+"""From a file to jobs and their folders."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxrl_apdac.cli import apdac, april
+from jaxrl_apdac.sweep.file import read_sweep
+from jaxrl_apdac.sweep.naming import _safe
+from tests import clips, tiny
+from tests.sweep.helpers import APDAC, jobs_of, write
+
+ROOT = Path(__file__).parents[2]
+TIME = {"time": 60}
+
+
+def names(file, *changes):
+    return [str(job) for job in jobs_of(file, *changes)]
+
+
+def put_on_disk(file):
+    for job in jobs_of(file):
+        (job.folder / "seed-000").mkdir(parents=True)
+        run = {"format_version": 1, "settings": job.point.settings, "steps": job.point.budget}
+        (job.folder / "seed-000/run.json").write_text(json.dumps(run))
+
+
+SHIPPED = {  # jobs, and steps before rounding to whole iterations
+    "apdac": (16 * 4, 16 * 4 * 10 * 25e6),
+    "apdac-baselines": (16 * 3, 16 * 3 * 10 * 25e6),
+    "apdac-ablation": (16 * 3, 16 * 3 * 10 * 25e6),
+    "april-control": (3 * 5, 3 * 5 * 5 * 1e6),
+    "april-atari": (4 * 6, 4 * 6 * 5 * 10e6),
+    "april-atari-backgrounds": (4 * 6 * 2, 4 * 6 * 2 * 5 * 10e6),
+    "small": (4, 2 * 2 * (4096 + 3072)),
+}
+
+
+@pytest.mark.parametrize("name", sorted(x.stem for x in ROOT.glob("experiments/sweeps/*.toml")))
+def test_shipped_files_plan_their_papers_runs_below_the_current_folder(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for clip in ("a", "b"):
+        clips.write_pictures(tmp_path / "videos" / clip, clips.flat(range(8)))
+    jobs = jobs_of(name)
+    assert len(jobs) == SHIPPED[name][0]
+    assert sum(job.steps for job in jobs) == pytest.approx(SHIPPED[name][1], rel=1e-3)
+    assert all(job.folder.is_relative_to(tmp_path / "runs") for job in jobs)
+    assert f"`{name}`" in (ROOT / "docs/sweeps.md").read_text()
+
+
+def test_the_documented_file_plans_as_described(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    grid, slurm = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/sweeps.md").read_text(), re.S)
+    Path("mine.toml").write_text(grid + slurm)
+    planned = names("mine.toml")
+    assert len(planned) == 2 * (2 + 1) * 2
+    assert planned[0] == "bigfish/apdac,learning_rate=0.0001 seeds 0-4"
+    assert read_sweep(Path("mine.toml")).slurm.time == 24 * 60
+
+
+def test_swept_settings_name_the_folders_unless_the_name_shows_them(tmp_path):
+    file = write(tmp_path, APDAC | {"algo": ["PPO", "apdac"], "gamma": [0.9], "width": 2})
+    assert names(file) == ["bigfish/ppo,gamma=0.9 seed 0", "bigfish/apdac,gamma=0.9 seed 0"]
+    assert names(file, "name=mine")[0] == "bigfish/mine,algo=ppo,gamma=0.9 seed 0"
+    layers = {"command": "april", "env": "navworld", "actor_layers": ["8x4/2,8x3"]}
+    assert names(write(tmp_path, layers)) == ["navworld/april,actor_layers=8x4_2+8x3 seed 0"]
+
+
+def test_one_run_written_in_several_ways_is_one_job(tmp_path):
+    ways = {"env": ["bigfish", "Big-Fish"], "width": [1, 1.0], "steps": ["25M", 24_999_999]}
+    assert len(names(write(tmp_path, APDAC | ways, APDAC))) == 1
+
+
+def test_grids_that_differ_in_a_fixed_value_get_different_folders(tmp_path):
+    wide, short = {"env": ["bigfish", "maze"], "width": 2}, {"steps": "1M"}
+    assert [job.run for job in jobs_of(write(tmp_path, {}, wide, short, **APDAC))] == [
+        "bigfish/apdac",
+        "bigfish/apdac,width=2.0",
+        "maze/apdac,width=2.0",
+        "bigfish/apdac,steps=1000000",
+    ]
+
+
+@given(st.lists(st.tuples(*[st.integers(1, 6)] * 3), min_size=1, max_size=3), st.integers(1, 3))
+def test_each_seed_of_any_grid_is_in_one_job_of_one_host(tmp_path_factory, counts, hosts):
+    grids = [dict(zip(("first_seed", "seeds", "seeds_per_job"), x, strict=True)) for x in counts]
+    file = write(tmp_path_factory.mktemp("seeds"), *grids, {"first_seed": 20, "seeds": 3}, **APDAC)
+    wanted = {seed for first, count, _ in counts for seed in range(first, first + count)}
+    jobs = [job for host in range(hosts) for job in jobs_of(file, f"host={host}/{hosts}")]
+    assert sorted(seed for job in jobs for seed in job.seeds) == [*sorted(wanted), 20, 21, 22]
+
+
+@given(st.lists(st.text("aA,+/_. \n%~é", max_size=3) | st.text(), unique=True, min_size=8))
+def test_different_values_give_different_plain_labels(values):
+    labels = [_safe(value) for value in values]
+    assert len({label.casefold() for label in labels}) == len(values)
+    assert all(re.fullmatch(r"[\w.+~-]+", label, re.ASCII) for label in labels)
+
+
+def test_long_names_fit_a_file_system_and_stay_apart(tmp_path):
+    jobs = jobs_of(write(tmp_path, APDAC | {"name": "é" * 150, "gamma": [0.9, 0.8]}))
+    for job in jobs:
+        job.folder.mkdir(parents=True)
+
+
+def test_growing_a_grid_keeps_the_folders_of_its_runs(tmp_path):
+    put_on_disk(write(tmp_path, APDAC | {"gamma": 0.9, "steps": "1M"}))
+    grown = {"env": ["bigfish", "maze"], "gamma": [0.8, 0.9], "width": [1], "steps": "2M"}
+    assert [job.run for job in jobs_of(write(tmp_path, APDAC | grown))] == [
+        "bigfish/apdac,gamma=0.8,width=1.0",
+        "bigfish/apdac",
+        "maze/apdac,gamma=0.8,width=1.0",
+        "maze/apdac",
+    ]
+
+
+def test_a_folder_is_not_taken_for_a_run_that_it_may_not_hold(tmp_path):
+    put_on_disk(write(tmp_path, APDAC | {"precision": ["float32"]}))
+    file = write(tmp_path, APDAC | {"precision": ["bfloat16"]})
+    assert names(file) == ["bigfish/apdac,precision=bfloat16 seed 0"]
+
+
+def test_settings_that_clash_with_the_disk_are_named_before_any_job(tmp_path, command):
+    put_on_disk(write(tmp_path, APDAC))
+    file = write(tmp_path, APDAC | {"env": ["maze", "bigfish"], "gamma": 0.5})
+    before = tiny.contents(tmp_path)
+    tiny.assert_refused(command("sweep", file), "bigfish/apdac", "--gamma was 0.999, now 0.5")
+    assert tiny.contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("cli", "grid"),
+    [
+        (apdac, APDAC | {"learning_rate": 1e-5, "fresh_games": True, "name": "-$(x) 'y'"}),
+        (april, {"command": "april", "env": "navworld", "local_norm": [False], "wandb": False}),
+    ],
+)
+def test_a_jobs_words_mean_its_run(cli, grid, tmp_path, monkeypatch):
+    (job,) = jobs_of(write(tmp_path, grid, seeds=3, first_seed=5))
+    monkeypatch.setattr(cli, "run_study", lambda run, words: run)
+    run = cli.run(job.words[1:])
+    assert run.settings == job.point.run.settings
+    assert run.options.folder(run.settings) == job.folder
+    assert run.options.seed_numbers() == job.seeds == range(5, 8)
+    assert run.options.fresh_games == grid.get("fresh_games", False)
+
+
+def test_a_file_from_windows_in_other_letter_case_gives_the_same_plan(tmp_path):
+    file = write(tmp_path, APDAC | {"learning_rate": [1e-4, 1e-3]}, seeds=2, slurm=TIME)
+    clean = read_sweep(file)
+    text = file.read_text().replace("learning_rate", "Learning-Rate").replace("[slurm", "[Slurm")
+    file.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert read_sweep(file) == clean
+
+
+def test_set_replaces_a_key_where_the_file_has_it_or_adds_it(tmp_path):
+    file = write(tmp_path, APDAC | {"gamma": 0.9}, APDAC | {"algo": "ppo"})
+    changes = ["gamma=0.5", "steps=1M", 'env=["maze"]', "slurm.time=1-02:03:04", "out=2026"]
+    first, second = (job.point.values for job in jobs_of(file, *changes))
+    assert (first["gamma"], second["gamma"]) == (0.5, 0.999)
+    assert (second["steps"], second["env"]) == (1_000_000, "maze")
+    sweep = read_sweep(file, changes)
+    assert (sweep.slurm.time, sweep.out) == (26 * 60 + 4, Path.cwd() / "2026")
+    assert read_sweep(file, ["slurm.time=12:00:00"]).slurm.time == 720
+
+
+@pytest.mark.parametrize(
+    ("values", "phrase"),
+    [
+        ({"learnig_rate": 1}, "unknown key 'learnig_rate'. Did you mean 'learning_rate'?"),
+        ({"polyak": 0.9}, "polyak is not a setting of the command apdac"),
+        ({"dry_run": True}, "unknown key 'dry_run'"),
+        ({"gamma": 1, "Gamma": 1}, "gamma is given twice"),
+        ({"gamma": "high"}, "gamma must be a number, got 'high'"),
+        ({"gamma": [0.9, [0.8]]}, "gamma must be a number, got [0.8]"),
+        ({"gamma": [0.9, 2]}, "with gamma = 2.0: --gamma must be"),
+        ({"num_envs": True}, "num_envs must be a whole number"),
+        ({"algo": []}, "algo is an empty list"),
+        ({"grid": []}, "grid must be one or more tables"),
+        ({"env": ["maze", "../../x"]}, "'../../x'"),
+        ({"command": "report"}, "unknown command 'report'"),
+        ({"seeds": [0, 1]}, "seeds cannot be a list"),
+        ({"seeds": 0}, "seeds must be a whole number from 1"),
+        ({"seeds": 10**9}, "1,000,000,000 seeds"),
+        ({"seeds": 100_001, "seeds_per_job": 1}, "100,001 jobs, and the limit is 100,000"),
+        (
+            {key: [*range(1000)] for key in ("epochs", "embedding", "num_envs")},
+            "1,000,000,000 jobs",
+        ),
+        *[({"name": name}, "name of one folder") for name in ("..", "../x", "/x", ".", "a\nb", "")],
+        *[({"out": out}, "out must") for out in ("a\nb", "a\0b", "a%j", "", 3, "sweep.toml/x")],
+        ({"slurm": {}}, "slurm.time is required"),
+        ({"slurm": {"time": "1:30"}}, "slurm.time must be minutes"),
+        ({"slurm": {"time": 0}}, "at least 2 minutes"),
+        ({"slurm": TIME | {"save_seconds": 3600}}, "save_seconds must be at most 3,510"),
+        ({"slurm": TIME | {"partitoin": "a"}}, "Did you mean 'partition'?"),
+        ({"slurm": TIME | {"memory": 32}}, 'a size such as "32G"'),
+        ({"slurm": TIME | {"cpus": True}}, "slurm.cpus must be"),
+        *[
+            ({"slurm": TIME | {key: text}}, f"slurm.{key} must be")
+            for key in ("partition", "constraint", "gpus")
+            for text in ("1\ntouch x", "1\n", "$(touch x)", "1 --wrap=x")
+        ],
+    ],
+)
+def test_a_bad_file_is_refused_by_name(values, phrase, tmp_path, command, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    file = write(tmp_path, **APDAC | values)
+    tiny.assert_refused(command("sweep", file), phrase)
+    assert list(tmp_path.iterdir()) == [file]
+
+
+@pytest.mark.parametrize(
+    ("data", "phrase"),
+    [
+        (b"", "command is required"),
+        (b'command = "apdac"\nenv = bigfish', "line 2"),
+        ('env = "é"'.encode("utf-16"), "not TOML in UTF-8"),
+        (b'[[grid]]\nout = "x"', "out belongs at the top"),
+        (None, "nor one of the sweeps"),
+    ],
+)
+def test_what_is_no_sweep_file_is_refused(data, phrase, tmp_path, command):
+    if data is not None:
+        (tmp_path / "x.toml").write_bytes(data)
+    tiny.assert_refused(command("sweep", tmp_path / "x.toml"), phrase)
