@@ -61,12 +61,12 @@ class Framing(NamedTuple):
         import mujoco
 
         geoms = objects.geoms[objects.labels > 0]
-        rng, places, dof = np.random.default_rng(0), [], 0
+        rng, places, tree = np.random.default_rng(0), [], 0
         for data in starts:
-            dof = data.moment_colind[0] if data.moment_rownnz[0] else 0
+            tree = model.dof_treeid[data.moment_colind[0] if data.moment_rownnz[0] else 0]
             for _ in range(8):
                 places.append(data.geom_xpos[geoms])
-                _bend(model, data, rng)
+                _bend(model, data, tree, rng)
                 mujoco.mj_kinematics(model, data)
         points, sizes = np.array(places), model.geom_rbound[geoms]
         centre = (points.min(axis=(0, 1)) + points.max(axis=(0, 1))) / 2
@@ -77,7 +77,7 @@ class Framing(NamedTuple):
         sector = Sector(
             (distance, 1.1 * distance), (elevation - 5, elevation + 5), (azimuth - 20, azimuth + 20)
         )
-        driven = model.body_treeid[model.geom_bodyid[geoms]] == model.dof_treeid[dof]
+        driven = model.body_treeid[model.geom_bodyid[geoms]] == tree
         robot = driven if driven.any() else ~driven
         strays = np.linalg.norm(points[:, robot].mean(axis=1) - centre, axis=1).max()
         return cls(centre, sector, geoms[robot], float(strays + (_SLACK - 1) * radius / 2))
@@ -94,11 +94,15 @@ class Framing(NamedTuple):
         return random_look(key, geoms, self.sector, position)
 
 
-def _bend(model: Model, data: Data, rng: np.random.Generator) -> None:
-    """Put each joint whose reach is bounded anywhere in it."""
+def _bend(model: Model, data: Data, robot: int, rng: np.random.Generator) -> None:
+    """Put hinges, balls and the limited slides of the `robot` tree anywhere in their range.
+
+    The slides of a pushed object often have a range far wider than the scene.
+    """
     for joint, (kind, at) in enumerate(zip(model.jnt_type, model.jnt_qposadr, strict=True)):
         limits: Any = model.jnt_range[joint] if model.jnt_limited[joint] else None
+        is_robots = model.body_treeid[model.jnt_bodyid[joint]] == robot
         if kind == BALL:
             data.qpos[at : at + 4] = rng.normal(size=4)
-        elif kind == HINGE or limits is not None:
+        elif kind == HINGE or (is_robots and limits is not None):
             data.qpos[at] = rng.uniform(*((-np.pi, np.pi) if limits is None else limits))

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 from jaxrl_apdac.envs.episodes import Clock
+from jaxrl_apdac.envs.mujoco_camera import Framing
+from jaxrl_apdac.envs.mujoco_model import find_objects
 from jaxrl_apdac.envs.mujoco_task import mujoco_task
 from jaxrl_apdac.envs.task import View
 from jaxrl_apdac.interface import InputError
@@ -198,6 +200,16 @@ def test_a_mesh_is_a_capsule_that_the_camera_follows_in_two_frames():
         assert len(rows) > 100
         assert np.ptp(columns) > 2 * np.ptp(rows)
         assert 0 < columns.min() < columns.max() < SIZE - 1
+
+
+def test_the_default_view_ignores_the_wide_range_of_a_pushed_object():
+    def distance(limit):
+        puck = f'<body pos="0 1 0"><joint type="slide" range="-{limit} {limit}"/><geom size=".1"/>'
+        model = mujoco.MjModel.from_xml_string(scene(puck + "</body>"))
+        mujoco.mj_forward(model, data := mujoco.MjData(model))
+        return Framing.of(model, find_objects(model, data, ()), [data]).sector.distance
+
+    assert distance(100) == distance(0.1)
 
 
 def test_a_file_loads_with_its_includes_however_it_was_saved(tmp_path):
