@@ -14,7 +14,12 @@ def april_iteration(name: str, settings: AprilSettings, seeds: int, tuning: Tuni
     collecting = seconds_per_call(
         lambda: (collector.collect(), collector.states, collector.replays)
     )
-    learning = seconds_per_call(lambda: (collector.learn(), collector.states))
+
+    def learn() -> object:
+        collector.learn()
+        return collector.states
+
+    learning = seconds_per_call(learn)
     updates, whole = seeds * trainer.cadence.updates, collecting + learning
     note = f"{updates / whole:,.1f} updates/s in all, {collecting / whole:.0%} outside the update"
     return measured(name, seeds * trainer.steps_per_iteration / whole, note)

@@ -1,22 +1,17 @@
 """The Procgen trainer, and its two ceilings: the games alone and the learner alone."""
 
-import tempfile
-import time
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import jax
 import numpy as np
 
 from jaxrl_apdac.benchmark.isolation import Result
-from jaxrl_apdac.benchmark.timing import measured, seconds_per_call
+from jaxrl_apdac.benchmark.timing import measured, seconds_per_call, train_briefly
 from jaxrl_apdac.envs.procgen import SPEC, Procgen
-from jaxrl_apdac.studies.launch import plan_run, train_waves
 from jaxrl_apdac.studies.procgen import procgen_study, procgen_trainer
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
 from jaxrl_apdac.studies.study import RunOptions
-from jaxrl_apdac.training.job import Status
 from jaxrl_apdac.training.machine import cores, describe_memory
 from jaxrl_apdac.training.seeds import key_for, streams_for
 from jaxrl_apdac.training.tuning import Tuning
@@ -61,18 +56,10 @@ def whole_trainer(
     """The loop that the command runs, without compiling and without the final score."""
     tuning = tuning.spread(options.seeds, devices=1)  # as the ceilings are of one device
     study = procgen_study(settings, options, tuning)
-    job = study.job._replace(score=lambda seeds, *_: [{"returns": {}} for _ in seeds])
-    study = study._replace(job=job)
-
-    def run(options: RunOptions) -> float:
-        with tempfile.TemporaryDirectory() as out:
-            plan = plan_run(study, replace(options, out=Path(out)), tuning, ["benchmark"])
-            began = time.perf_counter()
-            train_waves(plan, Status())
-            return options.seeds * plan.schedule.steps / (time.perf_counter() - began)
-
-    run(replace(options, steps=1, seeds=options.seeds if tuning.stacked else 1))
-    return measured(name, run(options), f"estimate: {describe_memory(study.memory(options.seeds))}")
+    warm_up = replace(options, steps=1, seeds=options.seeds if tuning.stacked else 1)
+    train_briefly(study, warm_up, tuning)
+    speed = train_briefly(study, options, tuning).steps_per_second
+    return measured(name, speed, f"estimate: {describe_memory(study.memory(options.seeds))}")
 
 
 def _ignore(share: float) -> None:

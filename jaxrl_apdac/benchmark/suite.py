@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxrl_apdac.benchmark.april import april_iteration
+from jaxrl_apdac.benchmark.atari import atari_loop, ddqn_alone, emulators_alone
 from jaxrl_apdac.benchmark.isolation import Result, isolated, side_by_side
 from jaxrl_apdac.benchmark.procgen import games_alone, learner_alone, whole_trainer
 from jaxrl_apdac.envs.control import TASKS
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.studies.april_settings import AprilSettings
+from jaxrl_apdac.studies.atari_settings import AtariSettings
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
 from jaxrl_apdac.studies.study import RunOptions
 from jaxrl_apdac.training import machine
@@ -80,6 +82,24 @@ class Suite:
                 yield isolated(partial(april_iteration, name, settings, seeds, self.setup.tuning))
             except InputError as error:  # MuJoCo is optional
                 yield Result(name, 0, 0, note=str(error))
+
+    def atari(self) -> Iterator[Result]:
+        """Pong behind noise: `small` on a CPU, with a seed a core, and five of `fast` elsewhere."""
+        preset, most = ("small", self.setup.cores) if self.setup.cpu else ("fast", 5)
+        seeds, tuning = min(self.seeds, most), self.setup.tuning
+        pong = AtariSettings(env="pong", preset=preset)
+        games = isolated(partial(emulators_alone, f"Pong, {GAMES}", pong.resolve(), seeds))
+        yield games
+        for algo in ("april", "baseline"):
+            settings, name = replace(pong, algo=algo).resolve(), f"Pong, {preset} {algo}"
+            learner = isolated(partial(ddqn_alone, f"{name}, {LEARNER}", settings, seeds, tuning))
+            yield learner
+            ceiling = min(games.steps_per_second, learner.steps_per_second)
+            for count in sorted({1, seeds}):
+                label = f"{name}, {count} seed{'s' if count > 1 else ''}"
+                row = isolated(partial(atari_loop, label, settings, count, self.iterations, tuning))
+                share = f"{row.steps_per_second / ceiling:.2f} × the slower ceiling"
+                yield row._replace(note=f"{share}; {row.note}")
 
     def memory(self) -> Iterator[Result]:
         """A small network, so that many iterations, evaluations and saves fit in a short time."""

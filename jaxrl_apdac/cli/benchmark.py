@@ -12,14 +12,16 @@ from jaxrl_apdac.studies.launch import versions
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
 from jaxrl_apdac.training.machine import gigabytes
 
-type _Part = Literal["ceilings", "trainer", "peer", "april", "memory", "switches", "overlap"]
+type _Part = Literal[
+    "ceilings", "trainer", "peer", "april", "atari", "memory", "switches", "overlap"
+]
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Flags:
     """Measure speed and peak memory on this machine. Nothing is kept on disk."""
 
-    parts: tuple[_Part, ...] = ("ceilings", "trainer", "peer", "april")
+    parts: tuple[_Part, ...] = ("ceilings", "trainer", "peer", "april", "atari")
     """memory compares a short run with a long one; switches and overlap, internal choices."""
     env: str = "bigfish"
     """The Procgen game."""
@@ -55,14 +57,14 @@ def run(argv: Sequence[str]) -> int:
         f"APDAC on {settings.env}: {settings.num_envs} environments × {length} steps, "
         f"{settings.minibatches} minibatches, {suite.iterations} iterations\n"
     )
-    print(f"{'':<36}{'steps/s in all':>15}{'peak host':>11}{'device':>9}")
+    print(f"{'':<40}{'steps/s in all':>15}{'peak host':>11}{'device':>9}")
     speeds = {}
     for part in flags.parts:
         for name, speed, host, device, note in getattr(suite, part)():
             figures = (
                 f"{speed:>15,.0f}{gigabytes(host):>11}{gigabytes(device) if device else '':>9}"
             )
-            print(f"{name:<36}{figures if speed else ''}  {note}".rstrip(), flush=True)
+            print(f"{name:<40}{figures if speed else ''}  {note}".rstrip(), flush=True)
             speeds[name] = speed
     _compare(speeds, flags.seeds)
     return 0

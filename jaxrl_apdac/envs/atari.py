@@ -34,6 +34,14 @@ def games() -> dict[str, str]:
     return {options["task"]: id_ for id_, (home, _, options) in specs if home == "envpool.atari"}
 
 
+@cache
+def _num_actions(game: str) -> int:
+    """Of the game's minimal set. EnvPool boots the console to count them."""
+    import envpool
+
+    return int(envpool.make_spec(games()[game]).action_space.n)
+
+
 def bare_name(given: str) -> str:
     """Without what ALE/Pong-v5 and PongNoFrameskip-v4 add."""
     return re.sub(r"(?i)^ale/|(noframeskip|deterministic)?-v\d+$", "", given.strip())
@@ -53,11 +61,8 @@ class Rules:
         check_range(self, "sticky_actions", 0, 1)
 
     def spec(self, views: tuple[str, ...] = ("image",)) -> EnvSpec:
-        import envpool
-
         stack = jax.ShapeDtypeStruct((SIDE, SIDE, STACK), np.uint8)
-        actions = envpool.make_spec(games()[self.game]).action_space
-        return EnvSpec(dict.fromkeys(views, stack), int(actions.n))
+        return EnvSpec(dict.fromkeys(views, stack), _num_actions(self.game))
 
     def pool(self, streams: NDArray[np.int32], threads: int) -> Pool:
         """Whole grey screens, each the maximum of the last two of four frames."""

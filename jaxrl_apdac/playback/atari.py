@@ -31,7 +31,8 @@ class AtariPlayer:
         clips = ("clips",) * ("videos" in settings)
         request.allow_only("this Atari run", "eval_seed", *clips)
         self._request, self._settings = request, AtariSettings(**settings | {"videos": None})
-        self._arcade = Arcade(self._settings, cache(partial(_find_bank, settings, request)))
+        bank = cache(partial(_find_bank, settings, request))
+        self._arcade = Arcade(self._settings, bank, tuning.threads)
         self._arcade.background("test")  # missing clips are told of before anything is written
         self._evaluation = AtariEvaluation(self._arcade, tuning)
         self._attend = jax.jit(self._evaluation.attend, static_argnums=0)

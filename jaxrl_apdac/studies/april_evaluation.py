@@ -41,6 +41,7 @@ class ControlEvaluation:
         """From resolved settings."""
         self._settings, self._teacher = settings, april_trainer.teacher(settings)
         self.network = april_trainer.control_network(settings, tuning)
+        self._make_env = april_trainer.env_maker(settings, tuning.threads)
         self.sets = [
             name
             for name, extra in _EXTRA_DISTRACTORS.items()
@@ -66,8 +67,7 @@ class ControlEvaluation:
 
     def make_env(self, name: str, scenes: NDArray[np.int32], **view: Any) -> VectorEnv:
         view = {"extra_distractors": _EXTRA_DISTRACTORS[name]} | view
-        make = april_trainer.env_maker(self._settings)
-        return make(scenes[:, 0], first_episode=scenes[:, 1], **view)
+        return self._make_env(scenes[:, 0], first_episode=scenes[:, 1], **view)
 
     def play(
         self,

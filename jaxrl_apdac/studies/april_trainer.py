@@ -17,7 +17,6 @@ from jaxrl_apdac.ops.replay import Replay
 from jaxrl_apdac.policy import AprilNetwork
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.april_settings import AprilSettings
-from jaxrl_apdac.training.machine import cores
 from jaxrl_apdac.training.off_policy import OffPolicy
 from jaxrl_apdac.training.tuning import Tuning
 
@@ -38,7 +37,7 @@ def april_trainer(settings: AprilSettings, tuning: Tuning) -> tuple[AprilNetwork
     )
     sources = pair.sources(config.learners, num_envs, shared=settings.algo != "no-share")
     cadence = settings.cadence()
-    agent, make_env = april(config, spec), env_maker(settings)
+    agent, make_env = april(config, spec), env_maker(settings, tuning.threads)
     trainer = OffPolicy(agent, policy_weights, make_env, replay, sources, cadence, tuning.learning)
     return network, trainer
 
@@ -47,10 +46,10 @@ def env_spec(settings: AprilSettings) -> EnvSpec:
     return settings.task.spec(settings.image_size or UNSEEN)
 
 
-def env_maker(settings: AprilSettings) -> Callable[..., VectorEnv]:
+def env_maker(settings: AprilSettings, threads: int) -> Callable[..., VectorEnv]:
     """The task's `make` with the run's view, which keywords can override."""
     size, radius = settings.image_size or UNSEEN, settings.object_radius
-    return partial(settings.task.make, image_size=size, object_radius=radius, threads=cores())
+    return partial(settings.task.make, image_size=size, object_radius=radius, threads=threads)
 
 
 def control_network(settings: AprilSettings, tuning: Tuning) -> AprilNetwork:

@@ -9,7 +9,7 @@ from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.atari_evaluation import SETS, AtariEvaluation
 from jaxrl_apdac.studies.atari_settings import AtariSettings
 from jaxrl_apdac.studies.atari_trainer import Arcade, atari_trainer
-from jaxrl_apdac.studies.off_policy_costs import off_policy_costs
+from jaxrl_apdac.studies.off_policy_costs import is_large, off_policy_costs
 from jaxrl_apdac.studies.study import RunOptions, Study
 from jaxrl_apdac.training.job import Job, Tick
 from jaxrl_apdac.training.machine import gigabytes
@@ -18,7 +18,7 @@ from jaxrl_apdac.training.tuning import Tuning
 
 def atari_study(settings: AtariSettings, options: RunOptions, tuning: Tuning) -> Study:
     """From resolved settings."""
-    arcade = Arcade.for_training(settings)
+    arcade = Arcade.for_training(settings, tuning.threads)
     trainer, evaluation = atari_trainer(arcade, tuning), AtariEvaluation(arcade, tuning)
 
     def curve(seeds: Sequence[int], step: int, weights: Sequence[Named]) -> list[Record]:
@@ -38,21 +38,19 @@ def atari_study(settings: AtariSettings, options: RunOptions, tuning: Tuning) ->
         "parameters": size_of(trainer.policy_of(agent)),
         "evaluation": {"sets": list(SETS)},
     }
-    values, products = (len(settings.agents) * n for n in settings.feature_maps(SIDE, STACK))
-    costs = off_policy_costs(trainer, tuning, options, values // 2, options.budget(settings))
+    values, products = settings.feature_maps(SIDE, STACK)
+    maps = (values, len(settings.agents) * products)  # the agents learn in turn
+    costs = off_policy_costs(trainer, tuning, options, maps, options.budget(settings))
     background = f"--videos {shlex.quote(str(settings.videos))}" if settings.videos else None
     return Study(
-        job=Job(trainer, curve, score),
+        job=Job(trainer, curve, score, large=is_large(trainer)),
         settings=settings,
         record=record,
-        memory=costs.memory,
-        disk=costs.disk,
+        **costs._asdict(),
         remedy=(
             f"Each seed's replay takes {gigabytes(bytes_of(replay))}. Lower --replay-size or "
             "--batch-size, or use --preset fast, whose attention is smaller."
         ),
-        steps_per_core_second=trainer.steps_per_iteration
-        / (trainer.cadence.updates * 5 * trainer.cadence.batch_size * products / 15e9),
         short_run=f"--algo {settings.algo} --preset small "
         + (background or f"--background {settings.background}"),
         prepare=lambda: arcade.background("train"),

@@ -20,7 +20,6 @@ from jaxrl_apdac.ops.replay import Replay
 from jaxrl_apdac.policy import AprilNetwork
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.atari_settings import AtariSettings
-from jaxrl_apdac.training.machine import cores
 from jaxrl_apdac.training.off_policy import OffPolicy
 from jaxrl_apdac.training.tuning import Tuning
 
@@ -38,14 +37,15 @@ class Arcade:
     settings: AtariSettings
     bank: Callable[[], Bank]
     """Called only under the natural background."""
+    threads: int
 
     @staticmethod
-    def for_training(settings: AtariSettings) -> "Arcade":
+    def for_training(settings: AtariSettings, threads: int = 1) -> "Arcade":
         def decode() -> Bank:
             assert settings.videos
             return open_bank(survey(settings.videos.expanduser()), settings.video_frames or 0)
 
-        return Arcade(settings, cache(decode))
+        return Arcade(settings, cache(decode), threads)
 
     @property
     def views(self) -> tuple[str, ...]:
@@ -61,12 +61,12 @@ class Arcade:
 
     def training(self, streams: NDArray[np.int32]) -> VectorEnv:
         rules, background = self.settings.rules(), self.background("train")
-        return Atari(rules, background, streams, self.views, cores())
+        return Atari(rules, background, streams, self.views, self.threads)
 
     def evaluation(self, name: str, views: tuple[str, ...]) -> Callable[..., VectorEnv]:
         """Whole games, on the clips of the set `train` or `test`."""
         rules = replace(self.settings.rules(), episodic_life=False)
-        return partial(Atari, rules, self.background(name), views=views, threads=cores())
+        return partial(Atari, rules, self.background(name), views=views, threads=self.threads)
 
 
 def atari_trainer(arcade: Arcade, tuning: Tuning) -> OffPolicy:

@@ -2,7 +2,6 @@
 
 import errno
 import gc
-import os
 import platform
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -14,6 +13,7 @@ from typing import NamedTuple
 
 import jax
 
+from jaxrl_apdac.envs.videos import cache_root
 from jaxrl_apdac.runs.folder import (
     check_settings,
     check_unlocked,
@@ -195,6 +195,5 @@ def versions() -> dict[str, str]:
 def cache_compilations() -> None:
     """Keep compiled programs between runs, unless the user has chosen a place for them."""
     if jax.config.jax_compilation_cache_dir is None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "jaxrl_apdac"))
+        jax.config.update("jax_compilation_cache_dir", str(cache_root()))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

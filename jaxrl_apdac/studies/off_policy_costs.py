@@ -17,18 +17,25 @@ class Costs(NamedTuple):
 
     memory: Callable[[int], Memory]
     disk: int
+    steps_per_core_second: float
+
+
+def is_large(trainer: OffPolicy) -> bool:
+    """As in `Job`."""
+    return bytes_of(trainer.template) > 100e6
 
 
 def off_policy_costs(
-    trainer: OffPolicy, tuning: Tuning, options: RunOptions, values: int, steps: int
+    trainer: OffPolicy, tuning: Tuning, options: RunOptions, maps: tuple[int, int], steps: int
 ) -> Costs:
-    """`values` is the number of activations for one image, and `steps` a seed's budget.
+    """`maps` counts an image's activations and their products, and `steps` is a seed's budget.
 
     The constants are rounded up from peaks measured on a CPU.
     """
+    (values, products), cadence = maps, trainer.cadence
     agent, replay = map(bytes_of, trainer.template)
     stacked = trainer.batching.mode == "vmap"  # acting follows learning here
-    work = agent + max(trainer.cadence.batch_size, trainer.replay.num_envs) * values * 32
+    work = agent + max(cadence.batch_size, trainer.replay.num_envs) * values * 32
     episodes = min(max(options.eval_episodes, options.curve_episodes), WAVE)
     frames = (trainer.steps_per_iteration + episodes) * bytes_of(trainer.replay.obs) * 4
 
@@ -36,12 +43,19 @@ def off_policy_costs(
         groups = min(seeds, tuning.groups)
         # Stacking restored seeds copies them all, and saving copies one.
         device = (seeds + (seeds if stacked else 1)) * (agent + replay) + seeds * frames
-        # Checkpoints pass through the host one seed a group at a time, and Orbax copies each.
-        host = 2 * groups * (agent + replay)
-        return Memory(device + (seeds if stacked else groups) * work, host, shared=int(1.5e9))
+        # Checkpoints pass through the host, where Orbax copies each.
+        host, shared = (0, 2) if is_large(trainer) else (seeds + 1, 0)
+        return Memory(
+            device + (seeds if stacked else groups) * work,
+            host * (agent + replay) + seeds * (trainer.replay.num_envs + episodes) * 10**6,
+            shared * (agent + replay) + int(1.5e9),
+        )
 
     # Time limits take rows too, which a tenth more covers.
     filled = min(1, 1.1 * steps / (trainer.replay.length * trainer.replay.num_envs))
     policy = bytes_of(trainer.policy_of(trainer.template[0]))
     iterations = steps // trainer.steps_per_iteration
-    return Costs(memory, seed_disk(agent + math.ceil(filled * replay), policy, iterations))
+    disk = seed_disk(agent + math.ceil(filled * replay), policy, iterations)
+    # An update is about four passes, and a core does about 15 G multiplications a second.
+    seconds = 1e-3 + 4 * cadence.batch_size * (products + agent / 16) / 15e9
+    return Costs(memory, disk, trainer.steps_per_iteration / (cadence.updates * seconds))

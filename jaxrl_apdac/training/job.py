@@ -2,14 +2,14 @@
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs.records import Record
 
-LARGE_SNAPSHOT = 100e6
-"""Bytes above which the host holds one seed's snapshot at a time, as with replay."""
+_LARGE_TURN = threading.Lock()
 
 type Tick = Callable[[float], None]
 """Hears what share of a long task is done, and may raise `Stopped` to abandon it."""
@@ -63,6 +63,12 @@ class Job(NamedTuple):
     """(seeds, step, weights, tick) -> each seed's final score."""
     curve_from_zero: bool = False
     """Also log a point of the curve before any training."""
+    large: bool = False
+    """Snapshots are so large, as with replay, that the host should hold one at a time."""
+
+    def turn(self) -> AbstractContextManager[object]:
+        """Hold it while a snapshot is on the host. All groups and devices share it."""
+        return _LARGE_TURN if self.large else nullcontext()
 
 
 @dataclass(frozen=True, kw_only=True)

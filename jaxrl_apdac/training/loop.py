@@ -4,23 +4,26 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import jax
 
-from jaxrl_apdac.ops.trees import Named, bytes_of
+from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs.folder import SeedFolder
-from jaxrl_apdac.training.job import LARGE_SNAPSHOT, Collector, Job, Schedule, Status, Stopped, Tick
+from jaxrl_apdac.training.job import Collector, Job, Schedule, Status, Stopped, Tick
 from jaxrl_apdac.training.recorder import Recorder
 
-_SPEED = "speed/steps_per_second_per_seed"
+SPEED = "speed/steps_per_second_per_seed"
 _SECONDS_BETWEEN_SAVES = 600  # at most, so that a kill costs little on a slow machine too
 
 
 def train(job: Job, schedule: Schedule, folders: Sequence[SeedFolder], status: Status) -> None:
     """Train and score every seed, or save and return early once `status.stop` is set."""
-    saved = {folder.seed: _if_small(folder.resume(status.say)) for folder in folders}
+    saved: dict[int, Named | None] = {}
     for folder in folders:
+        saved[folder.seed] = folder.resume(status.say)
+        if job.large:
+            del saved[folder.seed]  # it is read again when its turn comes
         status.steps[folder.seed] = folder.step
     if resumed := sorted({folder.step for folder in folders} - {0}):
         status.say(f"Resuming from step {' and '.join(f'{step:,}' for step in resumed)}.")
@@ -40,11 +43,6 @@ def train(job: Job, schedule: Schedule, folders: Sequence[SeedFolder], status: S
         shares = [(devices[i % len(devices)], folders[i::groups]) for i in range(groups)]
         for future in [threads.submit(run, *share) for share in shares]:
             future.result()
-
-
-def _if_small(snapshot: Named | None) -> Named | None:
-    """A large one is read again when its turn comes."""
-    return snapshot if bytes_of(snapshot) <= LARGE_SNAPSHOT else None
 
 
 class _Group:
@@ -94,7 +92,7 @@ class _Group:
                     for index, row in enumerate(rows):
                         if not all(map(math.isfinite, row.values())):
                             self._fail(healthy.pop(index), step)
-                        rows[index] = {"step": step, **row, _SPEED: speed}
+                        rows[index] = {"step": step, **row, SPEED: speed}
                     evaluate = step % schedule.eval_every < stride or step == schedule.steps
                     recorder.log(healthy, rows, collector if evaluate else None)
                     overdue = time.monotonic() - saved_time > _SECONDS_BETWEEN_SAVES
@@ -109,7 +107,9 @@ class _Group:
 
     def _start(self, folders: list[SeedFolder], step: int) -> Collector:
         fresh = self._schedule.fresh_games and step > 0
-        with self._chore("restoring games" if step else "starting") as tick:
+        with self._chore("restoring games" if step else "starting") as tick, ExitStack() as held:
+            if step:
+                held.enter_context(self._job.turn())
             snapshots = map(self._snapshot, folders) if step else None
             for folder in folders if fresh else ():
                 folder.note_fresh_games()
@@ -118,7 +118,8 @@ class _Group:
 
     def _score(self, folders: list[SeedFolder], step: int) -> None:
         with self._chore("final evaluation") as tick:
-            weights = [self._job.trainer.weights(self._snapshot(folder)) for folder in folders]
+            with self._job.turn():
+                weights = [self._job.trainer.weights(self._snapshot(own)) for own in folders]
             for folder, own in zip(folders, weights, strict=True):
                 folder.save_policy(own)  # a kill may have come between checkpoint and policy
             scores = self._job.score([folder.seed for folder in folders], step, weights, tick)

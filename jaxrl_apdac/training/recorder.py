@@ -7,10 +7,9 @@ from typing import Self
 
 import jax
 
-from jaxrl_apdac.ops.trees import bytes_of
 from jaxrl_apdac.runs.folder import SeedFolder
 from jaxrl_apdac.runs.records import Record
-from jaxrl_apdac.training.job import LARGE_SNAPSHOT, Collector, Job, Status
+from jaxrl_apdac.training.job import Collector, Job, Status
 
 
 class Recorder:
@@ -54,12 +53,15 @@ class Recorder:
 
     def save(self, folders: Mapping[int, SeedFolder], step: int, collector: Collector) -> None:
         self._wait("save")
+        if self._job.large:
+            self._wait("evaluate")  # so as not to keep other groups waiting for that too
         for index, folder in folders.items():
-            arrays = collector.snapshot(index)
-            self._submit("save", partial(folder.save, step, arrays, collector.weights(index)))
-            if bytes_of(arrays) > LARGE_SNAPSHOT:
-                self._wait("save")
-            del arrays
+            with self._job.turn():
+                saved = (step, collector.snapshot(index), collector.weights(index))
+                self._submit("save", partial(folder.save, *saved))
+                del saved
+                if self._job.large:
+                    self._wait("save")
 
     def _write(self, folder: SeedFolder, row: Record) -> None:
         folder.log(row)

@@ -75,7 +75,7 @@ def train(seed, iterations):
 
 @pytest.mark.slow
 def test_both_agents_learn_to_catch_a_ball_in_front_of_noise():
-    untrained, trained = train(seed=1, iterations=[0, 60])
+    untrained, trained = train(seed=1, iterations=[0, 40])
     print(f"state and pixel agent: untrained {untrained}, trained {trained}")
     assert max(untrained) < 0.3
     assert min(trained) >= 0.9

@@ -5,7 +5,7 @@ import numpy as np
 
 from jaxrl_apdac.runs.checkpoints import Checkpoints
 from jaxrl_apdac.runs.folder import open_seeds
-from jaxrl_apdac.training import loop, recorder
+from jaxrl_apdac.training import loop
 from jaxrl_apdac.training.job import Job, Schedule, Status
 
 
@@ -39,14 +39,13 @@ def test_the_host_holds_one_large_snapshot_at_a_time_in_saving_and_in_resuming(
         def weights(self, which):
             return {}
 
-    for module in (loop, recorder):
-        monkeypatch.setattr(module, "LARGE_SNAPSHOT", 100)
     monkeypatch.setattr(Checkpoints, "save", save)
     monkeypatch.setattr(Checkpoints, "load", lambda self, step: snapshot())
-    job = Job(Trainer(), lambda *_: [{}] * 3, lambda *_: [{"returns": {}}] * 3)
+    job = Job(Trainer(), lambda *_: [{}] * 3, lambda *_: [{"returns": {}}] * 3, large=True)
     record = {"study": "", "network": {}, "settings": {}, "evaluation": {"episodes": 1}}
     for steps in (1, 2):
-        with open_seeds(tmp_path, range(3), record | {"steps": steps}) as folders:
-            loop.train(job, Schedule(steps=steps, eval_every=9, save_every=9), folders, Status())
-    assert len(held) > 12
+        with open_seeds(tmp_path, range(6), record | {"steps": steps}) as folders:
+            schedule = Schedule(steps=steps, eval_every=9, save_every=9, groups=2)
+            loop.train(job, schedule, folders, Status())
+    assert len(held) > 24
     assert max(held) == 0
