@@ -1,6 +1,7 @@
 """What an accelerator would run, as far as a CPU can show it."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -9,10 +10,12 @@ import pytest
 from jaxrl_apdac.envs.procgen import SPEC
 from jaxrl_apdac.interface import Rollout
 from jaxrl_apdac.runs.records import read_run, read_scores
+from jaxrl_apdac.studies.april_presets import ALGORITHMS
+from jaxrl_apdac.studies.april_trainer import april_trainer
 from jaxrl_apdac.studies.procgen import procgen_trainer
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
 from jaxrl_apdac.training.tuning import Tuning
-from tests import tiny
+from tests import april_tiny, tiny
 
 pytestmark = pytest.mark.slow
 
@@ -33,16 +36,44 @@ def test_the_accelerators_tuning_trains_resumes_and_scores(command, tmp_path, mo
     assert len({tiny.rows(seed)[-1]["weight_norm"] for seed in seeds}) == 6
 
 
-def policy_step(algo, tuning):
+def on_policy(algo, tuning):
     settings = ProcgenSettings(env="maze", algo=algo, num_envs=8, rollout_steps=4, minibatches=1)
     _, trainer = procgen_trainer(settings.resolve(), tuning)
     numbers, tags = np.zeros((4, 8), np.float32), np.zeros((4, 8), np.int32)
     extras = {"value": numbers, "log_prob": numbers, "level": tags, "episode_step": tags}
     ends = tags > 0
     rollout = Rollout(SPEC.blank_obs(4, 8), tags, numbers, ends, ends, extras, SPEC.blank_obs(8))
+    return trainer, rollout
+
+
+def policy_step(algo, tuning):
+    trainer, rollout = on_policy(algo, tuning)
     update = trainer.agent.update
     work = jax.eval_shape(update.begin, trainer.template, rollout, jax.random.key(0))
     return jax.jit(update.phases[0].step), (work, rollout, 0)
+
+
+def assert_exports(function, *inputs):
+    """One export serves both platforms, because they share a tuning."""
+    assert Tuning.for_platform("tpu") == Tuning.for_platform("cuda")
+    exported = jax.export.export(jax.jit(function), platforms=("tpu", "cuda"))
+    assert "stablehlo.dot_general" in exported(*inputs, jax.random.key(0)).mlir_module()
+
+
+@pytest.mark.parametrize("algo", ["ppo", "pdac", "apdac", "daac", "idaac"])
+def test_procgen_agents_export_for_tpu_and_cuda(algo):
+    trainer, rollout = on_policy(algo, Tuning.for_platform("tpu"))
+    assert_exports(partial(trainer.agent.act, explore=True), trainer.template, rollout.last_obs)
+    assert_exports(trainer.agent.update, trainer.template, rollout)
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_april_agents_export_for_tpu_and_cuda(algo):
+    _, trainer = april_trainer(april_tiny.tiny(algo), Tuning.for_platform("tpu"))
+    state, replay = trainer.template
+    obs = jax.tree.map(lambda x: np.zeros((4, *x.shape), x.dtype), trainer.replay.obs)
+    assert_exports(partial(trainer.agent.act, explore=True), state, obs)
+    assert_exports(trainer.learn, state, replay)  # `update`, and the sampling that feeds it
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
