@@ -1,10 +1,69 @@
 """Attention-based generalisation in reinforcement learning.
 
-The names in `__all__` and the commands' flags are the public interface, which later releases
-keep. Every submodule but `rendering` is private.
+The names in `__all__`, the module `jaxrl_apdac.environments` and the commands' flags are the public
+interface, which later releases keep. Every other submodule is private.
 """
 
-from jaxrl_apdac import rendering
+from jaxrl_apdac import losses, rendering
+from jaxrl_apdac.agents.april import AprilConfig, AprilNetworks, april
+from jaxrl_apdac.agents.april_ddqn import april_ddqn, ddqn
+from jaxrl_apdac.agents.daac import DAACConfig, daac
+from jaxrl_apdac.agents.double_q import DDQNConfig
+from jaxrl_apdac.agents.idaac import IDAACConfig, idaac
+from jaxrl_apdac.agents.ppo import PPOConfig, ppo
+from jaxrl_apdac.interface import (
+    Agent,
+    EnvSpec,
+    InputError,
+    Prediction,
+    Rollout,
+    TimeStep,
+    Transition,
+)
+from jaxrl_apdac.library import train
+from jaxrl_apdac.networks.control import (
+    Critic,
+    PixelActor,
+    PixelAttention,
+    StateActor,
+    StateAttention,
+)
+from jaxrl_apdac.networks.dueling import DuelingNetwork
+from jaxrl_apdac.networks.impala import ActorCritic
+from jaxrl_apdac.ops.replay import Replay
 from jaxrl_apdac.policy import Policy, load_policy
 
-__all__ = ["Policy", "load_policy", "rendering"]
+__all__ = [
+    "ActorCritic",
+    "Agent",
+    "AprilConfig",
+    "AprilNetworks",
+    "Critic",
+    "DAACConfig",
+    "DDQNConfig",
+    "DuelingNetwork",
+    "EnvSpec",
+    "IDAACConfig",
+    "InputError",
+    "PPOConfig",
+    "PixelActor",
+    "PixelAttention",
+    "Policy",
+    "Prediction",
+    "Replay",
+    "Rollout",
+    "StateActor",
+    "StateAttention",
+    "TimeStep",
+    "Transition",
+    "april",
+    "april_ddqn",
+    "daac",
+    "ddqn",
+    "idaac",
+    "load_policy",
+    "losses",
+    "ppo",
+    "rendering",
+    "train",
+]

@@ -3,10 +3,14 @@
 import difflib
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal
 
-from jaxrl_apdac.interface import InputError
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl_apdac.interface import InputError, Tree
 
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 
@@ -29,12 +33,41 @@ def check_range(
     """Each field in the space-separated `names` is None, or finite and within the bounds."""
     for name in names.split():
         value = getattr(config, name)
-        if value is None:
+        if value is None or isinstance(value, jax.core.Tracer):  # as in a sweep under `vmap`
             continue
         if not low <= value <= high or value == math.inf or (above and value == low):
             lower = f"above {low}" if above else f"at least {low}"
             upper = f" and at most {high}" if high < math.inf else ""
             raise InputError(f"{flag(name)} must be {lower}{upper}, got {value}")
+
+
+def check_one_of(config: object, name: str, values: Collection[object]) -> None:
+    if (value := getattr(config, name)) not in values:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, values))}, got {value!r}")
+
+
+def check_arrays(what: str, given: Tree, one: Tree, *leading: int | str) -> None:
+    """`given` holds a batch of `one`. A leading axis that is given by name may have any size.
+
+    Floats of any precision pass for floats, and further entries of a dictionary are ignored.
+    """
+    if isinstance(one, Mapping):
+        if not isinstance(given, Mapping) or not given.keys() >= one.keys():
+            got = list(given) if isinstance(given, Mapping) else type(given).__name__
+            raise InputError(f"{what} must be a dictionary of {', '.join(one)}, got {got}")
+        for name, own in one.items():
+            check_arrays(f"{what}[{name!r}]", given[name], own, *leading)
+        return
+    wanted, shape, dtype = (*leading, *one.shape), np.shape(given), getattr(given, "dtype", None)
+    fits = len(shape) == len(wanted) and all(
+        isinstance(size, str) or size == own for size, own in zip(wanted, shape, strict=True)
+    )
+    floats = dtype is not None and all(jnp.issubdtype(x, jnp.floating) for x in (dtype, one.dtype))
+    if not fits or not (floats or dtype == one.dtype):
+        raise InputError(
+            f"{what} must be {one.dtype} of shape ({', '.join(map(str, wanted))}), "
+            f"got {dtype or type(given).__name__} of shape {shape}"
+        )
 
 
 def parse_count(text: str) -> int:

@@ -26,7 +26,7 @@ class EnvSpec(NamedTuple):
     """Shapes and dtypes for one environment."""
 
     obs: Tree
-    """A `jax.ShapeDtypeStruct`, or a pytree of them."""
+    """A `jax.ShapeDtypeStruct`, or a dictionary of them."""
     num_actions: int
     """The number of discrete actions, or the length of a continuous action."""
 
@@ -46,7 +46,7 @@ class TimeStep(NamedTuple):
     """Raw: never scaled or clipped."""
     terminated: NDArray[np.bool_]
     truncated: NDArray[np.bool_]
-    info: Mapping[str, NDArray[np.int32]]
+    info: Mapping[str, NDArray[np.int32]] = {}
     """Facts about `obs`, such as its level."""
     final_obs: Tree = None
     """Where `truncated`, the episode's true last observation. None if nothing bootstraps."""
@@ -76,7 +76,14 @@ class VectorEnv(Protocol):
     def restore(
         self, snapshot: Mapping[str, NDArray[Any]], progress: Callable[[float], None]
     ) -> TimeStep:
-        """Continue from a snapshot of the same streams, reporting the share done if slow."""
+        """Continue from a snapshot of the same streams, reporting the share done if slow.
+
+        An environment that cannot, and begins a new episode, is marked `truncated`.
+        """
+
+
+type MakeEnv = Callable[[NDArray[np.int32]], VectorEnv]
+"""From one stream per environment."""
 
 
 class Rollout(NamedTuple):
@@ -105,6 +112,15 @@ class Transition(NamedTuple):
     """False at a time limit, which bootstraps."""
     next_obs: Tree
     """From the same episode. Where `terminated`, it repeats `obs`."""
+
+
+class Prediction(NamedTuple):
+    """What a network of the PPO family gives for a batch. A plain tuple does too."""
+
+    logits: Float[Array, "B A"]
+    value: Float[Array, " B"]
+    embedding: Float[Array, "B E"]
+    """What the policy head reads. Only DAAC and IDAAC need it."""
 
 
 class Act[State](Protocol):

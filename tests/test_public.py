@@ -1,13 +1,31 @@
 import re
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
-import jaxrl_apdac
+import pytest
+
+PUBLIC = {
+    "jaxrl_apdac": """ActorCritic Agent AprilConfig AprilNetworks Critic DAACConfig DDQNConfig
+        DuelingNetwork EnvSpec IDAACConfig InputError PPOConfig PixelActor PixelAttention Policy
+        Prediction Replay Rollout StateActor StateAttention TimeStep Transition april april_ddqn
+        daac ddqn idaac load_policy losses ppo rendering train""",
+    "jaxrl_apdac.losses": """alignment_loss attention_target clipped_policy_loss
+        clipped_value_loss critic_loss double_q_target entropy generalized_advantages
+        log_probability mask_loss object_weights ppo_loss""",
+    "jaxrl_apdac.rendering": "Camera Geoms Look Material Shape Texture look_at render",
+    "jaxrl_apdac.environments": "Batch Task atari control gymnasium_task mujoco_task procgen",
+}
 
 
-def test_released_names_are_kept():
-    assert {"Policy", "load_policy", "rendering"} <= set(jaxrl_apdac.__all__)
+@pytest.mark.parametrize("name", PUBLIC)
+def test_public_names_are_kept_and_documented(name):
+    module, page = import_module(name), (Path(__file__).parents[1] / "docs/api.md").read_text()
+    assert set(module.__all__) == set(PUBLIC[name].split())
+    for own in module.__all__:
+        assert getattr(module, own)
+        assert re.search(rf"`(\w+\.)*{own}\b", page), own
 
 
 def test_the_documented_scene_shows_a_ball_in_the_middle():
@@ -17,12 +35,26 @@ def test_the_documented_scene_shows_a_ball_in_the_middle():
     assert (names["labels"][32, 32], names["labels"][0, 0]) == (1, 0)
 
 
-def test_importing_agents_loads_no_simulator_and_sets_nothing():
+def test_importing_the_package_and_loading_a_policy_loads_no_simulator_and_sets_nothing():
     program = """
 import os, sys, jax
 before = dict(os.environ), dict(jax.config.values)
-import jaxrl_apdac.agents.april, jaxrl_apdac.agents.idaac, jaxrl_apdac.agents.ppo
-assert not {"envpool", "mujoco", "matplotlib"} & set(sys.modules)
+import jaxrl_apdac
+for file in sys.argv[1:]:
+    jaxrl_apdac.load_policy(file)
+assert not {"envpool", "mujoco", "matplotlib", "gymnasium"} & set(sys.modules)
 assert dict(os.environ) == before[0] and jax.config.values.items() >= before[1].items()
 """
-    subprocess.run([sys.executable, "-c", program], check=True)
+    policies = list(Path(__file__).parent.glob("data/format-1/**/policy.safetensors"))
+    assert len(policies) == 3
+    subprocess.run([sys.executable, "-c", program, *policies], check=True)
+
+
+@pytest.mark.slow
+def test_the_api_pages_code_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page, names = (Path(__file__).parents[1] / "docs/api.md").read_text(), {}
+    for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(code, names)
+    assert names["run"] == Path("runs/bigfish/apdac")
+    assert names["metrics"]["pixel/loss/attention"] > 0

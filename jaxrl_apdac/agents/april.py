@@ -1,177 +1,136 @@
-"""APRiL: a state agent and a pixel agent that share experience and attention.
+"""APRiL for continuous actions, from its settings and networks."""
 
-Observations are dictionaries of `state`, `image` and `labels`. Leaving out the state agent gives
-the asymmetric baseline, and leaving out the pixel agent the upper bound.
-"""
-
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import partial
-from typing import Literal
+from dataclasses import dataclass, fields
+from typing import Literal, NamedTuple
 
-import jax
-import jax.numpy as jnp
+import flax.linen as nn
 import numpy as np
-from flax import struct
-from jax import Array
-from jaxtyping import Float, Integer
-from numpy.typing import NDArray
+import optax
+from numpy.typing import ArrayLike
 
-from jaxrl_apdac.agents.ddpg import DDPG, DDPGState, Sight
-from jaxrl_apdac.agents.pair import Batches, drivers, keys_by_learner
-from jaxrl_apdac.agents.targets import Prior
-from jaxrl_apdac.interface import Agent, EnvSpec, Extras, Metrics, Rollout, Transition, Tree
-from jaxrl_apdac.networks.control import Actor, normalize_state
-from jaxrl_apdac.ops import attention as ops
-from jaxrl_apdac.ops.images import random_shift
-from jaxrl_apdac.ops.moments import Moments
-
-_NOISE_ROWS = 64  # observations on which the parameter noise is measured
-
-
-@dataclass(frozen=True, kw_only=True)
-class Teacher:
-    """How the state agent's attention becomes a weight for each object in the image."""
-
-    kind: Literal["attention", "every-object"]
-    object_matrix: NDArray[np.float32]
-    task_objects: int
-    rescale: bool
-
-    def weights(self, policy: Actor, params: Tree, state: Array) -> Float[Array, "B N"]:
-        """From normalised states."""
-        if self.kind == "every-object":
-            return jnp.ones((len(state), len(self.object_matrix)), jnp.float32)
-        weigh = partial(
-            ops.object_weights, object_matrix=jnp.asarray(self.object_matrix), rescale=self.rescale
-        )
-        return jax.vmap(weigh)(jnp.asarray(policy.attend(params, state)))
+from jaxrl_apdac.agents.ddpg import DDPG
+from jaxrl_apdac.agents.ddpg_pair import AprilState, Pair, Teacher, ddpg_pair
+from jaxrl_apdac.agents.pair import Batches
+from jaxrl_apdac.checks import check_one_of, check_range
+from jaxrl_apdac.interface import Agent, EnvSpec, InputError
+from jaxrl_apdac.networks.control import Actor, Critic, StateAttention
 
 
 @dataclass(frozen=True, kw_only=True)
 class AprilConfig:
-    learners: Mapping[str, DDPG]
-    """`state`, `pixel` or both."""
-    teacher: Teacher | None
-    """Without one, the pixel attention learns from its critic alone."""
-    entropy_coef: float
-    entropy_delay: int
-    """Updates before the entropy loss applies."""
-    warmup_steps: int
-    """Steps on which exploring is uniformly random."""
-    random_shift: int
+    """The defaults are those of `--preset full` on NavWorld, but for `value_range`."""
+
+    teacher: Literal["attention", "foreground"] | None = "attention"
+    """What the pixel attention copies: the state attention, every object, or nothing."""
+    gamma: float = 0.9
+    polyak: float = 0.999
+    value_range: tuple[float, float] = (-math.inf, math.inf)
+    """The bootstrap is clipped to it."""
+    critic_learning_rate: float = 1e-3
+    state_learning_rate: float = 1e-4
+    actor_learning_rate: float = 1e-4
+    attention_learning_rate: float = 1e-3
+    adam_b1: float = 0.9
+    adam_b2: float = 0.999
+    adam_eps: float = 1e-8
+    noise_start: float = 0.1
+    noise_target: float = 0.1
+    noise_rate: float = 1.01
+    saturation_coef: float = 0.01
+    state_saturation_coef: float = 0.0
+    attention_value_coef: float = 1.0
+    entropy_coef: float = 0.0008
+    entropy_delay: int = 7_500
+    rescale_target: bool = True
+    random_shift: int = 0
+    warmup_steps: int = 7_680
+    """Every action is random until `observe` has seen this many steps."""
+
+    def __post_init__(self) -> None:
+        check_one_of(self, "teacher", ("attention", "foreground", None))
+        check_range(self, "gamma polyak", 0, 1)
+        check_range(self, "entropy_delay random_shift warmup_steps", 0, 2**31 - 1)
+        check_range(self, "noise_rate", 1)
+        weights = [f.name for f in fields(self) if f.name.endswith(("_coef", "_learning_rate"))]
+        check_range(self, " ".join([*weights, "noise_start", "noise_target"]), 0)
 
 
-class AprilState(struct.PyTreeNode):
-    learners: dict[str, DDPGState]
-    moments: Moments
-    """Of the raw state."""
-    warmup_left: Array
-    updates: Array
+class AprilNetworks(NamedTuple):
+    """An agent takes part if it has an actor. Each has a critic of its own."""
+
+    pixel_actor: nn.Module | None = None
+    """(uint8 images, their attention or None) -> actions before tanh."""
+    pixel_attention: nn.Module | None = None
+    """(uint8 images) -> (batch, height, width), from 0 to 1."""
+    state_actor: nn.Module | None = None
+    """(normalised states, their attention) -> actions before tanh."""
+    state_attention: nn.Module = StateAttention()
+    """(normalised states) -> weights of the same shape, which sum to 1."""
+    critic: nn.Module = Critic()
+    """(normalised states, actions) -> (batch,)."""
 
 
-def april(config: AprilConfig, spec: EnvSpec) -> Agent[AprilState, Batches]:
-    learners = config.learners
-    deployed = "pixel" if "pixel" in learners else "state"
+def april(
+    config: AprilConfig,
+    networks: AprilNetworks,
+    spec: EnvSpec,
+    object_matrix: ArrayLike | None = None,
+    *,
+    distractors: int = 0,
+    optimizer: optax.GradientTransformation | None = None,
+) -> Agent[AprilState, Batches]:
+    """APRiL, or with one actor its asymmetric baseline or its state agent.
 
-    def init(key: Array) -> AprilState:
-        moments, blank = Moments.start(*spec.obs["state"].shape), spec.blank_obs(1)
-        keys = keys_by_learner(key)
-        states = {
-            name: learner.init(keys[name], _sight(name, moments, blank))
-            for name, learner in learners.items()
-        }
-        return AprilState(states, moments, jnp.int32(config.warmup_steps), jnp.int32(0))
-
-    def act(state: AprilState, obs: Tree, key: Array, *, explore: bool) -> tuple[Array, Extras]:
-        if not explore:
-            inputs = obs["image"] if deployed == "pixel" else _sight("state", state.moments, obs)[1]
-            return learners[deployed].policy.act(state.learners[deployed].params, inputs), {}
-        parts = []
-        for name, envs in drivers(learners, len(obs["state"])).items():
-            inputs = _sight(name, state.moments, obs).inputs[envs.start : envs.stop]
-            parts.append(learners[name].explore(state.learners[name], inputs))
-        action = jnp.concatenate(parts)
-        random = jax.random.uniform(key, action.shape, action.dtype, -1, 1)
-        return jnp.where(state.warmup_left > 0, random, action), {}
-
-    def observe(state: AprilState, rollout: Rollout, key: Array) -> AprilState:
-        obs = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), rollout.obs)
-        moments, keys = state.moments.merge(Moments.of(obs["state"])), keys_by_learner(key)
-        recent = jax.tree.map(lambda x: x[-_NOISE_ROWS:], obs)
-        states = {
-            name: learners[name].renew_noise(own, _sight(name, moments, recent).inputs, keys[name])
-            for name, own in state.learners.items()
-        }
-        warmup_left = jnp.maximum(state.warmup_left - rollout.reward.size, 0)
-        return state.replace(learners=states, moments=moments, warmup_left=warmup_left)
-
-    def update(state: AprilState, batches: Batches, key: Array) -> tuple[AprilState, Metrics]:
-        states: dict[str, DDPGState] = {}
-        metrics: Metrics = {}
-        for name, learner in learners.items():
-            batch = batches[name]
-            if name == "pixel" and config.random_shift:
-                batch = shift_images(batch, key, config.random_shift)
-            prior, facts = _prior(config, name, state, batch.obs)
-            see = partial(_sight, name, state.moments)
-            batch = batch._replace(obs=see(batch.obs), next_obs=see(batch.next_obs))
-            states[name], own = learner.update(state.learners[name], batch, prior)
-            metrics |= {f"{name}/{metric}": value for metric, value in (own | facts).items()}
-        return state.replace(learners=states, updates=state.updates + 1), metrics
-
-    return Agent(init, act, observe, update)
-
-
-def policy_weights(state: AprilState) -> Tree:
-    """What playing needs: each agent's attention and actor, and the state agent's moments."""
-    weights: dict[str, Tree] = {
-        name: {part: params for part, params in own.params.items() if part != "critic"}
-        for name, own in state.learners.items()
+    Observations are dictionaries of `state`, `image` and `labels`. Row i of `object_matrix` marks
+    the state entries of label i + 1; the last `distractors` rows are only logged apart. An
+    `optimizer` replaces Adam for every network.
+    """
+    actors = {
+        "state": networks.state_actor and Actor(networks.state_actor, networks.state_attention),
+        "pixel": networks.pixel_actor and Actor(networks.pixel_actor, networks.pixel_attention),
     }
-    moments = state.moments._replace(count=jnp.zeros_like(state.moments.count))  # not a weight
-    return weights | ({"moments": moments} if "state" in weights else {})
+    learners = {
+        name: _learner(config, name, actor, networks.critic, optimizer)
+        for name, actor in actors.items()
+        if actor
+    }
+    if not learners:
+        raise InputError("the networks need a pixel_actor, a state_actor or both")
+    if not isinstance(spec.obs, Mapping) or not spec.obs.keys() >= {"state", "image", "labels"}:
+        raise InputError(f"spec.obs must hold state, image and labels, got {spec.obs}")
+    teacher = None
+    if config.teacher and len(learners) == 2 and networks.pixel_attention:
+        matrix, columns = np.asarray(object_matrix, np.float32), spec.obs["state"].shape
+        if matrix.shape[1:] != columns:
+            got = None if object_matrix is None else matrix.shape
+            raise InputError(f"object_matrix must have shape (objects, {columns[0]}), got {got}")
+        teacher = Teacher(config.teacher, matrix, len(matrix) - distractors, config.rescale_target)
+    shared = ("entropy_coef", "entropy_delay", "warmup_steps", "random_shift")
+    values = {name: getattr(config, name) for name in shared}
+    return ddpg_pair(Pair(learners=learners, teacher=teacher, **values), spec)
 
 
-def entropy_loss(attention: Float[Array, "B S"], coef: Array) -> Float[Array, ""]:
-    """The second term of APRiL's eq. 1. It is added, so it sharpens the attention."""
-    return coef * jax.vmap(ops.entropy)(attention).mean()
-
-
-def supervision_loss(
-    attention: Float[Array, "B H W"], labels: Integer[Array, "B H W"], weights: Float[Array, "B N"]
-) -> Float[Array, ""]:
-    return jax.vmap(ops.alignment_loss)(attention, labels, weights).mean()
-
-
-def shift_images(batch: Transition, key: Array, most: int) -> Transition:
-    """Shift each observation on its own, and its labels with it."""
-
-    def shift(obs: Tree, key: Array) -> Tree:
-        keys = jax.random.split(key, len(batch.reward))
-        move = jax.vmap(partial(random_shift, most=most))
-        return obs | {name: move(obs[name], keys) for name in ("image", "labels")}
-
-    first, second = jax.random.split(key)
-    return batch._replace(obs=shift(batch.obs, first), next_obs=shift(batch.next_obs, second))
-
-
-def _prior(
-    config: AprilConfig, name: str, state: AprilState, obs: Tree
-) -> tuple[Prior | None, Metrics]:
-    if name == "state":
-        coef = jnp.where(state.updates < config.entropy_delay, 0, config.entropy_coef)
-        return partial(entropy_loss, coef=coef), {}
-    if (teacher := config.teacher) is None:
-        return None, {}
-    policy, params = config.learners["state"].policy, state.learners["state"].params
-    weights = teacher.weights(policy, params, normalize_state(state.moments, obs["state"]))
-    objects, distractors = jnp.split(weights, [teacher.task_objects], axis=1)
-    groups = {"target/objects": objects, "target/distractors": distractors}
-    facts = {group: own.mean() for group, own in groups.items() if own.size}
-    return partial(supervision_loss, labels=obs["labels"], weights=weights), facts
-
-
-def _sight(name: str, moments: Moments, obs: Tree) -> Sight:
-    state = normalize_state(moments, obs["state"])
-    return Sight(state, obs["image"] if name == "pixel" else state)
+def _learner(
+    config: AprilConfig,
+    name: str,
+    actor: Actor,
+    critic: nn.Module,
+    optimizer: optax.GradientTransformation | None,
+) -> DDPG:
+    pixel, moments = name == "pixel", (config.adam_b1, config.adam_b2, config.adam_eps)
+    rates = {
+        "actor": config.actor_learning_rate if pixel else config.state_learning_rate,
+        "attention": config.attention_learning_rate if pixel else config.state_learning_rate,
+        "critic": config.critic_learning_rate,
+    }
+    shared = ("gamma", "polyak", "value_range", "noise_start", "noise_target", "noise_rate")
+    return DDPG(
+        policy=actor,
+        critic=critic,
+        optimizers={part: optimizer or optax.adam(rate, *moments) for part, rate in rates.items()},
+        saturation_coef=config.saturation_coef if pixel else config.state_saturation_coef,
+        attention_value_coef=config.attention_value_coef if pixel else 1.0,
+        **{setting: getattr(config, setting) for setting in shared},
+    )

@@ -4,18 +4,22 @@ Observations are dictionaries of uint8 frame stacks. The pixel agent sees `image
 sees `clean`, or `image` too where nothing is randomised. `foreground` is 255 on the sprites.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Literal
 
+import flax.linen as nn
 import jax.numpy as jnp
+import optax
 from flax import struct
 from jax import Array
 
-from jaxrl_apdac.agents.ddqn import DDQN
-from jaxrl_apdac.agents.pair import Batches, drivers, keys_by_learner
+from jaxrl_apdac.agents.double_q import DDQN, DDQNConfig
+from jaxrl_apdac.agents.pair import Batches, batch_for, drivers, keys_by_learner
 from jaxrl_apdac.agents.targets import Networks, Prior
-from jaxrl_apdac.interface import Agent, EnvSpec, Extras, Metrics, Rollout, Tree
+from jaxrl_apdac.checks import check_arrays
+from jaxrl_apdac.interface import Agent, EnvSpec, Extras, InputError, Metrics, Rollout, Tree
+from jaxrl_apdac.networks.dueling import Greedy
 from jaxrl_apdac.ops.attention import mask_loss
 from jaxrl_apdac.ops.exploration import epsilon_greedy
 
@@ -28,23 +32,60 @@ class DDQNState(struct.PyTreeNode):
     warmup_left: Array
 
 
-def ddqn_pair(
+def ddqn(
+    config: DDQNConfig,
+    network: nn.Module,
+    spec: EnvSpec,
+    *,
+    attention: nn.Module | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+) -> Agent[DDQNState, Batches]:
+    """Double DQN on uint8 images, which may also be the `image` of a dictionary.
+
+    `network` maps images scaled to [0, 1] to each action's value. An `attention` maps the uint8
+    images to a mask for them, and learns from the same loss. An `optimizer` replaces Adam.
+    """
+    return _pair(DDQN(config, Greedy(network, attention), optimizer), spec, ("pixel",), None)
+
+
+def april_ddqn(
+    config: DDQNConfig,
+    network: nn.Module,
+    attention: nn.Module,
+    spec: EnvSpec,
+    *,
+    teacher: Teacher = "attention",
+    optimizer: optax.GradientTransformation | None = None,
+) -> Agent[DDQNState, Batches]:
+    """Two `ddqn` agents: one on `clean`, and one on `image` whose attention has a `teacher`."""
+    if teacher not in ("attention", "foreground", None):
+        raise InputError(f"teacher must be 'attention', 'foreground' or None, got {teacher!r}")
+    needed = {"image", "foreground"} if teacher == "foreground" else {"image"}
+    if not isinstance(spec.obs, Mapping) or not spec.obs.keys() >= needed:
+        raise InputError(f"spec.obs must hold {' and '.join(sorted(needed))}, got {spec.obs}")
+    learner = DDQN(config, Greedy(network, attention), optimizer)
+    return _pair(learner, spec, ("state", "pixel"), teacher)
+
+
+def _pair(
     learner: DDQN, spec: EnvSpec, names: Sequence[str], teacher: Teacher
 ) -> Agent[DDQNState, Batches]:
-    """`names` holds `pixel`, and `state` unless the pixel agent learns alone."""
     config, policy = learner.config, learner.policy
 
     def init(key: Array) -> DDQNState:
         keys, blank = keys_by_learner(key), spec.blank_obs(1)
-        learners = {name: learner.init(keys[name], view(name, blank)) for name in names}
+        learners = {
+            name: learner.init(keys[name], view(name, blank), spec.num_actions) for name in names
+        }
         return DDQNState(learners, jnp.int32(config.warmup_steps))
 
     def act(state: DDQNState, obs: Tree, key: Array, *, explore: bool) -> tuple[Array, Extras]:
+        check_arrays("obs", obs, spec.obs, "batch")
         if not explore:
-            return policy.act(state.learners["pixel"].params, obs["image"]), {}
+            return policy.act(state.learners["pixel"].params, view("pixel", obs)), {}
         best = [
             policy.act(state.learners[name].params, view(name, obs)[envs.start : envs.stop])
-            for name, envs in drivers(names, len(obs["image"])).items()
+            for name, envs in drivers(names, len(view("pixel", obs))).items()
         ]
         epsilon = jnp.where(state.warmup_left > 0, 1.0, config.epsilon)
         return epsilon_greedy(key, jnp.concatenate(best), spec.num_actions, epsilon), {}
@@ -67,7 +108,7 @@ def ddqn_pair(
         learners: dict[str, Networks] = {}
         metrics: Metrics = {}
         for name in names:
-            batch = batches[name]
+            batch = batch_for(name, batches, spec)
             seen = batch._replace(obs=view(name, batch.obs), next_obs=view(name, batch.next_obs))
             coef = config.attention_value_coef if name == "pixel" else 1.0
             own = (state.learners[name], seen, prior(name, state, batch.obs), coef)
@@ -79,8 +120,9 @@ def ddqn_pair(
 
 
 def view(name: str, obs: Tree) -> Array:
-    frames: Array = obs["clean" if name == "state" and "clean" in obs else "image"]
-    return frames
+    if isinstance(obs, Mapping):
+        obs = obs["clean" if name == "state" and "clean" in obs else "image"]
+    return jnp.asarray(obs)
 
 
 def policy_weights(state: DDQNState) -> Tree:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from jaxrl_apdac.agents.on_policy import (
@@ -14,10 +15,14 @@ from jaxrl_apdac.agents.on_policy import (
     OnPolicyState,
     Params,
     Samples,
+    policy_loss,
+    value_loss,
 )
 from jaxrl_apdac.checks import check_range
-from jaxrl_apdac.interface import Agent, EnvSpec, Metrics, Rollout
-from jaxrl_apdac.networks.impala import Prediction, dense
+from jaxrl_apdac.interface import Agent, EnvSpec, InputError, Metrics, Prediction, Rollout
+from jaxrl_apdac.networks.heads import as_prediction
+from jaxrl_apdac.networks.impala import dense
+from jaxrl_apdac.networks.layers import weights_only
 
 POLICY_METRICS = ("loss/policy", "loss/entropy", "loss/advantage", "grad_norm/policy")
 _GROUPS = {"value": "value", "value_head": "value", "order": "classifier"}
@@ -49,12 +54,18 @@ class DecoupledLearner(Learner):
     def group_of(self, submodule: str) -> str:
         return _GROUPS.get(submodule, "policy")
 
-    def fresh_params(self, key: Array, spec: EnvSpec) -> tuple[Params, Array]:
+    def fresh_params(self, key: Array) -> tuple[Params, Array]:
         """The network's and the advantage head's, and an embedding to size further heads by."""
         network_key, head_key = jax.random.split(key)
-        prediction, variables = self.network.init_with_output(network_key, spec.blank_obs(1))
+        output, variables = self.network.init_with_output(network_key, self.spec.blank_obs(1))
+        params, prediction = weights_only(variables), as_prediction(output, self.spec.num_actions)
+        if not prediction.embedding.size or "value" not in params:
+            raise InputError(
+                "DAAC and IDAAC need a network that returns (logits, value, embedding), and keeps "
+                "all of its value side in a submodule named value, and any value_head"
+            )
         head = _advantage_head().init(head_key, _with_action(prediction, jnp.zeros(1, jnp.int32)))
-        return {**variables["params"], "advantage_head": head["params"]}, prediction.embedding
+        return {**params, "advantage_head": head["params"]}, prediction.embedding
 
     def advantage(self, params: Params, prediction: Prediction, action: Array) -> Array:
         head = {"params": params["advantage_head"]}
@@ -64,7 +75,7 @@ class DecoupledLearner(Learner):
         self, params: Params, prediction: Prediction, batch: Samples
     ) -> tuple[Array, Metrics]:
         """The policy loss plus the error of predicting advantages from the same embedding."""
-        policy, terms = self.policy_loss(prediction.logits, batch)
+        policy, terms = policy_loss(self.config, prediction.logits, batch)
         error = self.advantage(params, prediction, batch["action"]) - batch["advantage"]
         advantage = jnp.mean(error**2)
         return policy + self.config.advantage_coef * advantage, terms | {
@@ -73,7 +84,7 @@ class DecoupledLearner(Learner):
 
     def value_epochs(self) -> Epochs:
         def loss(params: Params, batch: Samples) -> tuple[Array, Metrics]:
-            value = self.value_loss(self.predict(params, batch["obs"]).value, batch)
+            value = value_loss(self.config, self.predict(params, batch["obs"]).value, batch)
             return value, {"loss/value": value}
 
         return Epochs(
@@ -81,15 +92,22 @@ class DecoupledLearner(Learner):
             ("loss/value", "grad_norm/value"),
             self.config.value_epochs,
             self.config.value_every,
-            idle=lambda samples: {"loss/value": self.value_loss(samples["value"], samples)},
+            idle=lambda samples: {"loss/value": value_loss(self.config, samples["value"], samples)},
         )
 
 
-def daac(config: DAACConfig, network: nn.Module, spec: EnvSpec) -> Agent[OnPolicyState, Rollout]:
-    learner = DecoupledLearner(config, network)
+def daac(
+    config: DAACConfig,
+    network: nn.Module,
+    spec: EnvSpec,
+    *,
+    optimizer: optax.GradientTransformation | None = None,
+) -> Agent[OnPolicyState, Rollout]:
+    """As `ppo`, for a network such as `ActorCritic(n, shared_stages=0, attention=False)`."""
+    learner = DecoupledLearner(config, network, spec, optimizer)
 
     def init(key: Array) -> OnPolicyState:
-        return learner.start(learner.fresh_params(key, spec)[0])
+        return learner.start(learner.fresh_params(key)[0])
 
     def loss(params: Params, batch: Samples) -> tuple[Array, Metrics]:
         return learner.guided_loss(params, learner.predict(params, batch["obs"]), batch)

@@ -11,6 +11,7 @@ from jax import Array
 from jaxrl_apdac.agents.targets import Networks, Optimizers, Prior
 from jaxrl_apdac.interface import Metrics, Transition, Tree
 from jaxrl_apdac.networks.control import Actor
+from jaxrl_apdac.networks.layers import checked_output, weights_only
 from jaxrl_apdac.ops import exploration
 from jaxrl_apdac.ops.value_losses import actor_loss, critic_loss
 
@@ -45,11 +46,12 @@ class DDPG:
     noise_target: float
     noise_rate: float
 
-    def init(self, key: Array, blank: Sight) -> DDPGState:
+    def init(self, key: Array, blank: Sight, num_actions: int) -> DDPGState:
         policy_key, critic_key, noise_key = jax.random.split(key, 3)
         params = self.policy.init(policy_key, blank.inputs)
         action = self.policy.act(params, blank.inputs)
-        params["critic"] = self.critic.init(critic_key, blank.state, action)["params"]
+        checked_output("the actor's output", action, (1, num_actions))
+        params["critic"] = weights_only(self.critic.init(critic_key, blank.state, action))
         noise = jnp.float32(self.noise_start)
         explorer = jax.tree.map(jnp.copy, exploration.perturb(params["actor"], noise, noise_key))
         return DDPGState.start(params, self.optimizers, explorer=explorer, noise=noise)
@@ -100,7 +102,8 @@ class DDPG:
         return grads, metrics
 
     def value(self, critic: Tree, state: Array, action: Array) -> Array:
-        return jnp.asarray(self.critic.apply({"params": critic}, state, action))
+        value = self.critic.apply({"params": critic}, state, jnp.asarray(action, jnp.float32))
+        return checked_output("the critic's output", value, state.shape[:1])
 
 
 def bellman_loss(critic: Tree, target: Tree, agent: DDPG, batch: Transition) -> tuple[Array, Array]:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from jaxrl_apdac.agents.daac import POLICY_METRICS, DAACConfig, DecoupledLearner
-from jaxrl_apdac.agents.on_policy import Epochs, OnPolicyState, Params, Samples
+from jaxrl_apdac.agents.on_policy import Epochs, OnPolicyState, Params, Samples, tags
 from jaxrl_apdac.checks import check_range
 from jaxrl_apdac.interface import Agent, EnvSpec, Metrics, Rollout
 from jaxrl_apdac.networks.heads import OrderClassifier
@@ -29,20 +30,26 @@ class IDAACConfig(DAACConfig):
         check_range(self, "order_coef classifier_hidden", 0)
 
 
-def idaac(config: IDAACConfig, network: nn.Module, spec: EnvSpec) -> Agent[OnPolicyState, Rollout]:
-    """The rollout's extras must tag each frame with its `level` and `episode_step`."""
-    learner = DecoupledLearner(config, network)
+def idaac(
+    config: IDAACConfig,
+    network: nn.Module,
+    spec: EnvSpec,
+    *,
+    optimizer: optax.GradientTransformation | None = None,
+) -> Agent[OnPolicyState, Rollout]:
+    """As `daac`. The rollout's extras must tag each frame with its `level` and `episode_step`."""
+    learner = DecoupledLearner(config, network, spec, optimizer)
     classifier = OrderClassifier(config.classifier_hidden)
 
     def init(key: Array) -> OnPolicyState:
         network_key, classifier_key = jax.random.split(key)
-        params, embedding = learner.fresh_params(network_key, spec)
+        params, embedding = learner.fresh_params(network_key)
         order = classifier.init(classifier_key, embedding, embedding)["params"]
         return learner.start(params | {"order": order})
 
     def pair(rollout: Rollout, key: Array) -> Samples:
-        partner = draw_partners(key, rollout.extras["level"].ravel())
-        return label_pairs(partner, rollout.extras["episode_step"].ravel())
+        level, step = map(jnp.ravel, tags(rollout, "level", "episode_step").values())
+        return label_pairs(draw_partners(key, level), step)
 
     def classify(params: Params, embedding: Array, partner: Array) -> Array:
         return jnp.asarray(classifier.apply({"params": params["order"]}, embedding, partner))

@@ -11,9 +11,21 @@ import optax
 from flax import struct
 from jax import Array
 
-from jaxrl_apdac.checks import check_range
-from jaxrl_apdac.interface import Agent, Extras, InputError, Metrics, Phase, Rollout, Stages, Tree
-from jaxrl_apdac.networks.impala import Prediction
+from jaxrl_apdac.checks import check_arrays, check_range
+from jaxrl_apdac.interface import (
+    Agent,
+    EnvSpec,
+    Extras,
+    InputError,
+    Metrics,
+    Phase,
+    Prediction,
+    Rollout,
+    Stages,
+    Tree,
+)
+from jaxrl_apdac.networks.heads import as_prediction
+from jaxrl_apdac.networks.layers import weights_only
 from jaxrl_apdac.ops import policy_losses as losses
 from jaxrl_apdac.ops.returns import RewardScale, generalized_advantages, scale_rewards, standardize
 from jaxrl_apdac.ops.trees import map_slices, mean_of_slices
@@ -108,17 +120,24 @@ class Learner:
 
     config: OnPolicyConfig
     network: nn.Module
-    """Maps uint8 frames to a `Prediction`."""
+    """Maps observations to a `Prediction`, or to its logits and value."""
+    spec: EnvSpec
+    own_optimizer: optax.GradientTransformation | None = None
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
         c = self.config
-        return optax.adam(c.learning_rate, c.adam_b1, c.adam_b2, c.adam_eps)
+        return self.own_optimizer or optax.adam(c.learning_rate, c.adam_b1, c.adam_b2, c.adam_eps)
 
-    def predict(self, params: Params, obs: Array) -> Prediction:
-        prediction: Prediction = map_slices(
-            lambda obs: self.network.apply({"params": params}, obs), obs, slice_rows()
-        )
+    def fresh_network(self, key: Array) -> Params:
+        params: Params = weights_only(self.network.init(key, self.spec.blank_obs(1)))
+        return params
+
+    def predict(self, params: Params, obs: Tree) -> Prediction:
+        def apply(obs: Tree) -> Prediction:
+            return as_prediction(self.network.apply({"params": params}, obs), self.spec.num_actions)
+
+        prediction: Prediction = map_slices(apply, obs, slice_rows())
         return prediction
 
     def group_of(self, submodule: str) -> str:
@@ -143,11 +162,14 @@ class Learner:
         group: str,
         loss: Callable[[Params, Samples], tuple[Array, Metrics]],
         batch: Samples,
+        *,
+        sliced: bool = True,
     ) -> tuple[OnPolicyState, Metrics]:
-        """One step of a group's optimiser on a loss that is a mean over rows."""
+        """One step of a group's optimiser. A loss can be `sliced` if it is a mean over rows."""
         own, opt_state = self.members(group, state.params), state.opt_state[group]
         gradient = jax.grad(lambda own, rows: loss(state.params | own, rows), has_aux=True)
-        grads, metrics = mean_of_slices(lambda rows: gradient(own, rows), batch, slice_rows())
+        most = slice_rows() if sliced else None
+        grads, metrics = mean_of_slices(lambda rows: gradient(own, rows), batch, most)
         norm = optax.tree.norm(grads)
         grads = optax.tree.scale(jnp.minimum(1, self.config.max_grad_norm / (norm + 1e-6)), grads)
         steps, opt_state = self.optimizer.update(grads, opt_state, own)
@@ -157,22 +179,11 @@ class Learner:
         )
         return state, metrics | {f"grad_norm/{group}": norm}
 
-    def policy_loss(self, logits: Array, batch: Samples) -> tuple[Array, Metrics]:
-        """The clipped surrogate less the entropy bonus."""
-        log_ratio = losses.log_probability(logits, batch["action"]) - batch["log_prob"]
-        policy = losses.clipped_policy_loss(log_ratio, batch["advantage"], self.config.clip).mean()
-        entropy = losses.entropy(logits).mean()
-        terms = {"loss/policy": policy, "loss/entropy": entropy}
-        return policy - self.config.entropy_coef * entropy, terms
-
-    def value_loss(self, value: Array, batch: Samples) -> Array:
-        clip = self.config.clip
-        return losses.clipped_value_loss(value, batch["value"], batch["target"], clip).mean()
-
     def act(
-        self, state: OnPolicyState, obs: Array, key: Array, *, explore: bool
+        self, state: OnPolicyState, obs: Tree, key: Array, *, explore: bool
     ) -> tuple[Array, Extras]:
         """Sample from the policy. The papers evaluate that way too, so `explore` is unused."""
+        check_arrays("obs", obs, self.spec.obs, "batch")
         logits, value, _ = self.predict(state.params, obs)
         action = jax.random.categorical(key, logits).astype(jnp.int32)
         return action, {"log_prob": losses.log_probability(logits, action), "value": value}
@@ -180,9 +191,9 @@ class Learner:
     def samples(self, state: OnPolicyState, rollout: Rollout) -> tuple[OnPolicyState, Samples]:
         """Scale the rewards and estimate advantages. A time limit counts as an ordinary end."""
         c, value = self.config, rollout.extras["value"]
-        done = rollout.terminated | rollout.truncated
+        done, reward = rollout.terminated | rollout.truncated, rollout.reward.astype(jnp.float32)
         scale, reward = scale_rewards(
-            state.reward_scale, rollout.reward, done, c.reward_gamma, c.reward_clip
+            state.reward_scale, reward, done, c.reward_gamma, c.reward_clip
         )
         last_value = self.predict(state.params, rollout.last_obs).value
         advantage = generalized_advantages(reward, value, done, last_value, c.gamma, c.gae_lambda)
@@ -204,7 +215,7 @@ class Learner:
         """The agent whose update runs `schedule`, on samples that `annotate` may add to."""
 
         def begin(state: OnPolicyState, rollout: Rollout, key: Array) -> Work:
-            self.config.check_batch(len(rollout.reward))
+            self._check(rollout)
             state, samples = self.samples(state, rollout)
             note_key, *keys = jax.random.split(key, 1 + len(schedule))
             orders = tuple(
@@ -222,6 +233,38 @@ class Learner:
 
         phases = tuple(_phase(index, epochs) for index, epochs in enumerate(schedule))
         return Agent(init, self.act, lambda state, rollout, key: state, Stages(begin, phases, end))
+
+    def _check(self, rollout: Rollout) -> None:
+        shape = (len(rollout.reward), self.config.num_envs)
+        columns = {k: getattr(rollout, k) for k in ("action", "reward", "terminated", "truncated")}
+        for name, column in (columns | tags(rollout, "log_prob", "value")).items():
+            if column.shape != shape:
+                raise InputError(
+                    f"the rollout's {name} must have shape (steps, num_envs) = {shape}, "
+                    f"got {column.shape}"
+                )
+        check_arrays("rollout.obs", rollout.obs, self.spec.obs, *shape)
+        check_arrays("rollout.last_obs", rollout.last_obs, self.spec.obs, shape[1])
+        self.config.check_batch(shape[0])
+
+
+def tags(rollout: Rollout, *names: str) -> Extras:
+    if missing := [name for name in names if name not in rollout.extras]:
+        raise InputError(f"rollout.extras must hold {' and '.join(missing)}")
+    return {name: rollout.extras[name] for name in names}
+
+
+def policy_loss(config: OnPolicyConfig, logits: Array, batch: Samples) -> tuple[Array, Metrics]:
+    """The clipped surrogate less the entropy bonus."""
+    log_ratio = losses.log_probability(logits, batch["action"]) - batch["log_prob"]
+    policy = losses.clipped_policy_loss(log_ratio, batch["advantage"], config.clip).mean()
+    entropy = losses.entropy(logits).mean()
+    terms = {"loss/policy": policy, "loss/entropy": entropy}
+    return policy - config.entropy_coef * entropy, terms
+
+
+def value_loss(config: OnPolicyConfig, value: Array, batch: Samples) -> Array:
+    return losses.clipped_value_loss(value, batch["value"], batch["target"], config.clip).mean()
 
 
 def slice_rows() -> int | None:
@@ -241,13 +284,16 @@ def _phase(index: int, epochs: Epochs) -> Phase[Rollout]:
 
     def step(work: Work, rollout: Rollout, i: Array) -> Work:
         order = work.orders[index]
-        frames = rollout.obs.reshape(-1, *rollout.obs.shape[2:])
         batch = {name: column[order[i]] for name, column in work.samples.items()}
-        batch["obs"] = frames[order[i]]
+        batch["obs"] = _rows(rollout.obs, order[i])
         if "partner" in batch:
-            batch["partner_obs"] = frames[batch["partner"]]
+            batch["partner_obs"] = _rows(rollout.obs, batch["partner"])
         state, terms = epochs.step(work.state, batch)
-        means = {name: work.metrics[name] + terms[name] / len(order) for name in terms}
+        means = {name: work.metrics[name] + jnp.float32(terms[name]) / len(order) for name in terms}
         return work._replace(state=state, metrics=work.metrics | means)
 
     return Phase(length, step)
+
+
+def _rows(obs: Tree, rows: Array) -> Tree:
+    return jax.tree.map(lambda x: jnp.reshape(x, (-1, *x.shape[2:]))[rows], obs)

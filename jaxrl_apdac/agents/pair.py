@@ -3,12 +3,21 @@
 from collections.abc import Collection, Mapping
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_apdac.interface import Transition
+from jaxrl_apdac.checks import check_arrays
+from jaxrl_apdac.interface import EnvSpec, Transition
 
-type Batches = Mapping[str, Transition]
-"""One minibatch for each learner."""
+type Batches = Transition | Mapping[str, Transition]
+"""One minibatch for all learners, or one for each by its name."""
+
+
+def batch_for(name: str, batches: Batches, spec: EnvSpec) -> Transition:
+    batch = batches if isinstance(batches, Transition) else batches[name]
+    for what, obs in (("obs", batch.obs), ("next_obs", batch.next_obs)):
+        check_arrays(what, obs, spec.obs, len(batch.reward))
+    return batch._replace(reward=jnp.asarray(batch.reward, jnp.float32))
 
 
 def drivers(learners: Collection[str], num_envs: int) -> dict[str, range]:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxrl_apdac.benchmark.isolation import Result
 from jaxrl_apdac.benchmark.timing import measured, seconds_per_call, train_briefly
 from jaxrl_apdac.envs.procgen import SPEC, Procgen
-from jaxrl_apdac.studies.procgen import procgen_study, procgen_trainer
+from jaxrl_apdac.studies.on_policy import on_policy_study, on_policy_trainer
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
 from jaxrl_apdac.studies.study import RunOptions
 from jaxrl_apdac.training.machine import cores, describe_memory
@@ -29,7 +29,7 @@ def games_alone(name: str, settings: ProcgenSettings, seeds: int) -> Result:
 
 def learner_alone(name: str, settings: ProcgenSettings, seeds: int, tuning: Tuning) -> Result:
     """Acting and updating on real frames that are already on the device."""
-    _, trainer = procgen_trainer(settings, tuning)
+    _, trainer = on_policy_trainer(settings, tuning)
     collector = trainer.start(range(seeds), 0, None, fresh_games=False, tick=_ignore)
     rollouts, _ = collector.collect(_ignore)
     keys = [key_for(seed, "benchmark") for seed in range(seeds)]
@@ -55,7 +55,7 @@ def whole_trainer(
 ) -> Result:
     """The loop that the command runs, without compiling and without the final score."""
     tuning = tuning.spread(options.seeds, devices=1)  # as the ceilings are of one device
-    study = procgen_study(settings, options, tuning)
+    study = on_policy_study(settings, options, tuning)
     warm_up = replace(options, steps=1, seeds=options.seeds if tuning.stacked else 1)
     train_briefly(study, warm_up, tuning)
     speed = train_briefly(study, options, tuning).steps_per_second

@@ -12,7 +12,7 @@ from jaxrl_apdac.studies.study import RunOptions
 
 @dataclass(frozen=True)
 class _Flags:
-    """Train APDAC or a baseline on Procgen. The same command resumes."""
+    """Train APDAC or a baseline on Procgen or Gymnasium. The same command resumes."""
 
     run: RunOptions
     learning: ProcgenSettings

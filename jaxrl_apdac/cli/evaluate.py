@@ -15,14 +15,16 @@ from jaxrl_apdac.cli.parsing import parse
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.playback.april import AprilPlayer
 from jaxrl_apdac.playback.atari import AtariPlayer
-from jaxrl_apdac.playback.procgen import ProcgenPlayer
+from jaxrl_apdac.playback.gymnasium import gymnasium_player
+from jaxrl_apdac.playback.procgen import procgen_player
 from jaxrl_apdac.playback.saved import Player, Request, Saved, find_saved
 from jaxrl_apdac.runs.records import Record, seed_path, write_atomically
 from jaxrl_apdac.studies.launch import cache_compilations
 from jaxrl_apdac.training.tuning import Tuning
 
 _PLAYERS: dict[str, Callable[[Record, Request, Tuning], Player]] = {
-    "procgen": ProcgenPlayer,
+    "procgen": procgen_player,
+    "gymnasium": gymnasium_player,
     "april": AprilPlayer,
     "atari": AtariPlayer,
 }

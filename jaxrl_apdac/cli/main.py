@@ -25,6 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if command not in COMMANDS:
             raise InputError(f"unknown command {command!r}; choose from {', '.join(COMMANDS)}")
+        if "" not in sys.path:
+            sys.path.append("")  # so that --env MODULE:ID finds a module here, as under python -m
         status: int = importlib.import_module(f"jaxrl_apdac.cli.{command}").run(flags)
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)

@@ -1,22 +1,18 @@
-"""What the training commands share: the banner, signals, the summary and the exit status."""
+"""Running a study from a command or a program: progress, signals and the outcome."""
 
 import os
-import shlex
 import signal
 import sys
-import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-from jaxrl_apdac.cli.display import duration, mean_with_interval, show_progress
+from jaxrl_apdac.cli.display import show_progress
+from jaxrl_apdac.cli.messages import announce, summarize
 from jaxrl_apdac.runs.checkpoints import quiet_orbax
-from jaxrl_apdac.runs.records import read_scores, seed_path
 from jaxrl_apdac.studies.catalog import Run
 from jaxrl_apdac.studies.launch import Plan, cache_compilations, launch
-from jaxrl_apdac.training import machine
 from jaxrl_apdac.training.job import Status
 
 
@@ -31,71 +27,38 @@ def run_study(run: Run, command: Sequence[str]) -> int:
         with _stop_on_signals(status, signals), show_progress(status, plan.schedule.steps):
             yield
 
-    plan, failures, stopped_at = launch(run, command, status, announce=_announce, during=during)
+    plan, failures, stopped_at = launch(run, command, status, announce=announce, during=during)
     if run.options.dry_run or not plan.seeds:
         return 0
     if signals and stopped_at:
         step = min(filter(None, stopped_at.values()), default=0)  # later waves have not begun
         print(f"Stopped at step {step:,}. The same command resumes.\nFiles: {plan.folder}")
         return 128 + signals[0]
-    _summarize([seed_path(plan.folder, seed) for seed in plan.seeds if seed not in failures])
-    print(f"Files: {plan.folder}")
+    summarize(plan, failures)
     for seed, cause in sorted(failures.items()):
         print(f"error: seed {seed} has no score: {cause}", file=sys.stderr)
     return 1 if failures else 0
 
 
-def _announce(plan: Plan) -> None:
-    study, options, record, seeds = plan.study, plan.options, plan.record, plan.seeds
-    host = f"{plan.host.number}/{plan.host.total}"
-    if not seeds:
-        print(f"Host {host} has no seed to train: the other hosts take all {options.seeds}.")
-        return
-    departures, devices = record["departures"].items(), record["device_count"]
-    waves = f"{len(plan.waves):,}, of up to {len(plan.waves[0]):,} seeds: no more fit at once"
-    lines = {
-        "Run": f"{plan.folder}",
-        "Host": f"{host}, with {len(seeds)} of {options.seeds} seeds"
-        if plan.host.total > 1
-        else "",
-        "Seeds": f"{_span(seeds)}, {record['steps']:,} steps each, "
-        f"{record['parameters']:,} parameters",
-        "Waves": waves if len(plan.waves) > 1 else "",
-        "Device": record["device"] + (f", {devices} devices" if devices > 1 else ""),
-        "Precision": record["precision"],
-        "Memory": machine.describe_memory(plan.memory),
-        "Disk": "up to {} more, of {} free".format(*map(machine.gigabytes, plan.disk)),
-        "Settings": " ".join(f"{name}={value}" for name, value in record["settings"].items()),
-        "Changed": ", ".join(f"{k}={v['value']} (paper: {v['paper']})" for k, v in departures),
-    }
-    for label, text in lines.items():
-        wrapped = [text] if label == "Run" else textwrap.wrap(text, 88)
-        for number, line in enumerate(wrapped):
-            print(f"{'' if number else label:<11}{line}")
-
-    if machine.unused_nvidia_gpu():
-        print(
-            "\nAn NVIDIA GPU is present, but JAX is using the CPU. Install CUDA support with\n"
-            '  uv run --extra cuda ...   or   pip install "jax[cuda13]"\n'
-            "(jax[cuda12] for drivers before 580), and leave JAX_PLATFORMS unset."
+def run_in_program(run: Run, *, quiet: bool) -> Path:
+    """Without a command's signal handlers, compilation cache or exit status."""
+    status = Status()
+    if quiet:
+        plan, failures, _ = launch(run, (), status)
+    else:
+        plan, failures, _ = launch(
+            run,
+            (),
+            status,
+            announce=partial(announce, advise=False),
+            during=lambda plan: show_progress(status, plan.schedule.steps),
         )
-    seconds = len(seeds) * record["steps"] / (study.steps_per_core_second * machine.cores())
-    if machine.on_cpu() and seconds > 3600:
-        trial = f"--env {record['settings']['env']} {study.short_run} --out "
-        python = "uv run python" if "UV_RUN_RECURSION_DEPTH" in os.environ else "python"
-        print(
-            f"\nOn this CPU the whole run takes roughly {duration(seconds)}; it needs a GPU or "
-            f"TPU. To try a few minutes:\n  {python} -m experiments.{record['command'][1]} "
-            + trial
-            + shlex.quote(str(options.out.expanduser().absolute()) + "-try")
-        )
-    print(flush=True)
-
-
-def _span(seeds: range) -> str:
-    if len(seeds) == 1:
-        return f"{seeds[0]}"
-    return f"{seeds[0]} to {seeds[-1]}" + (f" by {seeds.step}" if seeds.step > 1 else "")
+        if not run.options.dry_run:
+            summarize(plan, failures)
+    if failures:
+        causes = "; ".join(f"seed {seed}: {cause}" for seed, cause in sorted(failures.items()))
+        raise FloatingPointError(f"not every seed in {plan.folder} has a score. {causes}")
+    return plan.folder
 
 
 @contextmanager
@@ -112,14 +75,3 @@ def _stop_on_signals(status: Status, received: list[int]) -> Iterator[None]:
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
-
-
-def _summarize(folders: Sequence[Path]) -> None:
-    scores = [score for folder in folders if (score := read_scores(folder))]
-    for step in sorted({score["step"] for score in scores}):
-        seeds = [score["returns"] for score in scores if score["step"] == step]
-        over = f"{len(seeds)} seeds" if len(seeds) > 1 else "one seed's episodes"
-        print(f"Mean return at step {step:,}, with a 95% interval over {over}:")
-        for name, episodes in seeds[0].items():
-            values = [float(np.mean(own[name])) for own in seeds] if len(seeds) > 1 else episodes
-            print(f"  {name:<6} {mean_with_interval(values)}  ({len(episodes)} episodes a seed)")

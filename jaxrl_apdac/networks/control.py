@@ -13,13 +13,17 @@ from jax.typing import DTypeLike
 from jaxtyping import Float, UInt8
 
 from jaxrl_apdac.interface import Tree
-from jaxrl_apdac.networks.layers import Conv, Kernels
+from jaxrl_apdac.networks.layers import Conv, Kernels, checked_output, weights_only
 from jaxrl_apdac.ops.images import median_colour
 from jaxrl_apdac.ops.moments import Moments
 from jaxrl_apdac.ops.strides import depth_to_space
 
 _OUTPUT_LIMIT = 0.003
 _STATE_LIMIT = 5.0
+
+
+type Layers = Sequence[tuple[int, int, int]]
+"""Each convolution's channels, kernel size and stride."""
 
 
 class Layer(NamedTuple):
@@ -29,7 +33,9 @@ class Layer(NamedTuple):
 
 
 def normalize_state(moments: Moments, state: Float[Array, "B S"]) -> Float[Array, "B S"]:
-    scaled = (state - moments.mean[None]) * jax.lax.rsqrt(moments.variance[None] + 1e-8)
+    scaled = (state.astype(jnp.float32) - moments.mean[None]) * jax.lax.rsqrt(
+        moments.variance[None] + 1e-8
+    )
     return jnp.clip(scaled, -_STATE_LIMIT, _STATE_LIMIT)
 
 
@@ -49,7 +55,7 @@ def output_layer(x: Array, width: int, name: str = "out") -> Array:
 
 
 class Critic(nn.Module):
-    hidden: Sequence[int]
+    hidden: Sequence[int] = (64, 64)
 
     @nn.compact
     def __call__(
@@ -59,7 +65,7 @@ class Critic(nn.Module):
 
 
 class StateAttention(nn.Module):
-    hidden: Sequence[int]
+    hidden: Sequence[int] = (256,)
 
     @nn.compact
     def __call__(self, state: Float[Array, "B S"]) -> Float[Array, "B S"]:
@@ -68,8 +74,8 @@ class StateAttention(nn.Module):
 
 class StateActor(nn.Module):
     num_actions: int
-    hidden: Sequence[int]
-    scale_attention: bool
+    hidden: Sequence[int] = (256,)
+    scale_attention: bool = True
     """Multiply by the state's size, so that uniform attention changes nothing."""
 
     @nn.compact
@@ -80,58 +86,62 @@ class StateActor(nn.Module):
         return output_layer(_hidden(gain * attention * state, self.hidden), self.num_actions)
 
 
-class _Convolutional(nn.Module):
-    layers: Sequence[Layer]
-    centre: bool
-    """Subtract each image's median colour."""
-    dtype: DTypeLike
-    """Of the hidden layers. Weights, statistics and outputs stay float32."""
-    kernels: Kernels
-
-    def _pixels(self, image: UInt8[Array, "B H W C"]) -> Float[Array, "B H W C"]:
-        x = image.astype(jnp.float32)
-        return (x - median_colour(image).astype(x.dtype) if self.centre else x) / 255
-
-    def _convolve(self, x: Array, padding: Literal["same", "valid"], *, local: bool) -> Array:
-        """The norms take their statistics from each pixel if `local`, else from the whole map."""
-        axes = (3,) if local else (1, 2, 3)
-        for number, (channels, size, stride) in enumerate(self.layers, 1):
-            name = f"conv{number}"
-            x = Conv(channels, size, padding, self.dtype, self.kernels, stride, name=name)(x)
-            norm = nn.LayerNorm(reduction_axes=axes, dtype=self.dtype, name=f"norm_{name}")
-            x = nn.relu(norm(x))
-        return x
+def _pixels(image: UInt8[Array, "B H W C"], *, centre: bool) -> Float[Array, "B H W C"]:
+    x = image.astype(jnp.float32)
+    return (x - median_colour(image).astype(x.dtype) if centre else x) / 255
 
 
-class PixelAttention(_Convolutional):
+def _convolve(
+    module: "PixelAttention | PixelActor", x: Array, padding: Literal["same", "valid"], local: bool
+) -> Array:
+    """The norms take their statistics from each pixel if `local`, else from the whole map."""
+    axes, kernels = (3,) if local else (1, 2, 3), module.kernels or Kernels.for_this_device()
+    for number, (channels, size, stride) in enumerate(module.layers, 1):
+        x = Conv(channels, size, padding, module.dtype, kernels, stride, name=f"conv{number}")(x)
+        norm = nn.LayerNorm(reduction_axes=axes, dtype=module.dtype, name=f"norm_conv{number}")
+        x = nn.relu(norm(x))
+    return x
+
+
+class PixelAttention(nn.Module):
     """A mask in (0, 1). Behind strides, each output position gives a whole block of pixels."""
 
-    local_norm: bool
+    layers: Layers = ((32, 8, 1), (32, 5, 1), (64, 3, 1))
+    centre: bool = True
+    """Subtract each image's median colour."""
+    local_norm: bool = True
     """So that what else is in view does not change how an object is seen."""
+    dtype: DTypeLike = jnp.float32
+    """Of the hidden layers. Weights, statistics and outputs stay float32."""
+    kernels: Kernels | None = None
 
     @nn.compact
     def __call__(self, image: UInt8[Array, "B H W C"]) -> Float[Array, "B H W"]:
-        block = math.prod(layer.stride for layer in self.layers)
-        features = self._convolve(self._pixels(image), "same", local=self.local_norm)
+        block = math.prod(stride for _, _, stride in self.layers)
+        features = _convolve(self, _pixels(image, centre=self.centre), "same", self.local_norm)
         logits = output_layer(features, block**2)
         return nn.sigmoid(depth_to_space(logits, block)[:, : image.shape[1], : image.shape[2], 0])
 
 
-class PixelActor(_Convolutional):
+class PixelActor(nn.Module):
+    """Actions before tanh, from a masked image. Its fields are as in `PixelAttention`."""
+
     num_actions: int
-    hidden: Sequence[int]
+    layers: Layers = ((18, 7, 1), (32, 5, 1), (32, 3, 1))
+    hidden: Sequence[int] = (256,)
+    centre: bool = True
+    dtype: DTypeLike = jnp.float32
+    kernels: Kernels | None = None
 
     @nn.compact
     def __call__(
         self, image: UInt8[Array, "B H W C"], attention: Float[Array, "B H W"] | None
     ) -> Float[Array, "B A"]:
-        x = self._pixels(image)
+        x = _pixels(image, centre=self.centre)
         x = x if attention is None else attention[..., None] * x
         # A local norm would amplify what the mask has dimmed.
-        x = self._convolve(x, "valid", local=False)
-        return output_layer(
-            _hidden(x.reshape(len(x), -1), self.hidden, self.dtype), self.num_actions
-        )
+        x = _convolve(self, x, "valid", local=False).reshape(x.shape[0], -1)
+        return output_layer(_hidden(x, self.hidden, self.dtype), self.num_actions)
 
 
 @dataclass(frozen=True)
@@ -145,14 +155,15 @@ class Actor:
         actor_key, attention_key = jax.random.split(key)
         params = {}
         if self.attention:
-            params["attention"] = self.attention.init(attention_key, inputs)["params"]
+            params["attention"] = weights_only(self.attention.init(attention_key, inputs))
         arguments = self._arguments(inputs, self.attend(params, inputs))
-        return params | {"actor": self.actor.init(actor_key, *arguments)["params"]}
+        return params | {"actor": weights_only(self.actor.init(actor_key, *arguments))}
 
     def attend(self, params: Tree, inputs: Array) -> Array | None:
         if self.attention is None:
             return None
-        return jnp.asarray(self.attention.apply({"params": params["attention"]}, inputs))
+        attention = self.attention.apply({"params": params["attention"]}, inputs)
+        return checked_output("the attention", attention, inputs.shape[:3])
 
     def drive(self, params: Tree, inputs: Array, attention: Array | None) -> Float[Array, "B A"]:
         """The actor's output, from which `act` makes actions."""

@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Float, Int
 
 from jaxrl_apdac.interface import Tree
-from jaxrl_apdac.networks.control import Actor, Layer, output_layer
+from jaxrl_apdac.networks.control import Actor, Layers, output_layer
 from jaxrl_apdac.networks.layers import Conv, Kernels
 from jaxrl_apdac.ops.value_losses import dueling_values
 
@@ -18,7 +18,7 @@ class DuelingNetwork(nn.Module):
     """Each action's value, from images scaled to [0, 1] (Wang et al. 2016)."""
 
     num_actions: int
-    layers: Sequence[Layer] = (Layer(32, 8, 4), Layer(64, 4, 2), Layer(64, 3))
+    layers: Layers = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
     hidden: Sequence[int] = (512,)
     """Widths in each of the two streams."""
     dtype: DTypeLike = jnp.float32
@@ -31,7 +31,7 @@ class DuelingNetwork(nn.Module):
         for number, (channels, size, stride) in enumerate(self.layers, 1):
             conv = Conv(channels, size, "valid", self.dtype, kernels, stride, name=f"conv{number}")
             x = nn.relu(conv(x))
-        x = x.reshape(len(x), -1)
+        x = x.reshape(x.shape[0], -1)
         value = self._stream(x, "value", 1)[:, 0]
         return dueling_values(value, self._stream(x, "advantage", self.num_actions))
 

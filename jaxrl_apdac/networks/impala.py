@@ -2,28 +2,21 @@
 
 import math
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 from jaxtyping import Float, UInt8
 
+from jaxrl_apdac.interface import Prediction
 from jaxrl_apdac.networks.layers import Conv, Kernels
 from jaxrl_apdac.ops.pooling import max_pool, max_pool_with_winners
 
 _CHANNELS = (16, 32, 32)
 _STAGES = len(_CHANNELS)
 _REDUCTION = 8
-
-
-class Prediction(NamedTuple):
-    logits: Float[Array, "B A"]
-    value: Float[Array, " B"]
-    embedding: Float[Array, "B E"]
-    """What the policy head reads."""
 
 
 def dense(features: int, gain: float, name: str, dtype: DTypeLike = jnp.float32) -> nn.Dense:
@@ -94,7 +87,7 @@ class _Tower(nn.Module):
         if self.stop < _STAGES:
             return x
         x = nn.relu(x)
-        x = x.mean((1, 2)) if self.pooling == "average" else x.reshape(len(x), -1)
+        x = x.mean((1, 2)) if self.pooling == "average" else x.reshape(x.shape[0], -1)
         return nn.relu(dense(self.embedding, math.sqrt(2), "fc", x.dtype)(x)).astype(jnp.float32)
 
 
@@ -126,7 +119,7 @@ class ActorCritic(nn.Module):
             width=self.width,
             pooling=self.pooling,
             embedding=self.embedding,
-            kernels=self.kernels or Kernels.for_platform(jax.default_backend()),
+            kernels=self.kernels or Kernels.for_this_device(),
         )
         trunk = tower(0, self.shared_stages)
         nn.share_scope(self, trunk)

@@ -12,7 +12,7 @@ from jaxrl_apdac.interface import Tree
 
 
 def perturb(params: Tree, scale: Float[Array, ""], key: Array) -> Tree:
-    """Add N(0, scale²) to every weight outside the modules named `norm...`.
+    """Add N(0, scale²) to every weight outside the modules with `norm` in their names.
 
     Fixed norms are what lets one scale suit all layers.
     """
@@ -21,7 +21,7 @@ def perturb(params: Tree, scale: Float[Array, ""], key: Array) -> Tree:
     noise = unflatten(scale * jax.random.normal(key, flat.shape, flat.dtype))
 
     def add(path: tuple[Any, ...], weights: Array, noise: Array) -> Array:
-        return weights if any(part.key.startswith("norm") for part in path) else weights + noise
+        return weights if any("norm" in part.key.lower() for part in path) else weights + noise
 
     return jax.tree.map_with_path(add, params, noise)
 

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int, Shaped
 
-from jaxrl_apdac.interface import TimeStep, Transition, Tree
+from jaxrl_apdac.checks import check_arrays, check_range
+from jaxrl_apdac.interface import InputError, TimeStep, Transition, Tree
 
 
 class Rows(NamedTuple):
@@ -45,11 +46,16 @@ class Replay:
     num_envs: int
     length: int
     """Rows per environment; at least two more than the deepest stack."""
-    depths: Tree
+    depths: Tree = 1
     """For each leaf of `obs`, how many frames it stacks along its last axis, oldest first.
 
-    An episode must open with its first frame repeated.
+    One number stands for all leaves. An episode must open with its first frame repeated.
     """
+
+    def __post_init__(self) -> None:
+        check_range(self, "num_envs", 1)
+        check_range(self, "length", max(jax.tree.leaves(self.depths)) + 2)
+        object.__setattr__(self, "depths", jax.tree.broadcast(self.depths, self.obs))
 
     def init(self) -> ReplayState:
         def blank(dtype: jax.typing.DTypeLike, *shape: int) -> Array:
@@ -60,28 +66,41 @@ class Replay:
         rows = Rows(obs, action, blank(jnp.float32), blank(bool), blank(jnp.int32), blank(bool))
         return ReplayState(rows, jnp.zeros(self.num_envs, jnp.int32))
 
-    def begin(self, state: ReplayState, obs: Tree) -> ReplayState:
-        """Open new episodes. Nothing joins them to the rows before."""
-        return self._append(
-            state, obs, jnp.zeros_like(state.written), jnp.ones(self.num_envs, bool)
-        )
+    def begin(self, state: ReplayState, obs: Tree, where: Array | None = None) -> ReplayState:
+        """Open new episodes, in all environments by default. Nothing joins them to the old."""
+        chosen = jnp.ones(self.num_envs, bool) if where is None else where
+        return self._append(state, obs, jnp.zeros_like(state.written), chosen)
 
     def add(self, state: ReplayState, action: Array, step: TimeStep) -> ReplayState:
-        """Record what followed each environment's current observation."""
+        """Record what followed each environment's current observation.
+
+        Without `final_obs`, a step that ends at a time limit is left out.
+        """
+        if jnp.shape(action) != (shape := (self.num_envs, *self.action.shape)):
+            raise InputError(f"actions must have shape {shape}, got {jnp.shape(action)}")
         rows, here = state.rows, ((state.written - 1) % self.length, jnp.arange(self.num_envs))
         age, truncated = rows.age[here] + 1, jnp.asarray(step.truncated)
+        usable = step.terminated | ~truncated if step.final_obs is None else True
         rows = rows._replace(
-            action=rows.action.at[here].set(action),
-            reward=rows.reward.at[here].set(step.reward),
+            action=rows.action.at[here].set(jnp.asarray(action, self.action.dtype)),
+            reward=rows.reward.at[here].set(jnp.asarray(step.reward, jnp.float32)),
             terminated=rows.terminated.at[here].set(step.terminated),
-            acted=rows.acted.at[here].set(True),
+            acted=rows.acted.at[here].set(usable),
         )
-        state = self._append(state._replace(rows=rows), step.final_obs, age, truncated)
+        state = state._replace(rows=rows)
+        if step.final_obs is not None:
+            state = self._append(state, step.final_obs, age, truncated)
         age = jnp.where(truncated | step.terminated, 0, age)
         return self._append(state, step.obs, age, jnp.ones_like(truncated))
 
+    def sample(
+        self, state: ReplayState, key: Array, size: int, envs: range | None = None
+    ) -> Transition:
+        """Uniform with replacement, from all environments by default. There must be one."""
+        return self.sampler(state, envs or range(self.num_envs))(key, size)
+
     def sampler(self, state: ReplayState, envs: range) -> Callable[[Array, int], Transition]:
-        """(key, size) -> transitions of `envs`, uniform with replacement. There must be one."""
+        """`sample` as a function of (key, size), which counts the rows only once."""
         totals = jnp.cumsum(self.whole(state)[:, envs.start : envs.stop].ravel())
 
         def sample(key: Array, size: int) -> Transition:
@@ -112,11 +131,15 @@ class Replay:
         return jax.tree.map(stack, rows.obs, self.depths)
 
     def _append(self, state: ReplayState, obs: Tree, age: Array, chosen: Array) -> ReplayState:
+        check_arrays("obs", obs, self.obs, self.num_envs)
+        obs = {name: obs[name] for name in self.obs} if isinstance(self.obs, dict) else obs
         # A row past the end drops the write.
         row = jnp.where(chosen, state.written % self.length, self.length)
 
         def write(column: Array, values: Array | bool) -> Array:
-            return column.at[row, jnp.arange(self.num_envs)].set(values, mode="drop")
+            return column.at[row, jnp.arange(self.num_envs)].set(
+                jnp.asarray(values, column.dtype), mode="drop"
+            )
 
         rows = state.rows._replace(
             obs=jax.tree.map(write, state.rows.obs, self._newest(obs)),

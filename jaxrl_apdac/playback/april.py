@@ -7,9 +7,10 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl_apdac.interface import Tree
-from jaxrl_apdac.playback.film import Camera, attention_panels, gif, in_batches
-from jaxrl_apdac.playback.saved import Request, Saved, episode_rows
+from jaxrl_apdac.envs.control import TASKS
+from jaxrl_apdac.interface import InputError, Tree
+from jaxrl_apdac.playback.film import Camera, attention_panels, gif, in_batches, newest_in_colour
+from jaxrl_apdac.playback.saved import OWN_ENVIRONMENT, Request, Saved, episode_rows
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.april_evaluation import ControlEvaluation
 from jaxrl_apdac.studies.april_settings import AprilSettings
@@ -21,6 +22,8 @@ _FRAMES_PER_SECOND = {"navworld": 4, "jaco": 5, "walker": 20}
 class AprilPlayer:
     def __init__(self, header: Record, request: Request, tuning: Tuning) -> None:
         request.allow_only("a control task, whose scenes are fixed --sets")
+        if header["settings"]["env"] not in TASKS:
+            raise InputError(OWN_ENVIRONMENT)
         self._request, self._settings = request, AprilSettings(**header["settings"])
         self._evaluation = ControlEvaluation(self._settings, tuning)
         self.sets = request.chosen(self._evaluation.sets)
@@ -51,7 +54,7 @@ class AprilPlayer:
         )
 
     def _panels(self, saved: Saved, obs: Tree) -> dict[str, NDArray[np.uint8]]:
-        frames = obs["image"][..., -3:]  # the newest of a stack
+        frames = newest_in_colour(obs["image"])
         if not self._evaluation.has_attention:
             return {"frame": frames}
         weights = self._evaluation.network.weights(saved.weights)

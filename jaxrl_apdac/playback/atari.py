@@ -10,7 +10,13 @@ from numpy.typing import NDArray
 
 from jaxrl_apdac.envs.videos import Bank, cached_bank, open_bank, survey
 from jaxrl_apdac.interface import InputError, Tree
-from jaxrl_apdac.playback.film import Camera, attention_panels, gif, grey, in_batches
+from jaxrl_apdac.playback.film import (
+    Camera,
+    attention_panels,
+    gif,
+    in_batches,
+    newest_in_colour,
+)
 from jaxrl_apdac.playback.saved import Request, Saved, episode_rows
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.atari_evaluation import SETS, AtariEvaluation
@@ -63,7 +69,7 @@ class AtariPlayer:
         return self._evaluation.play(purpose, seeds, draw, [saved.weights], episodes, **hooks)
 
     def _panels(self, saved: Saved, obs: Tree) -> dict[str, NDArray[np.uint8]]:
-        frames = grey(obs["image"][..., -1] / 255)  # the newest of a stack
+        frames = newest_in_colour(obs["image"])
         if not self._evaluation.has_attention:
             return {"frame": frames}
         weights = self._evaluation.network.weights(saved.weights)

@@ -49,6 +49,11 @@ def grey(maps: NDArray[Any]) -> NDArray[np.uint8]:
     return np.repeat(np.round(255 * maps.clip(0, 1))[..., None], 3, -1).astype(np.uint8)
 
 
+def newest_in_colour(frames: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """RGB, from grey or colour frames that may be stacked along the channels."""
+    return frames[..., -1:].repeat(3, -1) if frames.shape[-1] % 3 else frames[..., -3:]
+
+
 def attention_panels(
     frames: NDArray[np.uint8], attention: NDArray[Any], target: NDArray[Any] | None
 ) -> dict[str, NDArray[np.uint8]]:

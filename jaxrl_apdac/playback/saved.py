@@ -13,6 +13,11 @@ from jaxrl_apdac.runs.policy_file import read_policy
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.training.evaluate import WAVE, Episodes
 
+OWN_ENVIRONMENT = (
+    "this run's environment was made in a Python program, so play its policy there, "
+    "with jaxrl_apdac.load_policy"
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:

@@ -26,7 +26,7 @@ def read_policy(path: Path) -> tuple[Named, Record]:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {}).get(_KEY, "{}"))
-            check_version(header.get("format_version"), path)
+            check_version(header.get("format_version") if isinstance(header, dict) else None, path)
             names = file.keys()
             return {name: file.get_tensor(name) for name in names}, header
     except (safetensors.SafetensorError, json.JSONDecodeError) as error:

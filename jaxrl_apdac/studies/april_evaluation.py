@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from jaxrl_apdac.envs.task import UNSEEN
 from jaxrl_apdac.interface import Tree, VectorEnv
 from jaxrl_apdac.networks.control import normalize_state
 from jaxrl_apdac.ops.attention import REGIONS, attention_by_region, attention_target
@@ -18,7 +19,7 @@ from jaxrl_apdac.studies import april_trainer
 from jaxrl_apdac.studies.april_settings import AprilSettings
 from jaxrl_apdac.studies.attention_meter import AttentionMeter, curve_point
 from jaxrl_apdac.training.evaluate import Episodes, Evaluator
-from jaxrl_apdac.training.job import Tick
+from jaxrl_apdac.training.job import Tick, in_parts
 from jaxrl_apdac.training.seeds import key_for, streams_for
 from jaxrl_apdac.training.tuning import Tuning
 
@@ -86,7 +87,7 @@ class ControlEvaluation:
         `view` gives an `image_size`.
         """
         agent = agent or self.network.deployed
-        blind = {"image_size": april_trainer.UNSEEN, "extra_distractors": 0}
+        blind = {"image_size": UNSEEN, "extra_distractors": 0}
         return self._evaluators[agent].play_scenes(
             partial(self.make_env, name, **(view or (blind if agent == "state" else {}))),
             np.stack([self.scenes(name, seed, episodes) for seed in seeds]),
@@ -104,12 +105,11 @@ class ControlEvaluation:
     ) -> list[Record]:
         """Each seed's `scores.json`, without the step."""
         scores: list[Record] = [{"returns": {}} for _ in seeds]
-        for done, name in enumerate(self.sets):
+        for name, part in in_parts(tick, self.sets):
             own = [self.network.weights(named) for named in weights]
             meter = AttentionMeter(self._measure, own, REGIONS, _GLANCE_EVERY)
             hooks: Record = {"watch": meter.watch} if self.has_attention else {}
-            hooks["tick"] = lambda share, done=done: tick((done + share) / len(self.sets))
-            played = self.play(name, seeds, weights, episodes, **hooks)
+            played = self.play(name, seeds, weights, episodes, tick=part, **hooks)
             for index, score in enumerate(scores):
                 score["returns"][name] = played.returns[index].tolist()
                 if self.has_attention:

@@ -1,6 +1,6 @@
 """APRiL's variants, and the values that each preset gives their settings."""
 
-from jaxrl_apdac.envs.control import TASKS
+from jaxrl_apdac.envs.control import TASKS, Task
 from jaxrl_apdac.runs.records import Record
 
 # The paper's values, and ours where it is silent, by the part of the method that they belong to.
@@ -103,12 +103,15 @@ PRESETS: dict[str, dict[str, Record]] = {
 _STEPS = {"full": 1_000_000, "as-written": 200_000, "small": 250_000}
 
 
-def defaults(env: str, algo: str, preset: str) -> Record:
+def defaults(env: str | Task, algo: str, preset: str) -> Record:
     """A value for each setting that applies to this task and variant, and for no other."""
-    task = TASKS[env]
+    task = TASKS[env] if isinstance(env, str) else env
     own = {name: value for part in ALGORITHMS[algo] for name, value in _PARTS[part].items()}
     changes: Record = {"image_size": task.image_size, "object_radius": task.object_radius}
-    changes |= (_PAPER_WALKER if env == "walker" else {}) | PRESETS[preset][env]
+    changes |= _PAPER_WALKER if task.name == "walker" else {}
+    # A user's task takes the values of the built-in one whose episodes are more like its own.
+    like = task.name if task.name in TASKS else "jaco" if task.time_limit <= 50 else "walker"
+    changes |= PRESETS[preset][like] | ({"image_size": task.image_size} if task.image_shape else {})
     values = {name: changes.get(name, value) for name, value in own.items()}
     return {name: value for name, value in values.items() if value is not None}
 

@@ -1,6 +1,6 @@
 """The settings of an APRiL run on a control task."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from jaxrl_apdac.checks import check_range, choose, flag
@@ -9,6 +9,7 @@ from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.april_presets import ALGORITHMS, PRESETS, default_steps, defaults
 from jaxrl_apdac.studies.off_policy_settings import OffPolicySettings
+from jaxrl_apdac.studies.study import NOT_A_FLAG
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,13 +69,13 @@ class AprilSettings(OffPolicySettings):
 
     @property
     def task(self) -> Task:
-        return TASKS[self.env]
+        return TASKS[choose("task", self.env, TASKS)]
 
     def resolve(self) -> Self:
         """With names spelled one way, and a value for every setting that the variant has."""
-        env, algo = choose("task", self.env, TASKS), choose("algorithm", self.algo, ALGORITHMS)
+        env, algo = self.task.name, choose("algorithm", self.algo, ALGORITHMS)
         names: Record = {"env": env, "algo": algo, "preset": choose("preset", self.preset, PRESETS)}
-        values, given = defaults(**names) | names, self.record() | names
+        values, given = defaults(self.task, algo, names["preset"]) | names, self.record() | names
         for name in given.keys() - values.keys():
             cause = f"--env {env}" if name == "object_radius" and algo != "state" else None
             raise InputError(f"{flag(name)} does not apply to {cause or f'--algo {algo}'}")
@@ -90,13 +91,25 @@ class AprilSettings(OffPolicySettings):
         return default_steps(self.env, self.preset)
 
     def departures(self) -> Record:
-        return self._departures(defaults(self.env, self.algo, "as-written"))
+        return self._departures(defaults(self.task, self.algo, "as-written"))
 
     def _check_control_sizes(self) -> None:
         values = self.record()
         self._check_sizes(two_agents="state_hidden" in values and "actor_layers" in values)
         if (side := self.image_size) is None:
             return
+        self.task.spec(side)  # some tasks draw at one size only
         if values["random_shift"] >= side:
             raise InputError(f"--random-shift must be below --image-size {side}")
         self._check_fit("actor_layers", side, f"--image-size {side}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnTaskSettings(AprilSettings):
+    """Those of a task from the user's program."""
+
+    own_task: Task = field(metadata=NOT_A_FLAG)
+
+    @property
+    def task(self) -> Task:
+        return self.own_task

@@ -11,13 +11,13 @@ from jax import Array
 
 from jaxrl_apdac.agents.april_ddqn import view
 from jaxrl_apdac.interface import Tree
+from jaxrl_apdac.networks.described import AprilNetwork
 from jaxrl_apdac.ops.trees import Named, map_slices
-from jaxrl_apdac.policy import AprilNetwork
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.atari_trainer import Arcade, describe_network
 from jaxrl_apdac.studies.attention_meter import AttentionMeter, curve_point
 from jaxrl_apdac.training.evaluate import Episodes, Evaluator
-from jaxrl_apdac.training.job import Tick
+from jaxrl_apdac.training.job import Tick, in_parts
 from jaxrl_apdac.training.tuning import Tuning
 
 SETS = ("train", "test")
@@ -66,10 +66,10 @@ class AtariEvaluation:
     ) -> list[Record]:
         """Each seed's `scores.json`, without the step."""
         scores: list[Record] = [{"returns": {}} for _ in seeds]
-        for done, name in enumerate(SETS):
+        for name, part in in_parts(tick, SETS):
             own = [self.network.weights(named) for named in weights]
             meter = AttentionMeter(self._measure, own, ("objects", "background"), _GLANCE_EVERY)
-            hooks: Record = {"tick": lambda share, done=done: tick((done + share) / len(SETS))}
+            hooks: Record = {"tick": part}
             if self.has_attention:
                 hooks |= {"watch": meter.watch, "views": ("image", "foreground")}
             played = self.play(name, seeds, step, weights, episodes, **hooks)

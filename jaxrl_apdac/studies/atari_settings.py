@@ -4,13 +4,14 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
-from jaxrl_apdac.agents.ddqn import DDQNConfig
+from jaxrl_apdac.agents.double_q import DDQNConfig
 from jaxrl_apdac.checks import check_range, choose, flag
 from jaxrl_apdac.envs import atari
 from jaxrl_apdac.envs.videos import survey
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.off_policy_settings import OffPolicySettings
+from jaxrl_apdac.studies.study import flag_values
 
 BACKGROUNDS = ("none", "noise", "natural")
 
@@ -83,7 +84,7 @@ class AtariSettings(OffPolicySettings):
         if natural and self.videos is None:
             raise InputError("--background natural needs --videos, a folder of your own clips")
         values = _defaults(names["algo"], names["preset"], natural=natural) | names
-        given = OffPolicySettings.record(self) | names
+        given = flag_values(self) | names
         for name in given.keys() - values.keys():
             cause = "background" if name.startswith("video") else "algo"
             raise InputError(f"{flag(name)} does not apply to --{cause} {names[cause]}")
@@ -115,7 +116,7 @@ class AtariSettings(OffPolicySettings):
         return DDQNConfig(**self._values_for(DDQNConfig))
 
     def _values_for(self, kind: Any) -> Record:
-        values = OffPolicySettings.record(self)
+        values = flag_values(self)
         return {field.name: values[field.name] for field in fields(kind) if field.name in values}
 
     def _check(self) -> None:

@@ -11,13 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxrl_apdac.agents import pair
-from jaxrl_apdac.agents.april_ddqn import Teacher, ddqn_pair, policy_weights
-from jaxrl_apdac.agents.ddqn import DDQN
+from jaxrl_apdac.agents.april_ddqn import Teacher, april_ddqn, ddqn, policy_weights
 from jaxrl_apdac.envs.atari import STACK, Atari
 from jaxrl_apdac.envs.videos import Bank, open_bank, survey
-from jaxrl_apdac.interface import EnvSpec, VectorEnv
+from jaxrl_apdac.interface import EnvSpec, MakeEnv, VectorEnv
+from jaxrl_apdac.networks.described import AprilNetwork
 from jaxrl_apdac.ops.replay import Replay
-from jaxrl_apdac.policy import AprilNetwork
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.atari_settings import AtariSettings
 from jaxrl_apdac.training.off_policy import OffPolicy
@@ -77,20 +76,23 @@ def atari_trainer(arcade: Arcade, tuning: Tuning) -> OffPolicy:
 def ddqn_trainer(
     settings: AtariSettings,
     spec: EnvSpec,
-    make_env: Callable[[NDArray[np.int32]], VectorEnv],
+    make_env: MakeEnv,
     tuning: Tuning,
     stack: int = STACK,
 ) -> OffPolicy:
     config, values = settings.agent_config(), settings.record()
     network = AprilNetwork.build(describe_network(settings, spec), tuning.precision, tuning.kernels)
-    learner = DDQN(config, network.actors["pixel"], config.adam())
-    agent = ddqn_pair(learner, spec, settings.agents, _TEACHERS.get(settings.algo))
+    q, attention = network.actors["pixel"].actor, network.actors["pixel"].attention
+    if attention and len(settings.agents) == 2:
+        agent = april_ddqn(config, q, attention, spec, teacher=_TEACHERS.get(settings.algo))
+    else:
+        agent = ddqn(config, q, spec, attention=attention)
     replay = Replay(
         obs=spec.obs,
         action=jax.ShapeDtypeStruct((), np.int32),
         num_envs=values["num_envs"],
         length=math.ceil(values["replay_size"] / values["num_envs"]),
-        depths=dict.fromkeys(spec.obs, stack),
+        depths=stack,
     )
     sources = pair.sources(settings.agents, replay.num_envs, shared=settings.algo != "no-share")
     cadence = settings.cadence(interleaved=True)

@@ -1,35 +1,33 @@
 """The training commands: their flags, and the way from their values to a study."""
 
+import re
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cache, partial
-from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from jaxrl_apdac.checks import choose, flag, parse_count, plain_name
+from jaxrl_apdac.checks import choose, flag, plain_name
 from jaxrl_apdac.envs.atari import bare_name, games
 from jaxrl_apdac.envs.control import TASKS
+from jaxrl_apdac.envs.gym_game import GymGame
+from jaxrl_apdac.envs.gym_source import Factory
+from jaxrl_apdac.envs.task import Task
 from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.april import april_study
-from jaxrl_apdac.studies.april_settings import AprilSettings
+from jaxrl_apdac.studies.april_settings import AprilSettings, OwnTaskSettings
 from jaxrl_apdac.studies.atari import atari_study
 from jaxrl_apdac.studies.atari_settings import AtariSettings
-from jaxrl_apdac.studies.off_policy_settings import OffPolicySettings
-from jaxrl_apdac.studies.procgen import procgen_study
+from jaxrl_apdac.studies.conversion import convert
+from jaxrl_apdac.studies.gym_settings import GymSettings
+from jaxrl_apdac.studies.on_policy import OURS, Own, on_policy_study
+from jaxrl_apdac.studies.on_policy_settings import OnPolicySettings
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
-from jaxrl_apdac.studies.study import RunOptions, Settings, Study
+from jaxrl_apdac.studies.study import RunOptions, Settings, Study, flag_values
 from jaxrl_apdac.training.tuning import Tuning
 
 _CURVE_STEPS = 1000  # per seed and set, which keeps the curves a small share of a run
-_KINDS = {
-    bool: "true or false",
-    int: "a whole number",
-    float: "a number",
-    str: "text",
-    Path: "a path",
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,27 +62,48 @@ class Run(NamedTuple):
     study: Callable[[Tuning], Study]
 
 
-def apdac_run(options: RunOptions, flags: ProcgenSettings) -> Run:
-    settings = flags.resolve()
-    return Run(options, settings, partial(procgen_study, settings, options))
+def apdac_run(
+    options: RunOptions, flags: ProcgenSettings, factory: Factory | None = None, own: Own = OURS
+) -> Run:
+    settings: OnPolicySettings
+    if factory is None and not is_gymnasium(flags.env):
+        settings = flags.resolve()
+    else:
+        game = GymGame(factory) if factory else _registered(flags.env)
+        ours = flag_values(ProcgenSettings(env=""))
+        given = {k: v for k, v in flag_values(flags).items() if v != ours.get(k)}
+        settings = _narrowed(given | {"env": game.name}, GymSettings, game=game).resolve()
+    return Run(options, settings, partial(on_policy_study, settings, options, own=own))
 
 
-def april_run(options: AprilOptions, flags: AprilFlags) -> Run:
-    if plain_name(flags.env) in TASKS:
-        control = _narrowed(flags, AprilSettings).resolve()
+def april_run(options: AprilOptions, flags: AprilFlags, task: Task | None = None) -> Run:
+    given = flag_values(flags)
+    if task or plain_name(flags.env) in TASKS:
+        own: Record = {"own_task": task} if task else {}
+        control = _narrowed(given, OwnTaskSettings if task else AprilSettings, **own).resolve()
         options = _with_episodes(options, 100, max(_CURVE_STEPS // control.task.time_limit, 5))
         return Run(options, control, partial(april_study, control, options))
     game = choose("task or game", bare_name(flags.env), [*TASKS, *games()])
-    atari = _narrowed(replace(flags, env=game), AtariSettings).resolve()
+    atari = _narrowed(given | {"env": game}, AtariSettings).resolve()
     options = _with_episodes(options, *((4, 2) if atari.preset == "small" else (30, 10)))
     return Run(options, atari, partial(atari_study, atari, options))
 
 
-def _narrowed[Own: OffPolicySettings](flags: AprilFlags, kind: type[Own]) -> Own:
-    given = OffPolicySettings.record(flags)
-    for name in given.keys() - {field.name for field in fields(kind)}:
-        raise InputError(f"{flag(name)} does not apply to --env {flags.env}")
-    return kind(**given)
+def is_gymnasium(env: str) -> bool:
+    """An id has a module, a namespace or a version; else a misspelt game is the likelier."""
+    return bool(re.search(r"[:/]|-v\d+$", env, re.IGNORECASE))
+
+
+@cache
+def _registered(env: str) -> GymGame:
+    """Opening one makes an environment, and a sweep asks many times."""
+    return GymGame(env)
+
+
+def _narrowed[Kind](given: Record, kind: type[Kind], **objects: object) -> Kind:
+    for name in given.keys() - typing.get_type_hints(kind).keys():
+        raise InputError(f"{flag(name)} does not apply to --env {given['env']}")
+    return kind(**given, **objects)
 
 
 def _with_episodes(options: AprilOptions, final: int, curve: int) -> AprilOptions:
@@ -95,7 +114,7 @@ def _with_episodes(options: AprilOptions, final: int, curve: int) -> AprilOption
 class Command(NamedTuple):
     options: type[RunOptions]
     learning: type[Any]
-    run: Callable[[Any, Any], Run]
+    run: Callable[..., Run]
 
 
 COMMANDS = {
@@ -111,11 +130,11 @@ def checked_values(command: str, values: Mapping[str, object]) -> dict[str, Any]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{repeated[0]} is given twice")
     pairs = zip(names, values.values(), strict=True)
-    return {name: _convert(name, value, types[name]) for name, value in pairs}
+    return {name: convert(name, value, types[name]) for name, value in pairs}
 
 
-def run_from(command: str, values: Mapping[str, object]) -> Run:
-    """What `jaxrl-apdac COMMAND` makes of these flags."""
+def run_from(command: str, values: Mapping[str, object], *objects: object) -> Run:
+    """What `jaxrl-apdac COMMAND` makes of these flags, and of any objects from a program."""
     options, learning, run = COMMANDS[command]
     given = checked_values(command, values)
     if "env" not in given:
@@ -124,28 +143,10 @@ def run_from(command: str, values: Mapping[str, object]) -> Run:
         kind(**{field.name: given[field.name] for field in fields(kind) if field.name in given})
         for kind in (options, learning)
     ]
-    return run(*own)
+    return run(*own, *objects)
 
 
 @cache
 def _flag_types(command: str) -> dict[str, Any]:
     options, learning, _ = COMMANDS[command]
     return typing.get_type_hints(options) | typing.get_type_hints(learning)
-
-
-def _convert(name: str, value: object, kind: Any) -> object:
-    if isinstance(kind, UnionType):
-        if value is None:
-            return None
-        (kind,) = set(typing.get_args(kind)) - {NoneType}
-    if typing.get_origin(kind) is Literal:
-        return choose(name, str(value), typing.get_args(kind))
-    if isinstance(value, bool) == (kind is bool):
-        if kind is int and isinstance(value, str | float):
-            try:
-                return parse_count(str(value))
-            except InputError as error:
-                raise InputError(f"{name}: {error}") from None
-        if isinstance(value, {float: int | float, Path: str | Path}.get(kind, kind)):
-            return kind(value)
-    raise InputError(f"{name} must be {_KINDS[kind]}, got {value!r}")

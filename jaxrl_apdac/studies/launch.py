@@ -129,7 +129,7 @@ def plan_run(study: Study, options: RunOptions, tuning: Tuning, command: Sequenc
     record: Record = study.record | {
         "steps": steps,
         "evaluation": study.record["evaluation"] | evaluation,
-        "command": ["jaxrl-apdac", *command],
+        "command": ["jaxrl-apdac", *command] if command else ["jaxrl_apdac.train"],
         "versions": versions(),
         "device": machine.describe_device(),
         "device_count": schedule.devices,

@@ -2,12 +2,13 @@
 
 import math
 import re
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 
 from jaxrl_apdac.checks import check_range, flag
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.networks.control import Layer
 from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.studies.study import flag_values
 from jaxrl_apdac.training.off_policy import Cadence
 
 
@@ -62,7 +63,7 @@ class OffPolicySettings:
         check_range(self, " ".join(weights), 0)
 
     def record(self) -> Record:
-        return {name: value for name, value in asdict(self).items() if value is not None}
+        return flag_values(self)
 
     def cadence(self, *, interleaved: bool = False) -> Cadence:
         names = ("rollout_steps", "updates", "batch_size", "warmup_steps")

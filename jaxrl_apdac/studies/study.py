@@ -1,9 +1,9 @@
 """What every study gives the training command, and the options that all of them take."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from jaxrl_apdac.checks import check_range
 from jaxrl_apdac.interface import InputError
@@ -13,6 +13,14 @@ from jaxrl_apdac.training.job import Job
 from jaxrl_apdac.training.machine import Memory
 
 _MOST_SEEDS = 100_000
+NOT_A_FLAG = {"flag": False}
+"""The metadata of a settings field that holds an object from the user's program."""
+
+
+def flag_values(settings: Any) -> Record:
+    """The fields of a settings dataclass that are flags, and are set."""
+    own = {f.name: getattr(settings, f.name) for f in fields(settings) if f.metadata != NOT_A_FLAG}
+    return {name: value for name, value in own.items() if value is not None}
 
 
 class Settings(Protocol):

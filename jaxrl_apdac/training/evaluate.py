@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from jaxrl_apdac.interface import TimeStep, Tree, VectorEnv
+from jaxrl_apdac.interface import MakeEnv, TimeStep, Tree
 from jaxrl_apdac.training.job import Tick
 from jaxrl_apdac.training.seeds import key_for, streams_for
 from jaxrl_apdac.training.tuning import Tuning
@@ -56,7 +56,7 @@ class Evaluator:
 
     def play(
         self,
-        make_env: Callable[[NDArray[np.int32]], VectorEnv],
+        make_env: MakeEnv,
         name: str,
         seeds: Sequence[int],
         step: int,
@@ -72,7 +72,7 @@ class Evaluator:
 
     def play_scenes(
         self,
-        make_env: Callable[[NDArray[np.int32]], VectorEnv],
+        make_env: MakeEnv,
         scenes: NDArray[np.int32],
         keys: Sequence[Array],
         weights: Sequence[Tree],

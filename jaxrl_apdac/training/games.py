@@ -1,13 +1,13 @@
 """The environments of seeds that train together, and the scores of their games."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl_apdac.interface import TimeStep, VectorEnv
+from jaxrl_apdac.interface import MakeEnv, TimeStep
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.training.job import Tick
 from jaxrl_apdac.training.seeds import streams_for
@@ -19,7 +19,7 @@ OWN = ("streams", "returns")
 class Games:
     def __init__(
         self,
-        make_env: Callable[[NDArray[np.int32]], VectorEnv],
+        make_env: MakeEnv,
         seeds: Sequence[int],
         num_envs: int,
         step: int,
@@ -30,14 +30,17 @@ class Games:
         self._num_envs = num_envs
         self._finished: list[list[float]] = [[] for _ in seeds]
         arrays = {name: _join(saved, name) for name in saved[0]} if saved else {}
-        self.restored = bool(arrays.keys() - set(OWN))
-        if self.restored:
+        restored = bool(arrays.keys() - set(OWN))
+        if restored:
             self._streams, self._returns = (arrays.pop(name) for name in OWN)
         else:
             self._streams = np.concatenate([streams_for(s, "train", step, num_envs) for s in seeds])
             self._returns = np.zeros(len(self._streams))
         self._env = make_env(self._streams)
-        self.now = self._env.restore(arrays, tick) if self.restored else self._env.reset()
+        self.now = self._env.restore(arrays, tick) if restored else self._env.reset()
+        self.begun = self.now.truncated if restored else np.ones(len(self._streams), bool)
+        """The environments that have begun anew, and do not go on from a snapshot."""
+        self._returns = np.where(self.begun, 0, self._returns)
 
     def step(self, actions: NDArray[Any]) -> TimeStep:
         self.now = now = self._env.step(actions)

@@ -1,9 +1,10 @@
 """What the training loop is given, and what it tells the outside."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from jaxrl_apdac.ops.trees import Named
@@ -13,6 +14,12 @@ _LARGE_TURN = threading.Lock()
 
 type Tick = Callable[[float], None]
 """Hears what share of a long task is done, and may raise `Stopped` to abandon it."""
+
+
+def in_parts(tick: Tick, names: Collection[str]) -> Iterator[tuple[str, Tick]]:
+    """For equal parts of a task, each name with the tick that hears of its own progress."""
+    for done, name in enumerate(names):
+        yield name, partial(lambda done, share: tick((done + share) / len(names)), done)
 
 
 class Stopped(Exception):

@@ -41,8 +41,12 @@ def train(job: Job, schedule: Schedule, folders: Sequence[SeedFolder], status: S
     folders = sorted(folders, key=lambda f: f.step >= schedule.steps)  # to deal the others evenly
     with ThreadPoolExecutor(groups, "group") as threads:
         shares = [(devices[i % len(devices)], folders[i::groups]) for i in range(groups)]
-        for future in [threads.submit(run, *share) for share in shares]:
-            future.result()
+        try:
+            for future in [threads.submit(run, *share) for share in shares]:
+                future.result()
+        except KeyboardInterrupt:  # in a program that handles no signals itself
+            status.stop.set()
+            raise
 
 
 class _Group:

@@ -14,12 +14,11 @@ from numpy.typing import NDArray
 
 from jaxrl_apdac.interface import (
     Agent,
+    MakeEnv,
     Metrics,
     Rollout,
     TimeStep,
-    Transition,
     Tree,
-    VectorEnv,
 )
 from jaxrl_apdac.ops.replay import Replay, ReplayState
 from jaxrl_apdac.ops.trees import Named, below, from_named, norm_of, to_named
@@ -53,9 +52,9 @@ class OffPolicy:
 
     def __init__(
         self,
-        agent: Agent[Any, Mapping[str, Transition]],
+        agent: Agent[Any, Any],
         policy_of: Callable[[Any], Tree],
-        make_env: Callable[[NDArray[np.int32]], VectorEnv],
+        make_env: MakeEnv,
         replay: Replay,
         sources: Mapping[str, range],
         cadence: Cadence,
@@ -150,8 +149,8 @@ class Collector:
             saved = None if fresh_games else games
         self._games = Games(trainer.make_env, seeds, trainer.replay.num_envs, step, saved, tick)
         self.obs = self._split(self._games.now.obs)
-        if not self._games.restored:
-            self.replays = list(map(trainer.begin, self.replays, self.obs))
+        begun = self._split(self._games.begun)
+        self.replays = list(map(trainer.begin, self.replays, self.obs, begun))
         self._metrics: list[list[Metrics]] = []
 
     def advance(self, tick: Tick) -> list[Record]:

@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 
-from jaxrl_apdac.interface import Agent, Extras, Metrics, Rollout, Stages, Tree, VectorEnv
+from jaxrl_apdac.interface import Agent, Extras, MakeEnv, Metrics, Rollout, Stages, Tree
 from jaxrl_apdac.ops.trees import Named, below, from_named, norm_of, to_named
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.training.games import OWN, Games
@@ -28,7 +27,7 @@ class OnPolicy:
         self,
         agent: Agent[Any, Rollout],
         policy_of: Callable[[Any], Tree],
-        make_env: Callable[[NDArray[np.int32]], VectorEnv],
+        make_env: MakeEnv,
         shape: tuple[int, int],
         tuning: Tuning,
     ) -> None:

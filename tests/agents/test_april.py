@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl_apdac.agents.april import shift_images
+from jaxrl_apdac.agents.ddpg_pair import shift_images
 from jaxrl_apdac.interface import Rollout, Transition
-from jaxrl_apdac.networks.control import normalize_state
+from jaxrl_apdac.networks.control import Critic, normalize_state
 from jaxrl_apdac.ops.attention import alignment_loss, entropy
-from jaxrl_apdac.studies.april_trainer import agent_config, april_trainer
+from jaxrl_apdac.studies.april_trainer import april_trainer
 from jaxrl_apdac.training.tuning import Tuning
 from tests.april_tiny import quick_compiles as quick_compiles
 from tests.april_tiny import tiny
@@ -120,24 +120,27 @@ def test_every_loss_matches_a_hand_calculation_on_constant_networks():
 def test_gradients_are_those_of_the_papers_losses_written_one_by_one():
     own = variant("april", attention_value_coef=300.0, entropy_coef=0.1, entropy_delay=0)
     state, batch = own.state(), transitions()
-    learners = agent_config(own.settings, own.network).learners
+    actors = own.network.actors
     s = normalize_state(state.moments, batch.obs["state"])
     inputs = {"state": s, "pixel": batch.obs["image"]}
 
+    def critic_value(params, *inputs):
+        return Critic((8,)).apply({"params": params}, *inputs)
+
     def actor_loss(params, name):
-        policy = learners[name].policy
+        policy = actors[name]
         drive = policy.drive(params, inputs[name], policy.attend(params, inputs[name]))
-        value = learners[name].value(params["critic"], s, jnp.tanh(drive))
+        value = critic_value(params["critic"], s, jnp.tanh(drive))
         return -value.mean() + (0.01 if name == "pixel" else 0) * (drive**2).mean()
 
     def state_attention_loss(params):
-        attention = learners["state"].policy.attend(params, s)
+        attention = actors["state"].attend(params, s)
         return actor_loss(params, "state") + 0.1 * jax.vmap(entropy)(attention).mean()
 
     def pixel_attention_loss(params):
-        attention = learners["state"].policy.attend(state.learners["state"].params, s)
+        attention = actors["state"].attend(state.learners["state"].params, s)
         c = attention.reshape(4, 5, 2).sum(2)
-        mask = learners["pixel"].policy.attend(params, inputs["pixel"])
+        mask = actors["pixel"].attend(params, inputs["pixel"])
         errors = jax.vmap(alignment_loss)(mask, batch.obs["labels"], c / c.max(1, keepdims=True))
         return errors.mean() + 300 * actor_loss(params, "pixel")
 

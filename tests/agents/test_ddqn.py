@@ -8,10 +8,10 @@ import numpy as np
 import optax
 import pytest
 
-from jaxrl_apdac.agents.april_ddqn import ddqn_pair
-from jaxrl_apdac.agents.ddqn import DDQN, DDQNConfig
+from jaxrl_apdac.agents.april_ddqn import april_ddqn
+from jaxrl_apdac.agents.double_q import DDQNConfig
 from jaxrl_apdac.interface import EnvSpec, Rollout, Transition
-from jaxrl_apdac.networks.dueling import DuelingNetwork, Greedy
+from jaxrl_apdac.networks.dueling import DuelingNetwork
 from jaxrl_apdac.ops.attention import mask_loss
 from jaxrl_apdac.ops.value_losses import double_q_target
 from jaxrl_apdac.studies.atari_settings import ALGORITHMS
@@ -70,14 +70,10 @@ def by_hand(teacher, **config):
     """Plain gradient descent at rate 1, on a clean pixel of 0.2 and a noisy one of 1."""
     obs = {"image": pixel(255), "clean": pixel(51), "foreground": pixel(204)}
     spec = EnvSpec(jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), obs), 2)
-    learner = DDQN(
-        DDQNConfig(gamma=0.25, polyak=0.9, **config),
-        Greedy(Linear(), Gate()),
-        dict.fromkeys(("actor", "attention"), optax.sgd(1.0)),
-    )
-    agent = ddqn_pair(learner, spec, ("state", "pixel"), teacher)
+    config = DDQNConfig(gamma=0.25, polyak=0.9, **config)
+    agent = april_ddqn(config, Linear(), Gate(), spec, teacher=teacher, optimizer=optax.sgd(1.0))
     batch = Transition(obs, jnp.array([0]), jnp.array([7.0]), jnp.array([False]), obs)
-    return agent, agent.init(KEY), {"state": batch, "pixel": batch}
+    return agent, agent.init(KEY), batch
 
 
 @pytest.mark.parametrize(
@@ -114,7 +110,7 @@ def test_unclipped_errors_meet_hubers_slope_and_sparsity_costs_only_the_state_ag
 def test_play_is_random_while_warming_up_and_then_each_agent_drives_half():
     agent, state, _ = by_hand(None, warmup_steps=10, epsilon=0.1)
     state.learners["state"].params["actor"]["w"] = jnp.array([2.0, 1.0])
-    obs = dict.fromkeys(("image", "clean"), jnp.full((2000, 1, 1, 1), 255, jnp.uint8))
+    obs = dict.fromkeys(("image", "clean", "foreground"), jnp.full((2000, 1, 1, 1), 255, jnp.uint8))
 
     def halves(state, explore=True):
         return agent.act(state, obs, KEY, explore=explore)[0].reshape(2, -1).mean(1).tolist()

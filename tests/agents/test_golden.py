@@ -11,11 +11,12 @@ import pytest
 from jaxrl_apdac.agents.daac import DecoupledLearner
 from jaxrl_apdac.agents.idaac import label_pairs
 from jaxrl_apdac.agents.on_policy import Learner, OnPolicyState
+from jaxrl_apdac.envs.procgen import SPEC
 from jaxrl_apdac.interface import Rollout
 from jaxrl_apdac.ops.moments import Moments
 from jaxrl_apdac.ops.returns import RewardScale, scale_rewards
 from jaxrl_apdac.ops.trees import size_of
-from jaxrl_apdac.studies.procgen import procgen_trainer
+from jaxrl_apdac.studies.on_policy import on_policy_trainer
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
 from jaxrl_apdac.training.tuning import Tuning
 
@@ -61,9 +62,9 @@ class Golden:
         settings |= {name: value for name, value in self.hyper.items() if name not in unused}
         sizes = {"num_envs": len(self.frames), "rollout_steps": 1, "minibatches": 1}
         resolved = ProcgenSettings(env="maze", algo=algo, **sizes | settings).resolve()
-        network, trainer = procgen_trainer(resolved, Tuning.choose("float32"))
+        network, trainer = on_policy_trainer(resolved, Tuning.choose("float32"))
         kind = DecoupledLearner if "daac" in algo else Learner
-        learner = kind(resolved.agent_config(), network.module)
+        learner = kind(resolved.agent_config(), network.module, SPEC)
         return trainer, learner, self.params(trainer.template.params, classifier)
 
     def start(self, learner, params, batch):

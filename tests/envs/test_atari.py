@@ -110,7 +110,7 @@ def test_input_that_would_crash_envpool_is_refused_by_name():
             env.step(np.array(actions))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_every_game_plays_and_the_sampled_background_is_the_most_common_grey_or_nearly():
     from jaxrl_apdac.ops.backgrounds import foreground
 

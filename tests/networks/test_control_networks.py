@@ -35,7 +35,7 @@ def test_scaled_uniform_attention_passes_the_state_unchanged():
 
 @pytest.mark.parametrize("centre", [True, False])
 def test_a_strided_mask_covers_an_odd_image_and_ignores_brightness_only_if_centred(centre):
-    module = PixelAttention((Layer(4, 4, 2),), centre, jnp.float32, Kernels(), local_norm=False)
+    module = PixelAttention((Layer(4, 4, 2),), centre, local_norm=False, kernels=Kernels())
     image = np.random.default_rng(0).integers(0, 100, (1, 9, 9, 3), np.uint8)
     dark, bright = jax.jit(module.apply)(random_weights(module, image), np.r_[image, image + 150])
     assert dark.shape == (9, 9)

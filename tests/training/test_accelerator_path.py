@@ -12,7 +12,7 @@ from jaxrl_apdac.interface import Rollout
 from jaxrl_apdac.runs.records import read_run, read_scores
 from jaxrl_apdac.studies.april_presets import ALGORITHMS
 from jaxrl_apdac.studies.april_trainer import april_trainer
-from jaxrl_apdac.studies.procgen import procgen_trainer
+from jaxrl_apdac.studies.on_policy import on_policy_trainer
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
 from jaxrl_apdac.training.tuning import Tuning
 from tests import april_tiny, tiny
@@ -38,7 +38,7 @@ def test_the_accelerators_tuning_trains_resumes_and_scores(command, tmp_path, mo
 
 def on_policy(algo, tuning):
     settings = ProcgenSettings(env="maze", algo=algo, num_envs=8, rollout_steps=4, minibatches=1)
-    _, trainer = procgen_trainer(settings.resolve(), tuning)
+    _, trainer = on_policy_trainer(settings.resolve(), tuning)
     numbers, tags = np.zeros((4, 8), np.float32), np.zeros((4, 8), np.int32)
     extras = {"value": numbers, "log_prob": numbers, "level": tags, "episode_step": tags}
     ends = tags > 0

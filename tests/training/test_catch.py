@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from jaxrl_apdac.interface import EnvSpec, TimeStep
+from jaxrl_apdac.networks.described import AprilNetwork
 from jaxrl_apdac.ops.backgrounds import shrink, swap_background
-from jaxrl_apdac.policy import AprilNetwork
 from jaxrl_apdac.studies.atari_settings import AtariSettings
 from jaxrl_apdac.studies.atari_trainer import ddqn_trainer, describe_network
 from jaxrl_apdac.training.tuning import Tuning

@@ -22,7 +22,7 @@ class Counting:
         self.time = np.zeros(len(streams), np.int32)
 
     def reset(self):
-        return TimeStep(self._obs(), None, None, None, {})
+        return TimeStep(self._obs(), None, None, np.zeros(len(self.time), bool))
 
     def step(self, actions):
         self.time = self.time + 1
@@ -151,6 +151,20 @@ def test_fresh_games_keep_replay_and_join_no_new_episode_to_an_old_one():
     resumed = start(trainer(), [0], 12, [first.snapshot(0)], fresh_games=True)
     assert advance(resumed, 1)[0][0]["time_gap"] == 1
     assert resumed.snapshot(0)["replay.rows.acted"].sum() == 24
+
+
+def test_a_game_that_cannot_be_restored_joins_nothing_and_scores_from_zero(monkeypatch):
+    def restore(self, snapshot, progress):
+        failed = np.arange(4) == 1
+        self.time = snapshot["time"] * ~failed
+        return TimeStep(self._obs(), None, None, failed)
+
+    first = start(trainer(), [0])
+    advance(first, 1)
+    monkeypatch.setattr(Counting, "restore", restore)
+    resumed = start(trainer(), [0], 12, [first.snapshot(0)])
+    assert (resumed.snapshot(0)["games.returns"] > 0).tolist() == [True, False, True, True]
+    assert advance(resumed, 1)[0][0]["time_gap"] == 1
 
 
 def test_replay_is_written_in_place_even_after_a_snapshot():

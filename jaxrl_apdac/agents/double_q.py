@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from jaxrl_apdac.agents.targets import Networks, Optimizers, Prior
 from jaxrl_apdac.checks import check_range
 from jaxrl_apdac.interface import Metrics, Transition, Tree
 from jaxrl_apdac.networks.control import Actor
+from jaxrl_apdac.networks.layers import checked_output
 from jaxrl_apdac.ops.value_losses import double_q_target
 
 
@@ -47,11 +49,6 @@ class DDQNConfig:
         check_range(self, "attention_value_coef sparsity_coef", 0)
         check_range(self, "warmup_steps", 0, 2**31 - 1)
 
-    def adam(self) -> Optimizers:
-        rates = {"actor": self.learning_rate, "attention": self.attention_learning_rate}
-        moments = (self.adam_b1, self.adam_b2, self.adam_eps)
-        return {part: optax.adam(rate, *moments) for part, rate in rates.items()}
-
 
 @dataclass(frozen=True)
 class DDQN:
@@ -60,10 +57,21 @@ class DDQN:
     config: DDQNConfig
     policy: Actor
     """Its `drive` is each action's value."""
-    optimizers: Optimizers
+    optimizer: optax.GradientTransformation | None
+    """In place of Adam."""
 
-    def init(self, key: Array, blank: Array) -> Networks:
-        return Networks.start(self.policy.init(key, blank), self.optimizers)
+    @property
+    def optimizers(self) -> Optimizers:
+        c = self.config
+        rates = {"actor": c.learning_rate, "attention": c.attention_learning_rate}
+        adam = partial(optax.adam, b1=c.adam_b1, b2=c.adam_b2, eps=c.adam_eps)
+        return {part: self.optimizer or adam(rate) for part, rate in rates.items()}
+
+    def init(self, key: Array, blank: Array, num_actions: int) -> Networks:
+        params = self.policy.init(key, blank)
+        values = self.policy.drive(params, blank, self.policy.attend(params, blank))
+        checked_output("the Q-network's output", values, (1, num_actions))
+        return Networks.start(params, self.optimizers)
 
     def update(
         self, state: Networks, batch: Transition, prior: Prior | None, value_coef: float = 1.0

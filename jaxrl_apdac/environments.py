@@ -1,0 +1,88 @@
+"""Batches of environments for your own loop, and tasks of your own for APRiL.
+
+This module is public. Importing it registers the control tasks with Gymnasium.
+"""
+
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxrl_apdac.checks import choose
+from jaxrl_apdac.envs import registration  # noqa: F401
+from jaxrl_apdac.envs.control import TASKS
+from jaxrl_apdac.envs.gym_task import gymnasium_task
+from jaxrl_apdac.envs.mujoco_task import mujoco_task
+from jaxrl_apdac.envs.procgen import DIFFICULTIES, GAMES, SPEC, Levels, Procgen
+from jaxrl_apdac.envs.task import Task
+from jaxrl_apdac.interface import EnvSpec, InputError, TimeStep
+from jaxrl_apdac.studies.atari_settings import AtariSettings
+from jaxrl_apdac.studies.atari_trainer import Arcade
+from jaxrl_apdac.training.machine import cores
+from jaxrl_apdac.training.seeds import streams_for
+
+__all__ = ["Batch", "Task", "atari", "control", "gymnasium_task", "mujoco_task", "procgen"]
+
+
+class Batch(NamedTuple):
+    """Environments that step together on the host. One that ends is reset in the same step."""
+
+    spec: EnvSpec
+    reset: Callable[[], TimeStep]
+    """Call it once, before the first step."""
+    step: Callable[[Any], TimeStep]
+    """From one action per environment."""
+    object_matrix: NDArray[np.float32] | None = None
+    """Of a control task."""
+
+
+def procgen(
+    game: str, num_envs: int, *, seed: int = 0, levels: range = range(200), difficulty: str = "easy"
+) -> Batch:
+    game, difficulty = choose("game", game, GAMES), choose("difficulty", difficulty, DIFFICULTIES)
+    if not isinstance(levels, range) or levels.step != 1:
+        raise InputError(f"levels must be a range in steps of 1, got {levels!r}")
+    env = Procgen(Levels(game, difficulty, levels), _streams(seed, num_envs), cores())
+    return Batch(SPEC, env.reset, env.step)
+
+
+def control(
+    task: str | Task,
+    num_envs: int,
+    *,
+    seed: int = 0,
+    image_size: int | None = None,
+    extra_distractors: int = 0,
+) -> Batch:
+    """`navworld`, `jaco`, `walker` or a task of your own."""
+    own = task if isinstance(task, Task) else TASKS[choose("task", task, TASKS)]
+    size, streams = own.image_size if image_size is None else image_size, _streams(seed, num_envs)
+    env = own.make(streams, image_size=size, extra_distractors=extra_distractors, threads=cores())
+    return Batch(own.spec(size), env.reset, env.step, own.object_matrix)
+
+
+def atari(
+    game: str,
+    num_envs: int,
+    *,
+    seed: int = 0,
+    background: str | None = None,
+    videos: str | PathLike[str] | None = None,
+) -> Batch:
+    """Observations hold stacks of four frames: `image`, `clean` and `foreground`."""
+    folder = None if videos is None else Path(videos)
+    settings = AtariSettings(env=game, background=background, videos=folder).resolve()
+    views = ("image", "clean", "foreground")
+    env = Arcade.for_training(settings, cores()).evaluation("train", views)(
+        _streams(seed, num_envs)
+    )
+    return Batch(settings.rules().spec(views), env.reset, env.step)
+
+
+def _streams(seed: int, num_envs: int) -> NDArray[np.int32]:
+    if seed < 0 or num_envs < 1:
+        raise InputError(f"expected a seed from 0 and num_envs from 1, got {seed} and {num_envs}")
+    return streams_for(seed, "train", 0, num_envs)

@@ -1,0 +1,41 @@
+"""The training commands, as a function."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import flax.linen as nn
+import optax
+
+if TYPE_CHECKING:
+    from jaxrl_apdac.envs.task import Task
+
+
+def train(
+    env: "str | Task | Callable[[], Any]",
+    algo: str | None = None,
+    *,
+    network: nn.Module | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    quiet: bool = False,
+    **flags: Any,
+) -> Path:
+    """Train or resume as the commands do, and return the run's folder.
+
+    Args:
+        env: Whatever `--env` takes, a function that makes a Gymnasium environment, or a `Task`.
+        algo: As `--algo`. By default `april` on control tasks and Atari, and else `apdac`.
+        network: For the PPO family, in place of `ActorCritic`.
+        optimizer: For the PPO family, in place of Adam.
+        quiet: Print neither settings nor progress.
+        **flags: The command's other flags, such as `seeds=10` or `steps="25M"`.
+
+    Raises:
+        InputError: Before anything is written, if something cannot be used.
+        FloatingPointError: If a seed diverged. The others have finished.
+    """
+    # These import Gymnasium, which sets environment variables.
+    from jaxrl_apdac.cli.training import run_in_program
+    from jaxrl_apdac.studies.arguments import run_with
+
+    return run_in_program(run_with(env, algo, network, optimizer, flags), quiet=quiet)

@@ -1,0 +1,80 @@
+"""Runs that were stored in format version 1. Never write these files again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from jaxrl_apdac import InputError, load_policy, train
+from jaxrl_apdac.runs.records import read_run, read_scores
+from tests import tiny
+from tests.april_tiny import quick_compiles as quick_compiles
+
+STORED = Path(__file__).parent / "data/format-1"
+RUNS = ["bigfish/apdac", "navworld/april-small", "pong/april-small"]
+
+
+def expected(run):
+    """What the code that stored the run went on to do."""
+    return json.loads((STORED / "expected.json").read_text())[run]
+
+
+def test_the_stored_runs_are_small():
+    assert sum(path.stat().st_size for path in STORED.rglob("*") if path.is_file()) < 3e6
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_a_stored_policy_acts_as_it_did_and_exports_for_any_batch_size(run):
+    policy, known, key = load_policy(STORED / run / "seed-000"), expected(run), jax.random.key(0)
+    frames = np.random.default_rng(0).integers(256, size=known["frames"], dtype=np.uint8)
+    np.testing.assert_allclose(policy(frames, key), known["actions"], atol=1e-6)
+    exported = jax.export.deserialize(policy.export().serialize())
+    assert exported.platforms == ("cpu", "cuda", "tpu")
+    np.testing.assert_allclose(exported.call(frames, key), known["actions"], atol=1e-6)
+    assert len(exported.call(frames[:1], key)) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("run", RUNS)
+def test_a_stored_run_resumes_as_it_would_have(run, tmp_path):
+    seed = shutil.copytree(STORED / run, tmp_path / run) / "seed-000"
+    before, rows = tiny.rows(seed), expected(run)["rows"]
+    options = {"steps": rows[-1]["step"], "eval_episodes": 2, "curve_episodes": 2}
+    train(**read_run(seed)["settings"], **options, out=tmp_path, quiet=True)
+    assert tiny.rows(seed)[: len(before)] == before
+    for ours, theirs in zip(tiny.rows(seed)[len(before) :], rows, strict=True):
+        assert {name: ours[name] for name in theirs} == pytest.approx(theirs, rel=1e-3, abs=1e-5)
+    assert read_scores(seed)["step"] == rows[-1]["step"]
+
+
+@pytest.mark.slow
+def test_the_stored_runs_are_evaluated_and_reported(command, tmp_path):
+    runs = shutil.copytree(STORED, tmp_path / "runs")
+    assert [command("evaluate", runs / run).status for run in RUNS] == [0, 0, 0]
+    assert command("report", runs).status == 0
+    page = (runs / "report/index.html").read_text().lower()
+    assert all(f"{run.split('/')[0]}</t" in page for run in RUNS)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda data: data[: len(data) // 2], "cut short or is not a policy file"),
+        (lambda data: b"", "cut short or is not a policy file"),
+        (lambda data: b"PK\x03\x04" + data, "cut short or is not a policy file"),
+        (lambda data: safetensors.numpy.save({"w": np.ones(1)}), "not written by jaxrl_apdac"),
+        (
+            lambda data: data.replace(b'version\\": 1', b'version\\": 2'),
+            "format version 2.*Upgrade",
+        ),
+    ],
+)
+def test_a_cut_foreign_or_newer_policy_file_gets_a_clear_error(tmp_path, change, message):
+    data = (STORED / RUNS[0] / "seed-000/policy.safetensors").read_bytes()
+    (tmp_path / "policy.safetensors").write_bytes(change(data))
+    with pytest.raises(InputError, match=message):
+        load_policy(tmp_path)

@@ -1,0 +1,164 @@
+"""`train`, and runs on a user's own environments, networks and optimisers."""
+
+import csv
+import os
+import signal
+
+import flax.linen as nn
+import jax
+import numpy as np
+import optax
+import pytest
+from gymnasium.wrappers import TimeLimit
+
+from jaxrl_apdac import InputError, environments, load_policy, train
+from jaxrl_apdac.envs.gym_game import GymGame
+from jaxrl_apdac.runs.checkpoints import Checkpoints
+from jaxrl_apdac.runs.records import read_run, read_scores
+from jaxrl_apdac.studies.arguments import run_with
+from jaxrl_apdac.training.evaluate import Evaluator
+from jaxrl_apdac.training.seeds import key_for, streams_for
+from jaxrl_apdac.training.tuning import Tuning
+from tests import april_tiny, own_envs, tiny
+from tests.april_tiny import quick_compiles as quick_compiles
+
+DIAL = "tests.own_envs:Mine/Dial-v0"
+SIZES = {"num_envs": 2, "rollout_steps": 4, "minibatches": 1, "eval_episodes": 6}
+
+
+class Linear(nn.Module):
+    @nn.compact
+    def __call__(self, frames):
+        x = frames.reshape(frames.shape[0], -1) / 255
+        return nn.Dense(3)(x), nn.Dense(1)(x)
+
+
+def train_own(out, env=DIAL, **flags):
+    own = {"network": Linear(), "optimizer": optax.sgd(0.1), "quiet": True, "out": out}
+    return train(env, **own | SIZES | flags) / "seed-000"
+
+
+def evaluator(policy):
+    return Evaluator(lambda weights, frames, key: policy(frames, key), Tuning.choose())
+
+
+def test_ones_own_network_trains_resumes_exactly_and_scores_the_same_when_loaded(tmp_path, capsys):
+    handler = signal.getsignal(signal.SIGINT)
+    seed = train_own(tmp_path / "a", steps=24, eval_every=8)
+    train_own(tmp_path / "b", steps=8, eval_every=8)
+    tiny.assert_same_seed(train_own(tmp_path / "b", steps=24, eval_every=8), seed)
+    assert (capsys.readouterr().out, signal.getsignal(signal.SIGINT)) == ("", handler)
+    settings = read_run(seed)["settings"]
+    assert (settings["network"], "width" in settings) == ("Linear", False)
+
+    policy, scores = load_policy(seed, network=Linear()), read_scores(seed)["returns"]["test"]
+    played = evaluator(policy).play(GymGame(DIAL).make, "test", [0], 24, [{}], 6)
+    assert played.returns[0].tolist() == scores
+    assert len(set(scores)) > 1
+    with pytest.raises(InputError, match=r"Linear. Load it with load_policy\(path, network="):
+        load_policy(seed)
+    with pytest.raises(InputError, match="--optimizer was own, now None"):
+        train_own(tmp_path / "a", optimizer=None)
+
+
+def test_ctrl_c_in_a_program_saves_and_a_diverged_seed_raises(tmp_path):
+    class Interrupted(own_envs.Dial):
+        steps = 0
+
+        def step(self, action):
+            Interrupted.steps += 1
+            if Interrupted.steps == 60:
+                os.kill(os.getpid(), signal.SIGINT)
+            return super().step(action)
+
+    with pytest.raises(KeyboardInterrupt):
+        train_own(tmp_path, lambda: TimeLimit(Interrupted(), 9), steps="1M")
+    assert Checkpoints(tmp_path / "Interrupted/apdac/seed-000/checkpoints").steps()[-1] >= 48
+    with pytest.raises(FloatingPointError, match="seed 0: its loss or weights turned NaN"):
+        train_own(tmp_path, optimizer=optax.scale(np.nan), steps=8)
+
+
+@pytest.mark.slow
+def test_the_command_trains_films_and_reports_on_a_gymnasium_id(command, tmp_path):
+    sizes = [f"--{name.replace('_', '-')}={value}" for name, value in SIZES.items()]
+    flags = [f"--env={DIAL}", "--algo=idaac", "--width=0.25", "--steps=16", f"--out={tmp_path}"]
+    assert command("apdac", *flags, *sizes).status == 0
+    seed = tmp_path / "Mine-Dial-v0/idaac/seed-000"
+    assert command("evaluate", seed, "--video").status == 0
+    with (seed / "evaluation/test.csv").open() as file:
+        returns = [float(row["return"]) for row in csv.DictReader(file)]
+    assert returns == read_scores(seed)["returns"]["test"]
+    assert (seed / "evaluation/test-0.gif").exists()
+    assert command("report", tmp_path).status == 0
+    assert "Mine-Dial-v0" in (tmp_path / "report/index.html").read_text()
+
+
+@pytest.mark.slow
+def test_april_trains_on_ones_own_task_and_its_policy_scores_the_same_when_loaded(
+    command, tmp_path
+):
+    task = environments.gymnasium_task(
+        lambda: TimeLimit(own_envs.Labelled(), 4), [[1, 1]], name="dial"
+    )
+    flags = april_tiny.tiny().record()
+    flags = {k: v for k, v in flags.items() if k not in ("env", "image_size", "object_radius")}
+    seed = train(task, **flags, steps=72, eval_episodes=3, out=tmp_path) / "seed-000"
+    policy, streams = load_policy(seed), streams_for(0, "eval/inter", 0, 3)
+    played = evaluator(lambda obs, key: policy(obs["image"])).play_scenes(
+        lambda rows: task.make(rows, image_size=7), streams[None], [key_for(0, "")], [{}]
+    )
+    assert played.returns[0].tolist() == pytest.approx(read_scores(seed)["returns"]["inter"], 1e-6)
+    assert np.ptp(played.returns) > 0.01
+    tiny.assert_refused(command("evaluate", seed), "load_policy")
+    assert command("report", tmp_path).status == 0
+
+
+@pytest.mark.parametrize(
+    ("env", "algo", "folder"),
+    [
+        ("BigFish", None, "bigfish/apdac"),
+        ("walker", None, "walker/april"),
+        ("ALE/Pong-v5", None, "pong/april"),
+        ("pong", "attention_only", "pong/attention-only"),
+        (DIAL, "PPO", "Mine-Dial-v0/ppo"),
+    ],
+)
+def test_the_environment_or_algorithm_chooses_the_trainer(env, algo, folder):
+    run = run_with(env, algo, None, None, {"seeds": np.int64(2), "gamma": np.float32(0.5)})
+    assert str(run.options.folder(run.settings)) == f"runs/{folder}"
+
+
+@pytest.mark.parametrize(
+    ("env", "arguments", "message"),
+    [
+        ("bigfsh", {}, "Did you mean 'bigfish'"),
+        ("bigfish", {"learning_rte": 1}, "Did you mean 'learning_rate'"),
+        ("bigfish", {"seeds": "many"}, "seeds: 'many' is not a whole number"),
+        ("bigfish", {"gamma": "0.9"}, "gamma must be a number"),
+        ("bigfish", {"network": Linear}, "an instance of a Linen module"),
+        ("bigfish", {"network": Linear()}, r"logits must be float32 of shape \(batch, 15\)"),
+        ("bigfish", {"network": Linear(), "width": 2}, "width does not apply to your own network"),
+        ("bigfish", {"optimizer": optax.adam}, "optimizer must be such as"),
+        ("navworld", {"network": Linear()}, "PPO family only"),
+        (DIAL, {"num_levels": 3}, "--num-levels does not apply to --env Mine-Dial-v0"),
+        ("CartPole-v1", {}, "must be a Box of uint8"),
+        (own_envs.Labelled, {"algo": "april"}, "APRiL needs a Task"),
+    ],
+)
+def test_what_cannot_be_used_is_named_before_anything_is_written(tmp_path, env, arguments, message):
+    with pytest.raises(InputError, match=message):
+        train(env, **arguments, out=tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["procgen", "control", "atari"])
+def test_a_batch_of_our_environments_matches_its_spec(name):
+    batch = getattr(environments, name)(
+        {"procgen": "Maze", "control": "navworld"}.get(name, "Pong"), 2
+    )
+    batch.reset()
+    actions = np.zeros((2, batch.spec.num_actions)) if name == "control" else np.zeros(2, int)
+    shapes = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batch.step(actions).obs
+    )
+    assert shapes == batch.spec.obs
