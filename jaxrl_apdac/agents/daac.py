@@ -20,9 +20,7 @@ from jaxrl_apdac.agents.on_policy import (
 )
 from jaxrl_apdac.checks import check_range
 from jaxrl_apdac.interface import Agent, EnvSpec, InputError, Metrics, Prediction, Rollout
-from jaxrl_apdac.networks.heads import as_prediction
 from jaxrl_apdac.networks.impala import dense
-from jaxrl_apdac.networks.layers import weights_only
 
 POLICY_METRICS = ("loss/policy", "loss/entropy", "loss/advantage", "grad_norm/policy")
 _GROUPS = {"value": "value", "value_head": "value", "order": "classifier"}
@@ -57,8 +55,7 @@ class DecoupledLearner(Learner):
     def fresh_params(self, key: Array) -> tuple[Params, Array]:
         """The network's and the advantage head's, and an embedding to size further heads by."""
         network_key, head_key = jax.random.split(key)
-        output, variables = self.network.init_with_output(network_key, self.spec.blank_obs(1))
-        params, prediction = weights_only(variables), as_prediction(output, self.spec.num_actions)
+        params, prediction = self.fresh_network(network_key)
         if not prediction.embedding.size or "value" not in params:
             raise InputError(
                 "DAAC and IDAAC need a network that returns (logits, value, embedding), and keeps "

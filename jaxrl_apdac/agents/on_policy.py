@@ -129,9 +129,9 @@ class Learner:
         c = self.config
         return self.own_optimizer or optax.adam(c.learning_rate, c.adam_b1, c.adam_b2, c.adam_eps)
 
-    def fresh_network(self, key: Array) -> Params:
-        params: Params = weights_only(self.network.init(key, self.spec.blank_obs(1)))
-        return params
+    def fresh_network(self, key: Array) -> tuple[Params, Prediction]:
+        output, variables = self.network.init_with_output(key, self.spec.blank_obs(1))
+        return weights_only(variables), as_prediction(output, self.spec.num_actions)
 
     def predict(self, params: Params, obs: Tree) -> Prediction:
         def apply(obs: Tree) -> Prediction:

@@ -63,7 +63,7 @@ def ppo(
     learner = Learner(config, network, spec, optimizer)
 
     def init(key: Array) -> OnPolicyState:
-        return learner.start(learner.fresh_network(key))
+        return learner.start(learner.fresh_network(key)[0])
 
     def objective(params: Params, batch: Samples) -> tuple[Array, Metrics]:
         return loss(config, learner.predict(params, batch["obs"]), batch)
@@ -74,7 +74,7 @@ def ppo(
     def blank_metrics() -> Metrics:
         batch = dict.fromkeys(("log_prob", "value", "target", "advantage"), jnp.zeros(2))
         batch |= {"obs": spec.blank_obs(2), "action": jnp.zeros(2, jnp.int32)}
-        return objective(learner.fresh_network(jax.random.key(0)), batch)[1]
+        return objective(learner.fresh_network(jax.random.key(0))[0], batch)[1]
 
     names = _METRICS if loss is ppo_loss else jax.eval_shape(blank_metrics)
     return learner.agent(init, [Epochs(step, (*names, "grad_norm/all"), config.epochs)])

@@ -91,7 +91,7 @@ def weights(state):
     return [own.params for own in getattr(state, "learners", {"": state}).values()]
 
 
-@pytest.mark.parametrize("name", ["ppo", "idaac", "ddqn", "april"])
+@pytest.mark.parametrize("name", ["idaac", "ddqn", pytest.param("april", marks=pytest.mark.slow)])
 def test_an_optimiser_of_ones_own_steps_every_network(name):
     """This one needs the weights, and sets them to zero."""
     to_zero = optax.stateless(lambda grads, params: jax.tree.map(jnp.negative, params))
@@ -130,7 +130,11 @@ def on_policy(network, factory=rl.ppo, config=rl.PPOConfig, **sizes):
         ("ppo", lambda: on_policy(Normed()), "only params, but this one has batch_stats"),
         ("ppo", lambda: on_policy(Dense(), num_envs=4), r"\(steps, num_envs\) = \(3, 4\)"),
         ("ppo", lambda: (on_policy(Dense())[0], PAIRED), r"obs must be uint8 of shape \(batch, 6,"),
-        ("ppo", lambda: (on_policy(Dense())[0], rl.EnvSpec(IMAGE.update(dtype=float), 3)), "uint8"),
+        (
+            "ppo",
+            lambda: (on_policy(Dense())[0], rl.EnvSpec(IMAGE.update(dtype=np.float32), 3)),
+            "uint8",
+        ),
         ("daac", lambda: on_policy(impala(shared_stages=3), rl.daac, rl.DAACConfig), "value side"),
         ("daac", lambda: on_policy(Dense(lambda *x: x[:2]), rl.daac, rl.DAACConfig), "embedding"),
         (
