@@ -29,7 +29,7 @@ def test_public_names_are_kept_and_documented(name):
 
 
 def test_the_documented_scene_shows_a_ball_in_the_middle():
-    page, names = (Path(__file__).parents[1] / "docs/control-tasks.md").read_text(), {}
+    page, names = (Path(__file__).parents[1] / "docs/environments.md").read_text(), {}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
     assert names["image"].shape == (64, 64, 3)
     assert (names["labels"][32, 32], names["labels"][0, 0]) == (1, 0)

@@ -1,4 +1,4 @@
-"""The figures and the sheet in docs/control-tasks.md: `python -m tests.envs.control_measure`."""
+"""The figures and the sheet in docs/environments.md: `python -m tests.envs.control_measure`."""
 
 import tempfile
 import time
