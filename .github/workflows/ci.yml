@@ -34,4 +34,15 @@ jobs:
         with:
           python-version-file: .python-version
       # pip does not read the pins under [tool.uv].
-      - run: pip install --editable ".[control]" pytest pytest-xdist hypothesis && pytest
+      - run: pip install --editable ".[control,video,wandb]" pytest pytest-xdist hypothesis && pytest
+
+  long-tests:
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version-file: .python-version
+      - run: pip install uv && uv run pytest -n 0 -m long --ignore tests/sweep/test_slurm.py
