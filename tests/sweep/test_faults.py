@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -35,6 +36,10 @@ def unfinished_saves(job):
     return set(job.folder.glob("seed-*/checkpoints/*.orbax-checkpoint-tmp*"))
 
 
+def checkpoints(job):
+    return {path for path in job.folder.glob("seed-*/checkpoints/*") if path.name.isdigit()}
+
+
 def kill(file, index, ended, moment, delay):
     """`kill -9` one job's next trainer. True if that left half a checkpoint."""
 
@@ -47,16 +52,9 @@ def kill(file, index, ended, moment, delay):
     ended.add(attempt.batch)
     trainer = psutil.Process(attempt.pid)
 
-    def is_training():
-        """A row that is new: restoring rewrites the files before any is added."""
-        sizes = {path: path.stat().st_size for path in job.folder.glob("seed-*/metrics.jsonl")}
-        grown = any(size > least.get(path, size) for path, size in sizes.items())
-        least.update(sizes)
-        return grown
-
-    least, stale = {}, unfinished_saves(job)
-    if moment != "start":
-        wait_until(is_training, PATIENCE)
+    earlier, stale = checkpoints(job), unfinished_saves(job)
+    if moment != "start" and len(ended) > 2:  # the first kills come before any checkpoint
+        wait_until(lambda: checkpoints(job) - earlier, PATIENCE)
     while moment == "save":
         wait_until(lambda: unfinished_saves(job), PATIENCE, 0.002)
         time.sleep(delay / 20)
@@ -66,7 +64,7 @@ def kill(file, index, ended, moment, delay):
             break
         trainer.resume()
     else:
-        time.sleep(delay * (10 if moment == "start" else 4))
+        time.sleep(delay * (10 if moment == "start" else 2))
     if delay > 0.25:
         trainer.parent().kill()  # so that nothing is left to record the end
     trainer.kill()
@@ -111,6 +109,10 @@ def test_both_trainers_finish_after_many_kills_as_if_there_had_been_none(tmp_pat
         text = sweep.communicate()[0]
         assert sweep.returncode == 0, text
     assert_complete(file)
+    for log in tmp_path.glob("runs/sweep/jobs/*/*/*.log"):
+        resumed = set(re.findall("Resuming from step .*", log.read_text()))
+        print(f"{log.parent.name} resumed from {len(resumed)} different places")
+        assert len(resumed) >= KILLS // 2
     for job, twin in zip(jobs_of(file), jobs_of(file, *calm), strict=True):
         for seed in ("seed-000", "seed-001"):
             tiny.assert_same_seed(job.folder / seed, twin.folder / seed)
