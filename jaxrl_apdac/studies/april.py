@@ -15,6 +15,8 @@ from jaxrl_apdac.training.job import Job, Tick
 from jaxrl_apdac.training.machine import gigabytes
 from jaxrl_apdac.training.tuning import Tuning
 
+_PACKED = 0.25  # twice what Walker2D's frames keep of their size; the other tasks' keep less
+
 
 def april_study(settings: AprilSettings, options: RunOptions, tuning: Tuning) -> Study:
     settings = settings.resolve()
@@ -42,7 +44,7 @@ def april_study(settings: AprilSettings, options: RunOptions, tuning: Tuning) ->
         "evaluation": {"sets": evaluation.sets},
     }
     maps = settings.feature_maps(settings.image_size or 0, settings.task.channels)
-    costs = off_policy_costs(trainer, tuning, options, maps, options.budget(settings))
+    costs = off_policy_costs(trainer, tuning, options, maps, options.budget(settings), _PACKED)
     return Study(
         job=Job(trainer, curve, score, curve_from_zero=True, large=is_large(trainer)),
         settings=settings,

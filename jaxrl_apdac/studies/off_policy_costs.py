@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
+
 from jaxrl_apdac.ops.trees import bytes_of
 from jaxrl_apdac.studies.study import RunOptions, seed_disk
 from jaxrl_apdac.training.evaluate import WAVE
@@ -26,10 +28,16 @@ def is_large(trainer: OffPolicy) -> bool:
 
 
 def off_policy_costs(
-    trainer: OffPolicy, tuning: Tuning, options: RunOptions, maps: tuple[int, int], steps: int
+    trainer: OffPolicy,
+    tuning: Tuning,
+    options: RunOptions,
+    maps: tuple[int, int],
+    steps: int,
+    packed: float = 1,
 ) -> Costs:
     """`maps` counts an image's activations and their products, and `steps` is a seed's budget.
 
+    `packed` is the share of their size that frames keep in a checkpoint, which is compressed.
     The constants are rounded up from peaks measured on a CPU.
     """
     (values, products), cadence = maps, trainer.cadence
@@ -55,7 +63,10 @@ def off_policy_costs(
     filled = min(1, 1.1 * steps / (trainer.replay.length * trainer.replay.num_envs))
     policy = bytes_of(trainer.policy_of(trainer.template[0]))
     iterations = steps // trainer.steps_per_iteration
-    disk = seed_disk(agent + math.ceil(filled * replay), policy, iterations)
+    pixels = bytes_of([x for x in jax.tree.leaves(trainer.template[1]) if x.dtype == "uint8"])
+    disk = seed_disk(
+        agent + math.ceil(filled * (replay - (1 - packed) * pixels)), policy, iterations
+    )
     # An update is about four passes, and a core does about 15 G multiplications a second.
     seconds = 1e-3 + 4 * cadence.batch_size * (products + agent / 16) / 15e9
     return Costs(memory, disk, trainer.steps_per_iteration / (cadence.updates * seconds))

@@ -114,4 +114,4 @@ class Study(NamedTuple):
 
 def seed_disk(snapshot: int, policy: int, iterations: int) -> int:
     """Two kept checkpoints and one being written, the policy and its successor, and the rows."""
-    return 3 * snapshot + 2 * policy + 2000 * iterations
+    return 3 * snapshot + 2 * policy + 2000 * iterations + 10**6  # and the small files
