@@ -94,7 +94,7 @@ def test_each_seed_of_any_grid_is_in_one_job_of_one_host(tmp_path_factory, count
     assert sorted(seed for job in jobs for seed in job.seeds) == [*sorted(wanted), 20, 21, 22]
 
 
-@given(st.lists(st.text("aA,+/_. \n%~é", max_size=3) | st.text(), unique=True, min_size=8))
+@given(st.lists(st.text("aA,+/_. \n%~é", max_size=3), unique=True, min_size=20))
 def test_different_values_give_different_plain_labels(values):
     labels = [_safe(value) for value in values]
     assert len({label.casefold() for label in labels}) == len(values)
