@@ -3,7 +3,7 @@
 import difflib
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
 import jax
@@ -39,11 +39,6 @@ def check_range(
             lower = f"above {low}" if above else f"at least {low}"
             upper = f" and at most {high}" if high < math.inf else ""
             raise InputError(f"{flag(name)} must be {lower}{upper}, got {value}")
-
-
-def check_one_of(config: object, name: str, values: Collection[object]) -> None:
-    if (value := getattr(config, name)) not in values:
-        raise InputError(f"{name} must be one of {', '.join(map(repr, values))}, got {value!r}")
 
 
 def check_arrays(what: str, given: Tree, one: Tree, *leading: int | str) -> None:

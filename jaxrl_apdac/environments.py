@@ -3,10 +3,12 @@
 This module is public. Importing it registers the control tasks with Gymnasium.
 """
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +29,8 @@ from jaxrl_apdac.training.seeds import streams_for
 __all__ = ["Batch", "Task", "atari", "control", "gymnasium_task", "mujoco_task", "procgen"]
 
 
-class Batch(NamedTuple):
+@dataclass(frozen=True)
+class Batch:
     """Environments that step together on the host. One that ends is reset in the same step."""
 
     spec: EnvSpec
@@ -37,6 +40,8 @@ class Batch(NamedTuple):
     """From one action per environment."""
     object_matrix: NDArray[np.float32] | None = None
     """Of a control task."""
+    value_range: tuple[float, float] = (-math.inf, math.inf)
+    """Bounds on a control task's discounted return."""
 
 
 def procgen(
@@ -61,7 +66,7 @@ def control(
     own = task if isinstance(task, Task) else TASKS[choose("task", task, TASKS)]
     size, streams = own.image_size if image_size is None else image_size, _streams(seed, num_envs)
     env = own.make(streams, image_size=size, extra_distractors=extra_distractors, threads=cores())
-    return Batch(own.spec(size), env.reset, env.step, own.object_matrix)
+    return Batch(own.spec(size), env.reset, env.step, own.object_matrix, own.value_range)
 
 
 def atari(

@@ -1,6 +1,7 @@
 """A trained policy, from its file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from jax.typing import ArrayLike
 
 from jaxrl_apdac.checks import check_arrays
 from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.networks.described import AprilNetwork, PolicyNetwork
+from jaxrl_apdac.networks.described import AprilActors, PolicyNetwork
+from jaxrl_apdac.networks.layers import Kernels
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs.policy_file import read_policy
 from jaxrl_apdac.runs.records import POLICY, Record
@@ -25,14 +27,14 @@ class Policy:
         description = header["network"]
         if network is not None and description["kind"] != "own":
             raise InputError("this policy's network is built in, so load it without `network`")
-        built: PolicyNetwork | AprilNetwork
-        if description["kind"] in ("control", "dueling"):
-            built = AprilNetwork.build(description)
-            self._input, self._samples = built.inputs[built.deployed], False
+        self._build: Callable[..., PolicyNetwork | AprilActors]
+        self._samples = description["kind"] not in ("control", "dueling")
+        if self._samples:
+            self._build = partial(PolicyNetwork.build, description, network)
         else:
-            built = PolicyNetwork.build(description, network)
-            self._input, self._samples = jax.ShapeDtypeStruct(built.frame_shape, jnp.uint8), True
-        self._weights = jax.device_put(built.weights(weights))
+            self._build = partial(AprilActors.build, description)
+        built = self._build()
+        self._input, self._weights = built.input, jax.device_put(built.weights(weights))
         self._act = jax.jit(built.act)
 
     def __call__(self, frames: ArrayLike, key: Array | None = None) -> Array:
@@ -52,7 +54,8 @@ class Policy:
         """The policy with its weights, as a function of (frames, key) for any batch size."""
         shape = (*jax.export.symbolic_shape("batch"), *self._input.shape)
         frames, key = jax.ShapeDtypeStruct(shape, self._input.dtype), jax.random.key(0)
-        act = jax.jit(lambda frames, key: self._act(self._weights, frames, key))
+        plain = self._build(kernels=Kernels())  # not the forms that suit this device
+        act = jax.jit(partial(plain.act, self._weights))
         return jax.export.export(act, platforms=platforms)(frames, key)
 
 

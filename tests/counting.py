@@ -45,7 +45,7 @@ class Counters:
     weights = snapshot
 
 
-def curve(seeds, step, weights):
+def curve(seeds, step, weights, tick):
     return [{"test/return": int(own["count"])} for own in weights]
 
 

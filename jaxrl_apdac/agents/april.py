@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import numpy as np
@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from jaxrl_apdac.agents.ddpg import DDPG
 from jaxrl_apdac.agents.ddpg_pair import AprilState, Pair, Teacher, ddpg_pair
-from jaxrl_apdac.agents.pair import Batches
-from jaxrl_apdac.checks import check_one_of, check_range
+from jaxrl_apdac.agents.pair import Batches, Teaching, check_teaching
+from jaxrl_apdac.checks import check_range
 from jaxrl_apdac.interface import Agent, EnvSpec, InputError
 from jaxrl_apdac.networks.control import Actor, Critic, StateAttention
 
@@ -22,8 +22,6 @@ from jaxrl_apdac.networks.control import Actor, Critic, StateAttention
 class AprilConfig:
     """The defaults are those of `--preset full` on NavWorld, but for `value_range`."""
 
-    teacher: Literal["attention", "foreground"] | None = "attention"
-    """What the pixel attention copies: the state attention, every object, or nothing."""
     gamma: float = 0.9
     polyak: float = 0.999
     value_range: tuple[float, float] = (-math.inf, math.inf)
@@ -49,7 +47,6 @@ class AprilConfig:
     """Every action is random until `observe` has seen this many steps."""
 
     def __post_init__(self) -> None:
-        check_one_of(self, "teacher", ("attention", "foreground", None))
         check_range(self, "gamma polyak", 0, 1)
         check_range(self, "entropy_delay random_shift warmup_steps", 0, 2**31 - 1)
         check_range(self, "noise_rate", 1)
@@ -78,6 +75,7 @@ def april(
     spec: EnvSpec,
     object_matrix: ArrayLike | None = None,
     *,
+    teacher: Teaching = "attention",
     distractors: int = 0,
     optimizer: optax.GradientTransformation | None = None,
 ) -> Agent[AprilState, Batches]:
@@ -100,16 +98,17 @@ def april(
         raise InputError("the networks need a pixel_actor, a state_actor or both")
     if not isinstance(spec.obs, Mapping) or not spec.obs.keys() >= {"state", "image", "labels"}:
         raise InputError(f"spec.obs must hold state, image and labels, got {spec.obs}")
-    teacher = None
-    if config.teacher and len(learners) == 2 and networks.pixel_attention:
+    check_teaching(teacher)
+    taught_by = None
+    if teacher and len(learners) == 2 and networks.pixel_attention:
         matrix, columns = np.asarray(object_matrix, np.float32), spec.obs["state"].shape
         if matrix.shape[1:] != columns:
             got = None if object_matrix is None else matrix.shape
             raise InputError(f"object_matrix must have shape (objects, {columns[0]}), got {got}")
-        teacher = Teacher(config.teacher, matrix, len(matrix) - distractors, config.rescale_target)
+        taught_by = Teacher(teacher, matrix, len(matrix) - distractors, config.rescale_target)
     shared = ("entropy_coef", "entropy_delay", "warmup_steps", "random_shift")
     values = {name: getattr(config, name) for name in shared}
-    return ddpg_pair(Pair(learners=learners, teacher=teacher, **values), spec)
+    return ddpg_pair(Pair(learners=learners, teacher=taught_by, **values), spec)
 
 
 def _learner(

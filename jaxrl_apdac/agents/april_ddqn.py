@@ -6,7 +6,6 @@ sees `clean`, or `image` too where nothing is randomised. `foreground` is 255 on
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -15,20 +14,24 @@ from flax import struct
 from jax import Array
 
 from jaxrl_apdac.agents.double_q import DDQN, DDQNConfig
-from jaxrl_apdac.agents.pair import Batches, batch_for, drivers, keys_by_learner
-from jaxrl_apdac.agents.targets import Networks, Prior
+from jaxrl_apdac.agents.pair import (
+    Batches,
+    Teaching,
+    batch_for,
+    check_teaching,
+    drivers,
+    keys_by_learner,
+)
+from jaxrl_apdac.agents.targets import Prior, Trained
 from jaxrl_apdac.checks import check_arrays
 from jaxrl_apdac.interface import Agent, EnvSpec, Extras, InputError, Metrics, Rollout, Tree
 from jaxrl_apdac.networks.dueling import Greedy
 from jaxrl_apdac.ops.attention import mask_loss
 from jaxrl_apdac.ops.exploration import epsilon_greedy
 
-type Teacher = Literal["attention", "foreground"] | None
-"""What the pixel attention copies: the state agent's attention, the sprites, or nothing."""
-
 
 class DDQNState(struct.PyTreeNode):
-    learners: dict[str, Networks]
+    learners: dict[str, Trained]
     warmup_left: Array
 
 
@@ -54,12 +57,11 @@ def april_ddqn(
     attention: nn.Module,
     spec: EnvSpec,
     *,
-    teacher: Teacher = "attention",
+    teacher: Teaching = "attention",
     optimizer: optax.GradientTransformation | None = None,
 ) -> Agent[DDQNState, Batches]:
     """Two `ddqn` agents: one on `clean`, and one on `image` whose attention has a `teacher`."""
-    if teacher not in ("attention", "foreground", None):
-        raise InputError(f"teacher must be 'attention', 'foreground' or None, got {teacher!r}")
+    check_teaching(teacher)
     needed = {"image", "foreground"} if teacher == "foreground" else {"image"}
     if not isinstance(spec.obs, Mapping) or not spec.obs.keys() >= needed:
         raise InputError(f"spec.obs must hold {' and '.join(sorted(needed))}, got {spec.obs}")
@@ -68,7 +70,7 @@ def april_ddqn(
 
 
 def _pair(
-    learner: DDQN, spec: EnvSpec, names: Sequence[str], teacher: Teacher
+    learner: DDQN, spec: EnvSpec, names: Sequence[str], teacher: Teaching
 ) -> Agent[DDQNState, Batches]:
     config, policy = learner.config, learner.policy
 
@@ -95,7 +97,7 @@ def _pair(
 
     def prior(name: str, state: DDQNState, obs: Tree) -> Prior | None:
         if name == "state":
-            return (lambda h: config.sparsity_coef * h.mean()) if config.sparsity_coef else None
+            return lambda attention: config.sparsity_coef * attention.mean()
         if teacher is None:
             return None
         if teacher == "foreground":
@@ -105,7 +107,7 @@ def _pair(
         return partial(mask_loss, target=jnp.asarray(target))
 
     def update(state: DDQNState, batches: Batches, key: Array) -> tuple[DDQNState, Metrics]:
-        learners: dict[str, Networks] = {}
+        learners: dict[str, Trained] = {}
         metrics: Metrics = {}
         for name in names:
             batch = batch_for(name, batches, spec)

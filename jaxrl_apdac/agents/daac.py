@@ -61,6 +61,8 @@ class DecoupledLearner(Learner):
                 "DAAC and IDAAC need a network that returns (logits, value, embedding), and keeps "
                 "all of its value side in a submodule named value, and any value_head"
             )
+        if getattr(self.network, "shared_stages", 0):
+            raise InputError("DAAC and IDAAC train policy and value apart: set shared_stages=0")
         head = _advantage_head().init(head_key, _with_action(prediction, jnp.zeros(1, jnp.int32)))
         return {**params, "advantage_head": head["params"]}, prediction.embedding
 

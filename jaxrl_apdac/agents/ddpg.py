@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_apdac.agents.targets import Networks, Optimizers, Prior
+from jaxrl_apdac.agents.targets import Optimizers, Prior, Trained
 from jaxrl_apdac.interface import Metrics, Transition, Tree
 from jaxrl_apdac.networks.control import Actor
-from jaxrl_apdac.networks.layers import checked_output, weights_only
+from jaxrl_apdac.networks.outputs import checked_output, weights_only
 from jaxrl_apdac.ops import exploration
 from jaxrl_apdac.ops.value_losses import actor_loss, critic_loss
 
@@ -23,7 +23,7 @@ class Sight(NamedTuple):
     inputs: Array
 
 
-class DDPGState(Networks):
+class DDPGState(Trained):
     explorer: Tree
     """The actor's weights with this iteration's noise."""
     noise: Array

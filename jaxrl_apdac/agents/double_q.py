@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxrl_apdac.agents.targets import Networks, Optimizers, Prior
+from jaxrl_apdac.agents.targets import Optimizers, Prior, Trained
 from jaxrl_apdac.checks import check_range
 from jaxrl_apdac.interface import Metrics, Transition, Tree
 from jaxrl_apdac.networks.control import Actor
-from jaxrl_apdac.networks.layers import checked_output
+from jaxrl_apdac.networks.outputs import checked_output
 from jaxrl_apdac.ops.value_losses import double_q_target
 
 
@@ -67,15 +67,15 @@ class DDQN:
         adam = partial(optax.adam, b1=c.adam_b1, b2=c.adam_b2, eps=c.adam_eps)
         return {part: self.optimizer or adam(rate) for part, rate in rates.items()}
 
-    def init(self, key: Array, blank: Array, num_actions: int) -> Networks:
+    def init(self, key: Array, blank: Array, num_actions: int) -> Trained:
         params = self.policy.init(key, blank)
         values = self.policy.drive(params, blank, self.policy.attend(params, blank))
         checked_output("the Q-network's output", values, (1, num_actions))
-        return Networks.start(params, self.optimizers)
+        return Trained.start(params, self.optimizers)
 
     def update(
-        self, state: Networks, batch: Transition, prior: Prior | None, value_coef: float = 1.0
-    ) -> tuple[Networks, Metrics]:
+        self, state: Trained, batch: Transition, prior: Prior | None, value_coef: float = 1.0
+    ) -> tuple[Trained, Metrics]:
         """The attention minimises `prior` plus `value_coef` times the Q loss."""
         target = bootstrap(state.params, state.target, self, batch)
         gradient: Callable[..., tuple[Tree, Metrics]] = jax.grad(q_loss, has_aux=True)

@@ -24,8 +24,7 @@ from jaxrl_apdac.interface import (
     Stages,
     Tree,
 )
-from jaxrl_apdac.networks.heads import as_prediction
-from jaxrl_apdac.networks.layers import weights_only
+from jaxrl_apdac.networks.outputs import as_prediction, weights_only
 from jaxrl_apdac.ops import policy_losses as losses
 from jaxrl_apdac.ops.returns import RewardScale, generalized_advantages, scale_rewards, standardize
 from jaxrl_apdac.ops.trees import map_slices, mean_of_slices

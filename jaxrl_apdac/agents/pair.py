@@ -1,16 +1,28 @@
-"""How APRiL's state agent and pixel agent divide environments and random numbers."""
+"""How APRiL's state agent and pixel agent divide environments, data and random numbers."""
 
 from collections.abc import Collection, Mapping
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl_apdac.checks import check_arrays
-from jaxrl_apdac.interface import EnvSpec, Transition
+from jaxrl_apdac.interface import EnvSpec, InputError, Transition
 
 type Batches = Transition | Mapping[str, Transition]
 """One minibatch for all learners, or one for each by its name."""
+type Teaching = Literal["attention", "foreground"] | None
+"""What the pixel attention copies: the state agent's attention, every object, or nothing."""
+
+
+def teaching_of(algo: str) -> Teaching:
+    return None if algo == "no-sup" else "foreground" if algo == "no-back" else "attention"
+
+
+def check_teaching(teacher: object) -> None:
+    if teacher not in ("attention", "foreground", None):
+        raise InputError(f"teacher must be 'attention', 'foreground' or None, got {teacher!r}")
 
 
 def batch_for(name: str, batches: Batches, spec: EnvSpec) -> Transition:

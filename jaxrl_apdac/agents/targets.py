@@ -17,7 +17,7 @@ type Prior = Callable[[Array], Array]
 """A loss on a batch of attention, beside what the values say of it."""
 
 
-class Networks(struct.PyTreeNode):
+class Trained(struct.PyTreeNode):
     params: dict[str, Tree]
     target: dict[str, Tree]
     opt_state: dict[str, optax.OptState]

@@ -1,9 +1,11 @@
 """The Atari trainer, and its two ceilings: the emulators alone and the learner alone."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import repeat
+from operator import call
 from statistics import harmonic_mean
-from typing import Any
 
 import jax
 import numpy as np
@@ -31,20 +33,31 @@ def emulators_alone(name: str, settings: AtariSettings, seeds: int) -> Result:
 
 
 def ddqn_alone(name: str, settings: AtariSettings, seeds: int, tuning: Tuning) -> Result:
-    """Acting, sampling and updating on real frames that are already on the device."""
+    """Acting, sampling and updating on real frames that are already on the device.
+
+    The seeds are dealt to threads as in the trainer.
+    """
     trainer = atari_trainer(Arcade.for_training(settings), tuning)
-    own = trainer.start(range(seeds), 0, None, fresh_games=False, tick=lambda share: None)
-    own.collect()
-    keys = trainer.batching.pack([key_for(seed, "benchmark") for seed in range(seeds)])
+    groups = min(seeds, tuning.groups)
 
-    def iteration() -> Any:
-        for step in range(trainer.cadence.rollout_steps):
-            actions = list(map(trainer.act, own.states, own.obs, keys, repeat(step)))
-            learned = map(trainer.learn_once, own.states, own.replays, keys, repeat(step))
-            own.states = [state for state, _ in learned]
-        return jax.block_until_ready((actions, own.states))
+    def prepare(share: range) -> Callable[[], object]:
+        own = trainer.start(share, 0, None, fresh_games=False, tick=lambda share: None)
+        own.collect()
+        keys = trainer.batching.pack([key_for(seed, "benchmark") for seed in share])
 
-    return measured(name, seeds * trainer.steps_per_iteration / seconds_per_call(iteration))
+        def iteration() -> object:
+            for step in range(trainer.cadence.rollout_steps):
+                actions = list(map(trainer.act, own.states, own.obs, keys, repeat(step)))
+                learned = map(trainer.learn_once, own.states, own.replays, keys, repeat(step))
+                own.states = [state for state, _ in learned]
+            return jax.block_until_ready((actions, own.states))
+
+        return iteration
+
+    iterations = [prepare(range(first, seeds, groups)) for first in range(groups)]
+    with ThreadPoolExecutor(groups) as threads:
+        seconds = seconds_per_call(lambda: list(threads.map(call, iterations)))
+    return measured(name, seeds * trainer.steps_per_iteration / seconds)
 
 
 def atari_loop(

@@ -95,11 +95,10 @@ class Suite:
             learner = isolated(partial(ddqn_alone, f"{name}, {LEARNER}", settings, seeds, tuning))
             yield learner
             ceiling = min(games.steps_per_second, learner.steps_per_second)
-            for count in sorted({1, seeds}):
-                label = f"{name}, {count} seed{'s' if count > 1 else ''}"
-                row = isolated(partial(atari_loop, label, settings, count, self.iterations, tuning))
-                share = f"{row.steps_per_second / ceiling:.2f} × the slower ceiling"
-                yield row._replace(note=f"{share}; {row.note}")
+            label = f"{name}, {seeds} seed{'s' if seeds > 1 else ''}"
+            row = isolated(partial(atari_loop, label, settings, seeds, self.iterations, tuning))
+            share = f"{row.steps_per_second / ceiling:.2f} × the slower ceiling"
+            yield row._replace(note=f"{share}; {row.note}")
 
     def memory(self) -> Iterator[Result]:
         """A small network, so that many iterations, evaluations and saves fit in a short time."""

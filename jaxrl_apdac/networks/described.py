@@ -50,6 +50,10 @@ class PolicyNetwork:
         module = own or ActorCritic(**description["options"], **tuning)
         return PolicyNetwork(module, tuple(description["frame_shape"]))
 
+    @property
+    def input(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(self.frame_shape, jnp.uint8)
+
     @cached_property
     def shapes(self) -> Tree:
         frames = jax.ShapeDtypeStruct((1, *self.frame_shape), jnp.uint8)
@@ -64,7 +68,7 @@ class PolicyNetwork:
 
 
 @dataclass(frozen=True)
-class AprilNetwork:
+class AprilActors:
     """APRiL's `pixel` actor, its `state` actor or both, from the `network` entry of a run."""
 
     actors: dict[str, Actor]
@@ -73,13 +77,17 @@ class AprilNetwork:
     @staticmethod
     def build(
         description: Description, dtype: DTypeLike = jnp.float32, kernels: Kernels | None = None
-    ) -> "AprilNetwork":
+    ) -> "AprilActors":
         build = _dueling if description["kind"] == "dueling" else _control
         return build(description, dtype, kernels or Kernels.for_this_device())
 
     @property
     def deployed(self) -> str:
         return "pixel" if "pixel" in self.actors else "state"
+
+    @property
+    def input(self) -> jax.ShapeDtypeStruct:
+        return self.inputs[self.deployed]
 
     @property
     def _has_moments(self) -> bool:
@@ -110,7 +118,7 @@ class AprilNetwork:
         return self.act_as(self.deployed, weights, inputs)
 
 
-def _control(description: Description, dtype: DTypeLike, kernels: Kernels) -> AprilNetwork:
+def _control(description: Description, dtype: DTypeLike, kernels: Kernels) -> AprilActors:
     actors, inputs, num_actions = {}, {}, description["num_actions"]
     if state := description.get("state"):
         hidden = tuple(state["hidden"])
@@ -122,15 +130,15 @@ def _control(description: Description, dtype: DTypeLike, kernels: Kernels) -> Ap
         module = PixelActor(num_actions, layers, hidden, pixel["centre"], dtype, kernels)
         actors["pixel"] = Actor(module, _attention(pixel, dtype, kernels))
         inputs["pixel"] = jax.ShapeDtypeStruct(pixel["shape"], jnp.uint8)
-    return AprilNetwork(actors, inputs)
+    return AprilActors(actors, inputs)
 
 
-def _dueling(description: Description, dtype: DTypeLike, kernels: Kernels) -> AprilNetwork:
+def _dueling(description: Description, dtype: DTypeLike, kernels: Kernels) -> AprilActors:
     layers, hidden = _layers(description["layers"]), tuple(description["hidden"])
     module = DuelingNetwork(description["num_actions"], layers, hidden, dtype, kernels)
     actor = Greedy(module, _attention(description, dtype, kernels))
     frames, agents = jax.ShapeDtypeStruct(description["shape"], jnp.uint8), description["agents"]
-    return AprilNetwork(dict.fromkeys(agents, actor), dict.fromkeys(agents, frames))
+    return AprilActors(dict.fromkeys(agents, actor), dict.fromkeys(agents, frames))
 
 
 def _attention(pixel: Description, dtype: DTypeLike, kernels: Kernels) -> PixelAttention | None:

@@ -1,8 +1,7 @@
 """A convolution layer that runs in whichever form is fastest on the device."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import flax.linen as nn
 import jax
@@ -11,8 +10,6 @@ from jax import Array
 from jax.typing import DTypeLike
 from jaxtyping import Float
 
-from jaxrl_apdac.checks import check_arrays
-from jaxrl_apdac.interface import InputError, Tree
 from jaxrl_apdac.ops.convolution import convolve, convolve_with_written_gradient
 from jaxrl_apdac.ops.strides import fold_stride
 
@@ -38,19 +35,6 @@ class Kernels:
     @staticmethod
     def for_this_device() -> "Kernels":
         return Kernels.for_platform(jax.default_backend())
-
-
-def weights_only(variables: Mapping[str, Tree]) -> Tree:
-    """From what a module's `init` gives."""
-    if others := sorted(variables.keys() - {"params"}):
-        raise InputError(f"a network may hold only params, but this one has {', '.join(others)}")
-    return variables.get("params", {})
-
-
-def checked_output(what: str, output: Any, shape: tuple[int, ...]) -> Array:
-    """A stray axis in a user's network would broadcast without a word."""
-    check_arrays(what, output, jax.ShapeDtypeStruct(shape[1:], jnp.float32), "batch")
-    return jnp.asarray(output, jnp.float32)
 
 
 class Conv(nn.Module):

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 def foreground(frame: UInt8[Array, "H W"]) -> Bool[Array, "H W"]:
     """All but the most common grey level, which is counted on one pixel in twelve."""
     samples = frame[::3, ::4].ravel()
-    counts = jnp.zeros(256, jnp.int32).at[samples].add(1)
-    return frame != counts.argmax().astype(frame.dtype)
+    # A product of the two half-bytes counts them with no scatter, whose writes would all collide.
+    high, low = (jax.nn.one_hot(half, 16, dtype=jnp.float32) for half in divmod(samples, 16))
+    return frame != (high.T @ low).argmax().astype(frame.dtype)
 
 
 def noise(key: Array, shape: tuple[int, int]) -> UInt8[Array, "H W"]:

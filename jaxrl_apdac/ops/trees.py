@@ -37,10 +37,6 @@ def below(named: Named, branch: str) -> Named:
     return {k.removeprefix(prefix): array for k, array in named.items() if k.startswith(prefix)}
 
 
-def norm_of(tree: Tree) -> jax.Array:
-    return jnp.sqrt(sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(tree)))
-
-
 def size_of(tree: Tree) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(tree))
 

@@ -24,7 +24,9 @@ def april_study(settings: AprilSettings, options: RunOptions, tuning: Tuning) ->
     trainer.make_env(np.zeros(1, np.int32))  # a missing extra is refused before any writing
     evaluation = ControlEvaluation(settings, tuning)
 
-    def curve(seeds: Sequence[int], step: int, weights: Sequence[Named]) -> list[Record]:
+    def curve(
+        seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
+    ) -> list[Record]:
         # The untrained score is what final scores are compared with, so it takes whole sets.
         episodes = options.curve_episodes if step else options.eval_episodes
         return evaluation.curve(seeds, weights, episodes)

@@ -17,9 +17,9 @@ from jaxrl_apdac.ops.trees import Named, map_slices
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies import april_trainer
 from jaxrl_apdac.studies.april_settings import AprilSettings
-from jaxrl_apdac.studies.attention_meter import AttentionMeter, curve_point
+from jaxrl_apdac.studies.pixel_scores import AttentionMeter, curve_point, score_sets
 from jaxrl_apdac.training.evaluate import Episodes, Evaluator
-from jaxrl_apdac.training.job import Tick, in_parts
+from jaxrl_apdac.training.job import Tick
 from jaxrl_apdac.training.seeds import key_for, streams_for
 from jaxrl_apdac.training.tuning import Tuning
 
@@ -104,17 +104,10 @@ class ControlEvaluation:
         tick: Tick = lambda share: None,
     ) -> list[Record]:
         """Each seed's `scores.json`, without the step."""
-        scores: list[Record] = [{"returns": {}} for _ in seeds]
-        for name, part in in_parts(tick, self.sets):
-            own = [self.network.weights(named) for named in weights]
-            meter = AttentionMeter(self._measure, own, REGIONS, _GLANCE_EVERY)
-            hooks: Record = {"watch": meter.watch} if self.has_attention else {}
-            played = self.play(name, seeds, weights, episodes, tick=part, **hooks)
-            for index, score in enumerate(scores):
-                score["returns"][name] = played.returns[index].tolist()
-                if self.has_attention:
-                    score.setdefault("attention", {})[name] = meter.means(index)
-        return scores
+        own = list(map(self.network.weights, weights))
+        meter = partial(AttentionMeter, self._measure, own, REGIONS, _GLANCE_EVERY)
+        play = partial(self.play, seeds=seeds, weights=weights, episodes=episodes)
+        return score_sets(self.sets, play, meter if self.has_attention else None, tick)
 
     def curve(self, seeds: Sequence[int], weights: Sequence[Named], episodes: int) -> list[Record]:
         """Each seed's part of a row of `metrics.jsonl`."""

@@ -15,7 +15,7 @@ from jaxrl_apdac.agents.ddpg_pair import AprilState, Teacher, policy_weights
 from jaxrl_apdac.envs.task import UNSEEN
 from jaxrl_apdac.interface import Agent, EnvSpec, VectorEnv
 from jaxrl_apdac.networks.control import Critic
-from jaxrl_apdac.networks.described import AprilNetwork
+from jaxrl_apdac.networks.described import AprilActors
 from jaxrl_apdac.ops.replay import Replay
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.april_settings import AprilSettings
@@ -23,7 +23,7 @@ from jaxrl_apdac.training.off_policy import OffPolicy
 from jaxrl_apdac.training.tuning import Tuning
 
 
-def april_trainer(settings: AprilSettings, tuning: Tuning) -> tuple[AprilNetwork, OffPolicy]:
+def april_trainer(settings: AprilSettings, tuning: Tuning) -> tuple[AprilActors, OffPolicy]:
     values, spec = settings.record(), env_spec(settings)
     network, num_envs = control_network(settings, tuning), values["num_envs"]
     replay = Replay(
@@ -50,8 +50,8 @@ def env_maker(settings: AprilSettings, threads: int) -> Callable[..., VectorEnv]
     return partial(settings.task.make, image_size=size, object_radius=radius, threads=threads)
 
 
-def control_network(settings: AprilSettings, tuning: Tuning) -> AprilNetwork:
-    return AprilNetwork.build(describe_network(settings), tuning.precision, tuning.kernels)
+def control_network(settings: AprilSettings, tuning: Tuning) -> AprilActors:
+    return AprilActors.build(describe_network(settings), tuning.precision, tuning.kernels)
 
 
 def describe_network(settings: AprilSettings) -> Record:
@@ -79,7 +79,6 @@ def describe_network(settings: AprilSettings) -> Record:
 def agent_config(settings: AprilSettings) -> AprilConfig:
     values = settings.record()
     given = {f.name: values[f.name] for f in fields(AprilConfig) if f.name in values}
-    given["teacher"] = {"no-sup": None, "no-back": "foreground"}.get(settings.algo, "attention")
     if settings.clip_values:
         given["value_range"] = settings.task.value_range
     return AprilConfig(**given)
@@ -90,14 +89,15 @@ def teacher(settings: AprilSettings) -> Teacher | None:
     if settings.attention_layers is None:
         return None
     config, task = agent_config(settings), settings.task
-    kind = config.teacher or "attention"
+    kind = pair.teaching_of(settings.algo) or "attention"
     return Teacher(kind, task.object_matrix, task.task_objects, config.rescale_target)
 
 
-def _agent(settings: AprilSettings, network: AprilNetwork) -> Agent[AprilState, pair.Batches]:
+def _agent(settings: AprilSettings, network: AprilActors) -> Agent[AprilState, pair.Batches]:
     parts: dict[str, Any] = {"critic": Critic(tuple(settings.widths("critic_hidden")))}
     for name, own in network.actors.items():
         parts |= {f"{name}_actor": own.actor, f"{name}_attention": own.attention}
     config, spec, matrix = agent_config(settings), env_spec(settings), settings.task.object_matrix
     distractors = len(matrix) - settings.task.task_objects
-    return april(config, AprilNetworks(**parts), spec, matrix, distractors=distractors)
+    networks, teaching = AprilNetworks(**parts), pair.teaching_of(settings.algo)
+    return april(config, networks, spec, matrix, teacher=teaching, distractors=distractors)

@@ -21,8 +21,10 @@ def atari_study(settings: AtariSettings, options: RunOptions, tuning: Tuning) ->
     arcade = Arcade.for_training(settings, tuning.threads)
     trainer, evaluation = atari_trainer(arcade, tuning), AtariEvaluation(arcade, tuning)
 
-    def curve(seeds: Sequence[int], step: int, weights: Sequence[Named]) -> list[Record]:
-        return evaluation.curve(seeds, step, weights, options.curve_episodes)
+    def curve(
+        seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
+    ) -> list[Record]:
+        return evaluation.curve(seeds, step, weights, options.curve_episodes, tick)
 
     def score(
         seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
@@ -43,7 +45,7 @@ def atari_study(settings: AtariSettings, options: RunOptions, tuning: Tuning) ->
     costs = off_policy_costs(trainer, tuning, options, maps, options.budget(settings))
     background = f"--videos {shlex.quote(str(settings.videos))}" if settings.videos else None
     return Study(
-        job=Job(trainer, curve, score, large=is_large(trainer)),
+        job=Job(trainer, curve, score, restarts_games=True, large=is_large(trainer)),
         settings=settings,
         record=record,
         **costs._asdict(),

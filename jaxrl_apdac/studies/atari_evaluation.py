@@ -11,17 +11,17 @@ from jax import Array
 
 from jaxrl_apdac.agents.april_ddqn import view
 from jaxrl_apdac.interface import Tree
-from jaxrl_apdac.networks.described import AprilNetwork
+from jaxrl_apdac.networks.described import AprilActors
 from jaxrl_apdac.ops.trees import Named, map_slices
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.atari_trainer import Arcade, describe_network
-from jaxrl_apdac.studies.attention_meter import AttentionMeter, curve_point
+from jaxrl_apdac.studies.pixel_scores import AttentionMeter, curve_point, score_sets
 from jaxrl_apdac.training.evaluate import Episodes, Evaluator
-from jaxrl_apdac.training.job import Tick, in_parts
+from jaxrl_apdac.training.job import Tick
 from jaxrl_apdac.training.tuning import Tuning
 
 SETS = ("train", "test")
-_CLEAN = ("clean",)
+_REGIONS = ("objects", "background")
 _GLANCE_EVERY = 100  # steps between the frames on which attention is measured
 _ROWS = 16  # frames at a time, which bounds memory
 
@@ -32,7 +32,7 @@ class AtariEvaluation:
     def __init__(self, arcade: Arcade, tuning: Tuning) -> None:
         self._arcade, settings = arcade, arcade.settings
         self.description = describe_network(settings, settings.rules().spec())
-        self.network = AprilNetwork.build(self.description, tuning.precision, tuning.kernels)
+        self.network = AprilActors.build(self.description, tuning.precision, tuning.kernels)
         self.has_attention = settings.attention_layers is not None
         self._evaluators = {
             agent: Evaluator(partial(self._act, agent), tuning) for agent in settings.agents
@@ -62,30 +62,29 @@ class AtariEvaluation:
         step: int,
         weights: Sequence[Named],
         episodes: int,
-        tick: Tick = lambda share: None,
+        tick: Tick,
+        sets: Sequence[str] = SETS,
     ) -> list[Record]:
         """Each seed's `scores.json`, without the step."""
-        scores: list[Record] = [{"returns": {}} for _ in seeds]
-        for name, part in in_parts(tick, SETS):
-            own = [self.network.weights(named) for named in weights]
-            meter = AttentionMeter(self._measure, own, ("objects", "background"), _GLANCE_EVERY)
-            hooks: Record = {"tick": part}
-            if self.has_attention:
-                hooks |= {"watch": meter.watch, "views": ("image", "foreground")}
-            played = self.play(name, seeds, step, weights, episodes, **hooks)
-            for index, score in enumerate(scores):
-                score["returns"][name] = played.returns[index].tolist()
-                if self.has_attention:
-                    score.setdefault("attention", {})[name] = meter.means(index)
-        return scores
+        own = list(map(self.network.weights, weights))
+        meter = partial(AttentionMeter, self._measure, own, _REGIONS, _GLANCE_EVERY)
+        games: Record = {"seeds": seeds, "step": step, "weights": weights, "episodes": episodes}
+        if self.has_attention:
+            play = partial(self.play, **games, views=("image", "foreground"))
+            return score_sets(sets, play, meter, tick)
+        return score_sets(sets, partial(self.play, **games), None, tick)
 
     def curve(
-        self, seeds: Sequence[int], step: int, weights: Sequence[Named], episodes: int
+        self, seeds: Sequence[int], step: int, weights: Sequence[Named], episodes: int, tick: Tick
     ) -> list[Record]:
-        """Each seed's part of a row of `metrics.jsonl`."""
-        rows = [curve_point(own, "test") for own in self.score(seeds, step, weights, episodes)]
+        """Each seed's part of a row of `metrics.jsonl`. Games are long, so none is played idly."""
+        games = (seeds, step, weights, episodes)
+        sets = SETS if self._arcade.settings.background == "natural" else ("test",)
+        rows = [curve_point(score, "test") for score in self.score(*games, tick, sets)]
+        for row in rows:
+            row.setdefault("train/return", row["test/return"])
         if "state" in self._evaluators:
-            played = self.play("train", seeds, step, weights, episodes, agent="state", views=_CLEAN)
+            played = self.play("train", *games, agent="state", views=("clean",), tick=tick)
             for row, returns in zip(rows, played.returns, strict=True):
                 row["state/train/return"] = float(np.mean(returns))
         return rows

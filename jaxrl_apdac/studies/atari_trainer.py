@@ -11,22 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxrl_apdac.agents import pair
-from jaxrl_apdac.agents.april_ddqn import Teacher, april_ddqn, ddqn, policy_weights
+from jaxrl_apdac.agents.april_ddqn import april_ddqn, ddqn, policy_weights
 from jaxrl_apdac.envs.atari import STACK, Atari
 from jaxrl_apdac.envs.videos import Bank, open_bank, survey
 from jaxrl_apdac.interface import EnvSpec, MakeEnv, VectorEnv
-from jaxrl_apdac.networks.described import AprilNetwork
+from jaxrl_apdac.networks.described import AprilActors
 from jaxrl_apdac.ops.replay import Replay
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.atari_settings import AtariSettings
 from jaxrl_apdac.training.off_policy import OffPolicy
 from jaxrl_apdac.training.tuning import Tuning
-
-_TEACHERS: dict[str, Teacher] = {
-    "april": "attention",
-    "no-share": "attention",
-    "no-back": "foreground",
-}
 
 
 @dataclass(frozen=True)
@@ -81,10 +75,10 @@ def ddqn_trainer(
     stack: int = STACK,
 ) -> OffPolicy:
     config, values = settings.agent_config(), settings.record()
-    network = AprilNetwork.build(describe_network(settings, spec), tuning.precision, tuning.kernels)
+    network = AprilActors.build(describe_network(settings, spec), tuning.precision, tuning.kernels)
     q, attention = network.actors["pixel"].actor, network.actors["pixel"].attention
     if attention and len(settings.agents) == 2:
-        agent = april_ddqn(config, q, attention, spec, teacher=_TEACHERS.get(settings.algo))
+        agent = april_ddqn(config, q, attention, spec, teacher=pair.teaching_of(settings.algo))
     else:
         agent = ddqn(config, q, spec, attention=attention)
     replay = Replay(

@@ -42,6 +42,8 @@ class AprilOptions(RunOptions):
     """Episodes per seed and set in the final score. Default: 100; on Atari 30, or 4 if small."""
     curve_episodes: int | None = None  # type: ignore[assignment]
     """The same at each point of the curves. Default: 50; walker 5; Atari 10, or 2 if small."""
+    save_every: int | None = None  # type: ignore[assignment]
+    """Steps between checkpoints, beside one about every ten minutes. Default: 1M; Atari 10M."""
     fresh_games: bool = False
     """On resuming, begin new episodes instead of finishing the old. Atari always does."""
 
@@ -81,11 +83,13 @@ def april_run(options: AprilOptions, flags: AprilFlags, task: Task | None = None
     if task or plain_name(flags.env) in TASKS:
         own: Record = {"own_task": task} if task else {}
         control = _narrowed(given, OwnTaskSettings if task else AprilSettings, **own).resolve()
-        options = _with_episodes(options, 100, max(_CURVE_STEPS // control.task.time_limit, 5))
+        curve = max(_CURVE_STEPS // control.task.time_limit, 5)
+        options = _settled(options, eval_episodes=100, curve_episodes=curve, save_every=10**6)
         return Run(options, control, partial(april_study, control, options))
     game = choose("task or game", bare_name(flags.env), [*TASKS, *games()])
     atari = _narrowed(given | {"env": game}, AtariSettings).resolve()
-    options = _with_episodes(options, *((4, 2) if atari.preset == "small" else (30, 10)))
+    final, curve = (4, 2) if atari.preset == "small" else (30, 10)
+    options = _settled(options, eval_episodes=final, curve_episodes=curve, save_every=10**7)
     return Run(options, atari, partial(atari_study, atari, options))
 
 
@@ -106,9 +110,8 @@ def _narrowed[Kind](given: Record, kind: type[Kind], **objects: object) -> Kind:
     return kind(**given, **objects)
 
 
-def _with_episodes(options: AprilOptions, final: int, curve: int) -> AprilOptions:
-    final, curve = options.eval_episodes or final, options.curve_episodes or curve
-    return replace(options, eval_episodes=final, curve_episodes=curve)
+def _settled(options: AprilOptions, **defaults: Any) -> AprilOptions:
+    return replace(options, **defaults | flag_values(options))
 
 
 class Command(NamedTuple):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import jax
 
-from jaxrl_apdac.envs.videos import cache_root
+from jaxrl_apdac.caching import cache_root
 from jaxrl_apdac.runs.folder import (
     check_settings,
     check_unlocked,

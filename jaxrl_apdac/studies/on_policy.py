@@ -73,7 +73,9 @@ def on_policy_study(
         played = evaluator.play(arena.sets[name], name, seeds, step, weights, episodes, **hooks)
         return [row.tolist() for row in played.returns]
 
-    def curve(seeds: Sequence[int], step: int, weights: Sequence[Named]) -> list[Record]:
+    def curve(
+        seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
+    ) -> list[Record]:
         test = returns("test", options.curve_episodes, seeds, step, weights)
         return [{"test/return": sum(row) / len(row)} for row in test]
 

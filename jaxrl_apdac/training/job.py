@@ -64,12 +64,17 @@ class Trainer(Protocol):
 
 class Job(NamedTuple):
     trainer: Trainer
-    curve: Callable[[Sequence[int], int, Sequence[Named]], list[Record]]
-    """(seeds, step, weights) -> each seed's further metrics at that step."""
+    curve: Callable[[Sequence[int], int, Sequence[Named], Tick], list[Record]]
+    """(seeds, step, weights, tick) -> each seed's further metrics at that step.
+
+    If it calls `tick`, a stop leaves that point out. Otherwise a stop waits for it.
+    """
     score: Callable[[Sequence[int], int, Sequence[Named], Tick], list[Record]]
     """(seeds, step, weights, tick) -> each seed's final score."""
     curve_from_zero: bool = False
     """Also log a point of the curve before any training."""
+    restarts_games: bool = False
+    """Its games cannot be saved, so every resume is as with `fresh_games`."""
     large: bool = False
     """Snapshots are so large, as with replay, that the host should hold one at a time."""
 
@@ -113,3 +118,8 @@ class Status:
     """What groups are doing in place of training, and the share done."""
     failures: dict[int, str] = field(default_factory=dict)
     wave: Wave | None = None
+
+    def check(self, share: float = 0) -> None:
+        """A `Tick` that only hears a stop."""
+        if self.stop.is_set():
+            raise Stopped

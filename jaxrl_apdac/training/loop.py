@@ -14,7 +14,8 @@ from jaxrl_apdac.training.job import Collector, Job, Schedule, Status, Stopped, 
 from jaxrl_apdac.training.recorder import Recorder
 
 SPEED = "speed/steps_per_second_per_seed"
-_SECONDS_BETWEEN_SAVES = 600  # at most, so that a kill costs little on a slow machine too
+_SECONDS_BETWEEN_SAVES = 600  # so that a kill costs little on a slow machine too
+_SAVING_SHARE = 0.05  # of the time, at most, for those saves; a large replay takes a while
 
 
 def train(job: Job, schedule: Schedule, folders: Sequence[SeedFolder], status: Status) -> None:
@@ -77,11 +78,11 @@ class _Group:
         """Advance to `until`, or until a seed diverges or the run is stopped; then save."""
         schedule, stride = self._schedule, self._job.trainer.steps_per_iteration
         collector = self._start(folders, step)
-        saved_step, saved_time = step, time.monotonic()
+        saved_step, save_due = step, time.monotonic() + _SECONDS_BETWEEN_SAVES
 
         def tick(share: float) -> None:
             self._status.steps |= {folder.seed: step + share * stride for folder in folders}
-            self._check_stop()
+            self._status.check()
 
         with Recorder(self._job, self._status, self._device) as recorder:
             healthy = dict(enumerate(folders))
@@ -99,10 +100,12 @@ class _Group:
                         rows[index] = {"step": step, **row, SPEED: speed}
                     evaluate = step % schedule.eval_every < stride or step == schedule.steps
                     recorder.log(healthy, rows, collector if evaluate else None)
-                    overdue = time.monotonic() - saved_time > _SECONDS_BETWEEN_SAVES
-                    if overdue or step % schedule.save_every < stride:
+                    if (now := time.monotonic()) > save_due or step % schedule.save_every < stride:
                         recorder.save(healthy, step, collector)
-                        saved_step, saved_time = step, time.monotonic()
+                        pause = max(
+                            _SECONDS_BETWEEN_SAVES, (time.monotonic() - now) / _SAVING_SHARE
+                        )
+                        saved_step, save_due = step, time.monotonic() + pause
                     tick(0)
             except Stopped:
                 self._status.steps |= {folder.seed: step for folder in folders}
@@ -110,7 +113,7 @@ class _Group:
                 recorder.save(healthy, step, collector)
 
     def _start(self, folders: list[SeedFolder], step: int) -> Collector:
-        fresh = self._schedule.fresh_games and step > 0
+        fresh = (self._schedule.fresh_games or self._job.restarts_games) and step > 0
         with self._chore("restoring games" if step else "starting") as tick, ExitStack() as held:
             if step:
                 held.enter_context(self._job.turn())
@@ -142,15 +145,11 @@ class _Group:
         self._status.say(f"Seed {folder.seed} stopped: {cause}.")
         folder.note_failure(cause)
 
-    def _check_stop(self) -> None:
-        if self._status.stop.is_set():
-            raise Stopped
-
     @contextmanager
     def _chore(self, name: str) -> Iterator[Tick]:
         def tick(share: float) -> None:
             self._status.chores[id(self)] = (name, share)
-            self._check_stop()
+            self._status.check()
 
         try:
             tick(0)

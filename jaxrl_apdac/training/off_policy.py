@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 from numpy.typing import NDArray
 
@@ -21,7 +22,7 @@ from jaxrl_apdac.interface import (
     Tree,
 )
 from jaxrl_apdac.ops.replay import Replay, ReplayState
-from jaxrl_apdac.ops.trees import Named, below, from_named, norm_of, to_named
+from jaxrl_apdac.ops.trees import Named, below, from_named, to_named
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.training.games import Games
 from jaxrl_apdac.training.job import Tick
@@ -77,7 +78,9 @@ class OffPolicy:
         """(agent, replay, key) -> (agent, metrics): an iteration's updates and nothing else."""
         self.learn_once = batching.jit(self._learn_once, donate=0, shared=3)
         """(agent, replay, key, the update's number in its iteration) -> (agent, metrics)."""
-        self.weight_norm = batching.jit(lambda state: {"weight_norm": norm_of(policy_of(state))})
+        self.weight_norm = batching.jit(
+            lambda state: {"weight_norm": optax.tree.norm(policy_of(state))}
+        )
         """It also shows weights that the very last update made NaN."""
 
     def start(
@@ -191,9 +194,9 @@ class Collector:
     def snapshot(self, index: int) -> Named:
         games = self._games.snapshot()[index]
         fetch = self._trainer.batching.fetch
-        agent, replay = (fetch(packs, index) for packs in (self.states, self.replays))
-        filled = replay.written.max()
-        replay = replay._replace(rows=jax.tree.map(lambda x: x[:filled], replay.rows))
+        written = fetch([own.written for own in self.replays], index)
+        rows = fetch([own.rows for own in self.replays], index, int(written.max()))
+        agent, replay = fetch(self.states, index), ReplayState(rows, written)
         return to_named({"agent": agent, "replay": replay, "games": games})
 
     def weights(self, index: int) -> Named:

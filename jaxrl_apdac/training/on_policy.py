@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 
 from jaxrl_apdac.interface import Agent, Extras, MakeEnv, Metrics, Rollout, Stages, Tree
-from jaxrl_apdac.ops.trees import Named, below, from_named, norm_of, to_named
+from jaxrl_apdac.ops.trees import Named, below, from_named, to_named
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.training.games import OWN, Games
 from jaxrl_apdac.training.job import Tick
@@ -116,7 +117,7 @@ class OnPolicy:
     def _check_and_end(self, update: Stages[Any, Rollout], work: Tree) -> tuple[Tree, Metrics]:
         """The norm also shows weights that the very last step made NaN."""
         state, metrics = update.end(work)
-        return state, metrics | {"weight_norm": norm_of(self.policy_of(state))}
+        return state, metrics | {"weight_norm": optax.tree.norm(self.policy_of(state))}
 
 
 def _step(step: Callable[..., Tree], work: Tree, rollout: Rollout, i: Array) -> tuple[Tree, Array]:

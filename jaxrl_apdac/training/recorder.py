@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import Self
 
@@ -9,7 +10,7 @@ import jax
 
 from jaxrl_apdac.runs.folder import SeedFolder
 from jaxrl_apdac.runs.records import Record
-from jaxrl_apdac.training.job import Collector, Job, Status
+from jaxrl_apdac.training.job import Collector, Job, Status, Stopped
 
 
 class Recorder:
@@ -43,9 +44,10 @@ class Recorder:
 
             def add_scores() -> None:
                 seeds = [folder.seed for folder, _ in own]
-                points = self._job.curve(seeds, rows[0]["step"], weights)
-                for (_, row), point in zip(own, points, strict=True):
-                    row |= point
+                with suppress(Stopped):
+                    points = self._job.curve(seeds, rows[0]["step"], weights, self._status.check)
+                    for (_, row), point in zip(own, points, strict=True):
+                        row |= point
 
             self._submit("evaluate", add_scores)
         for folder, row in own:

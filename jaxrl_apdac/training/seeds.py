@@ -61,11 +61,18 @@ class Batching:
     def unpack(self, packs: Sequence[Tree]) -> list[Tree]:
         return list(_unstack(packs[0]) if self.mode == "vmap" else packs)
 
-    def fetch(self, packs: Sequence[Tree], index: int) -> Tree:
-        """One seed on the host, through copies, so that the packs can still be donated."""
+    def fetch(self, packs: Sequence[Tree], index: int, rows: int | None = None) -> Tree:
+        """One seed on the host, or the first `rows` of each of its arrays.
+
+        It goes through copies, so that the packs can still be donated.
+        """
         if self.mode == "vmap":
-            return jax.tree.map(lambda x: np.asarray(x[index]), packs[0])
-        return jax.tree.map(lambda x: np.asarray(jnp.copy(x)), packs[index])
+            return jax.tree.map(
+                lambda x: np.asarray(x[index, :rows] if rows else x[index]), packs[0]
+            )
+        return jax.tree.map(
+            lambda x: np.asarray(x[:rows] if rows and rows < len(x) else jnp.copy(x)), packs[index]
+        )
 
     def split(self, rows: Tree, seeds: int) -> list[Tree]:
         """Packs from arrays that list one seed's environments after another's."""

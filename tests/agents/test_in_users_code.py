@@ -1,5 +1,7 @@
 """The public agents, with networks and optimisers that are not ours."""
 
+from dataclasses import replace
+
 import chex
 import flax.linen as nn
 import jax
@@ -136,6 +138,7 @@ def on_policy(network, factory=rl.ppo, config=rl.PPOConfig, **sizes):
             "uint8",
         ),
         ("daac", lambda: on_policy(impala(shared_stages=3), rl.daac, rl.DAACConfig), "value side"),
+        ("daac", lambda: on_policy(impala(), rl.daac, rl.DAACConfig), "set shared_stages=0"),
         ("daac", lambda: on_policy(Dense(lambda *x: x[:2]), rl.daac, rl.DAACConfig), "embedding"),
         (
             "ddqn",
@@ -150,7 +153,7 @@ def on_policy(network, factory=rl.ppo, config=rl.PPOConfig, **sizes):
             r"\(objects, 4\), got None",
         ),
         ("april", lambda: rl.april(rl.AprilConfig(), CONTROL, PAIRED), "state, image and labels"),
-        ("april", lambda: rl.AprilConfig(teacher="state"), "teacher must be one of"),
+        ("april", lambda: AGENTS["april"](teacher="state"), "teacher must be 'attention'"),
     ],
 )
 def test_a_wrong_shape_or_dtype_is_answered_with_what_was_expected(name, build, message):
@@ -160,3 +163,21 @@ def test_a_wrong_shape_or_dtype_is_answered_with_what_was_expected(name, build, 
 
     with pytest.raises(rl.InputError, match=message):
         jax.eval_shape(attempt)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "build", "spec"),
+    [
+        ("idaac", rl.IDAACConfig, lambda c: rl.idaac(replace(c, **SIZES), Dense(), FRAMES), FRAMES),
+        ("april_ddqn", rl.DDQNConfig, lambda c: rl.april_ddqn(c, Q, MASK, PAIRED), PAIRED),
+        ("april", rl.AprilConfig, lambda c: rl.april(c, CONTROL, LABELLED, np.eye(4)), LABELLED),
+    ],
+)
+def test_every_float_of_a_config_can_be_traced(name, kind, build, spec):
+    def metrics(floats):
+        agent = build(kind(**floats))
+        return iteration(name, agent, spec, agent.init(KEY), KEY)[1]
+
+    floats = {k: value for k, value in vars(kind()).items() if isinstance(value, float)}
+    assert len(floats) > 8
+    assert jax.eval_shape(metrics, floats)

@@ -51,6 +51,7 @@ def test_a_run_on_videos_updates_evaluates_and_leaves_a_policy(trained):
 def test_resuming_keeps_replay_and_joins_no_new_game_to_an_old_one(home, command):
     assert command(*TRAIN, "--videos=clips", "--steps=24").status == 0
     assert [row["step"] for row in tiny.rows(home / SEED)] == [8, 16, 24]
+    assert json.loads((home / SEED / "run.json").read_text())["fresh_games"] == [16]
     before, after = (Checkpoints(home / SEED / "checkpoints").load(step) for step in (16, 24))
     # Six steps, the time limit's last frame and two steps; the break; four steps.
     acted = [1] * 6 + [0, 1, 1, 0] + [1] * 4 + [0]

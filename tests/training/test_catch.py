@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jaxrl_apdac.interface import EnvSpec, TimeStep
-from jaxrl_apdac.networks.described import AprilNetwork
+from jaxrl_apdac.networks.described import AprilActors
 from jaxrl_apdac.ops.backgrounds import shrink, swap_background
 from jaxrl_apdac.studies.atari_settings import AtariSettings
 from jaxrl_apdac.studies.atari_trainer import ddqn_trainer, describe_network
@@ -65,7 +65,7 @@ def train(seed, iterations):
     settings = AtariSettings(env="pong", preset="small", **sizes, **rates, **data).resolve()
     trainer = ddqn_trainer(settings, SPEC, Catch, Tuning.choose(), stack=1)
     collector = trainer.start([seed], 0, None, fresh_games=False, tick=lambda share: None)
-    network = AprilNetwork.build(describe_network(settings, SPEC))
+    network = AprilActors.build(describe_network(settings, SPEC))
     for count in iterations:
         for _ in range(count):
             collector.advance(lambda share: None)

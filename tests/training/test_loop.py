@@ -10,8 +10,8 @@ from orbax.checkpoint import v1 as ocp
 from tensorboardX.proto.event_pb2 import Event
 
 from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.runs.folder import open_seeds
-from jaxrl_apdac.runs.records import read_run, read_scores
+from jaxrl_apdac.runs.folder import open_seeds, saved_steps
+from jaxrl_apdac.runs.records import read_metrics, read_run, read_scores
 from jaxrl_apdac.training.job import Job, Schedule, Status
 from jaxrl_apdac.training.loop import train
 from tests.counting import Counting, assert_complete, curve, score
@@ -94,10 +94,10 @@ def test_stopping_saves_the_last_whole_iteration(tmp_path):
 def test_training_goes_on_beside_an_evaluation_but_no_checkpoint_overtakes_it(tmp_path):
     past_the_save, seen = threading.Event(), []
 
-    def slow_curve(seeds, step, weights):
+    def slow_curve(seeds, step, weights, tick):
         if step == 30:
             seen.append((past_the_save.wait(30), (tmp_path / "seed-000/checkpoints/40").exists()))
-        return curve(seeds, step, weights)
+        return curve(seeds, step, weights, tick)
 
     trainer = Counting(lambda seed, step: (step == 50 and past_the_save.set()) or 0)
     run(tmp_path, [0], 60, trainer, curve=slow_curve)
@@ -160,3 +160,17 @@ def test_fresh_games_are_recorded_and_remembered(tmp_path):
     run(tmp_path, [0], 40, fresh_games=True)
     run(tmp_path, [0], 60)
     assert read_run(tmp_path / "seed-000")["fresh_games"] == [20]
+
+
+def test_a_stop_drops_a_point_of_the_curve_that_listens_for_it_and_still_saves(tmp_path):
+    status = Status()
+
+    def endless(seeds, step, weights, tick):
+        status.stop.set()
+        while True:
+            tick(0)
+
+    run(tmp_path, [0], 60, status=status, curve=endless)
+    rows, _ = read_metrics(tmp_path / "seed-000")
+    assert not any("test/return" in row for row in rows)
+    assert saved_steps(tmp_path, [0]) == {0: rows[-1]["step"]}

@@ -2,7 +2,6 @@
 
 import fcntl
 import json
-import os
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxrl_apdac.caching import cache_root
 from jaxrl_apdac.envs.videos.decode import HEIGHT, WIDTH
 
 FRAME_BYTES = HEIGHT * WIDTH
@@ -34,10 +34,6 @@ class Index(NamedTuple):
     lengths: list[int]
     held_out: list[bool]
     warnings: list[str]
-
-
-def cache_root() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxrl_apdac"
 
 
 def bank_path(fingerprint: str, max_frames: int) -> Path:

@@ -1,5 +1,6 @@
-"""Where a pixel agent looks while it is evaluated."""
+"""Scoring a pixel agent on several sets, and measuring where it looks meanwhile."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -8,6 +9,8 @@ from numpy.typing import NDArray
 
 from jaxrl_apdac.interface import TimeStep, Tree
 from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.training.evaluate import Episodes
+from jaxrl_apdac.training.job import Tick, in_parts
 from jaxrl_apdac.training.seeds import Batching
 
 
@@ -34,6 +37,24 @@ class AttentionMeter:
     def means(self, index: int) -> Record:
         regions = zip(self._regions, *self._totals[index].tolist(), strict=True)
         return {region: total / pixels for region, total, pixels in regions if pixels}
+
+
+def score_sets(
+    names: Sequence[str],
+    play: Callable[..., Episodes],
+    new_meter: Callable[[], AttentionMeter] | None,
+    tick: Tick,
+) -> list[Record]:
+    """Each seed's `scores.json`, without the step. `play` takes a set's name and the hooks."""
+    scores: defaultdict[int, Record] = defaultdict(lambda: defaultdict(dict))
+    for name, part in in_parts(tick, names):
+        meter = new_meter() if new_meter else None
+        played = play(name, tick=part, **{"watch": meter.watch} if meter else {})
+        for index, returns in enumerate(played.returns):
+            scores[index]["returns"][name] = returns.tolist()
+            if meter:
+                scores[index]["attention"][name] = meter.means(index)
+    return [dict(score) for score in scores.values()]
 
 
 def curve_point(score: Record, shown: str) -> Record:

@@ -1,0 +1,37 @@
+"""Checks of what a network gives, as it may be a user's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl_apdac.checks import check_arrays
+from jaxrl_apdac.interface import InputError, Prediction, Tree
+
+
+def weights_only(variables: Mapping[str, Tree]) -> Tree:
+    """From what a module's `init` gives."""
+    if others := sorted(variables.keys() - {"params"}):
+        raise InputError(f"a network may hold only params, but this one has {', '.join(others)}")
+    return variables.get("params", {})
+
+
+def checked_output(what: str, output: Any, shape: tuple[int, ...]) -> Array:
+    """A stray axis in a user's network would broadcast without a word."""
+    check_arrays(what, output, jax.ShapeDtypeStruct(shape[1:], jnp.float32), "batch")
+    return jnp.asarray(output, jnp.float32)
+
+
+def as_prediction(output: Any, num_actions: int) -> Prediction:
+    """From a user's network too, which may give no embedding, and its values as a column."""
+    if not isinstance(output, tuple) or len(output) not in (2, 3):
+        raise InputError(
+            "the network must return (logits, value) or (logits, value, embedding), "
+            f"got {jax.tree.map(jnp.shape, output)}"
+        )
+    logits = checked_output("the network's logits", output[0], (1, num_actions))
+    value = output[1][:, 0] if jnp.shape(output[1])[1:] == (1,) else output[1]
+    embedding = jnp.asarray(output[2], jnp.float32) if output[2:] else logits[:, :0]
+    return Prediction(logits, checked_output("the network's value", value, (1,)), embedding)
