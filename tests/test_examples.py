@@ -5,7 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import jaxrl_apdac
 from jaxrl_apdac.runs.records import read_metrics, read_scores
+from tests import april_tiny
+from tests.april_tiny import quick_compiles as quick_compiles
 
 EXAMPLES = Path(__file__).parents[1] / "docs/examples"
 pytestmark = pytest.mark.slow
@@ -42,8 +45,11 @@ def test_changed_loss(example):
     assert 0 < names["held"] < names["free"] / 3
 
 
-def test_mujoco_scene(example):
-    seed = example("mujoco_scene", 7680)["run"] / "seed-000"
+def test_mujoco_scene(example, monkeypatch):
+    train, sizes = jaxrl_apdac.train, april_tiny.tiny(env="jaco").record()
+    sizes = {name: value for name, value in sizes.items() if name not in ("env", "algo")}
+    monkeypatch.setattr(jaxrl_apdac, "train", lambda *own, **flags: train(*own, **flags | sizes))
+    seed = example("mujoco_scene", 72)["run"] / "seed-000"
     assert read_metrics(seed)[0][-1].keys() > {"pixel/loss/attention", "attention/objects"}
     assert list(read_scores(seed)["returns"]) == ["train", "inter"]
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.april_tiny import quick_compiles as quick_compiles
+
 PUBLIC = {
     "jaxrl_apdac": """ActorCritic Agent AprilConfig AprilNetworks Critic DAACConfig DDQNConfig
         DuelingNetwork EnvSpec IDAACConfig InputError PPOConfig PixelActor PixelAttention Policy

@@ -1,4 +1,7 @@
-"""APDAC inside your own jit(vmap(scan)), on an environment written in JAX."""
+"""APDAC inside your own jit(vmap(scan)), on an environment written in JAX.
+
+On a CPU, compiling it takes about two minutes.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -56,7 +59,7 @@ def learn(agent: Agent, key, iterations):
 
 
 if __name__ == "__main__":
-    config = PPOConfig(num_envs=NUM_ENVS, minibatches=4, learning_rate=3e-3, gamma=0.9)
+    config = PPOConfig(num_envs=NUM_ENVS, minibatches=4, learning_rate=1e-3, gamma=0.9)
     apdac = ppo(config, ActorCritic(SPEC.num_actions, width=0.5, embedding=64), SPEC)
     seeds = jax.random.split(jax.random.key(0), 2)
     caught = jax.jit(jax.vmap(lambda key: learn(apdac, key, 100)))(seeds)["caught"]

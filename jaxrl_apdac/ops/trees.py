@@ -49,7 +49,7 @@ def map_slices(fn: Callable[[Tree], Tree], batch: Tree, most: int | None) -> Tre
     """`fn(batch)` for a function of rows, computed on at most `most` rows at a time."""
     if (slices := _slices(batch, most)) is None:
         return fn(batch)
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), jax.lax.map(fn, slices))
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), jax.lax.map(fn, slices))
 
 
 def mean_of_slices(fn: Callable[[Tree], Tree], batch: Tree, most: int | None) -> Tree:

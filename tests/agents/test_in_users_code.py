@@ -106,7 +106,8 @@ def test_a_loss_of_ones_own_sees_whole_minibatches_on_every_device():
     def loss(config, prediction, batch):
         return prediction.value.mean(), {"rows": len(batch["action"])}
 
-    agent = rl.ppo(rl.PPOConfig(num_envs=N, minibatches=1), Dense(), FRAMES, loss=loss)
+    network = Dense(lambda logits, value, embedding: (logits, value))
+    agent = rl.ppo(rl.PPOConfig(num_envs=N, minibatches=1), network, FRAMES, loss=loss)
     zeros = jnp.zeros((20, N))
     extras, obs = {"log_prob": zeros, "value": zeros}, FRAMES.blank_obs(20, N)
     rollout = rl.Rollout(obs, zeros.astype(int), zeros, zeros > 0, zeros > 0, extras, obs[0])
