@@ -109,7 +109,8 @@ def shielded() -> Iterator[None]:
 
 def alive(attempts: Iterable[Attempt]) -> dict[str, str]:
     """By stem, for attempts that are not over: RUNNING, or why Slurm has not started it."""
-    states, submitted = {}, {}
+    states: dict[str, str] = {}
+    submitted = {}
     for attempt in attempts:
         if attempt.index is None:
             states |= {attempt.stem: RUNNING} if _is_locked(attempt.lock) else {}
