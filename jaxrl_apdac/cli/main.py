@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from jaxrl_apdac.interface import InputError
 
 COMMANDS = {
-    "apdac": "train on Procgen",
-    "april": "train APRiL on NavWorld, JacoReach or Walker2D",
+    "apdac": "train the PPO family on Procgen or a Gymnasium environment",
+    "april": "train APRiL on NavWorld, JacoReach, Walker2D or Atari",
     "evaluate": "score saved policies, and record videos",
     "report": "write the figures and tables for a folder of runs",
     "sweep": "run or finish a grid of runs, here or on Slurm",

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 import textwrap
 from collections.abc import Collection
 
@@ -52,10 +53,13 @@ def announce(plan: Plan, *, advise: bool = True) -> None:
     if advise and machine.on_cpu() and seconds > 3600:
         env = record["settings"].get("gymnasium_id", record["settings"]["env"])
         trial = f"--env {shlex.quote(env)} {study.short_run} --out "
-        python = "uv run python" if "UV_RUN_RECURSION_DEPTH" in os.environ else "python"
+        program = "uv run " if "UV_RUN_RECURSION_DEPTH" in os.environ else ""
+        program += (
+            "jaxrl-apdac " if sys.argv[0].endswith("jaxrl-apdac") else "python -m experiments."
+        )
         print(
             f"\nOn this CPU the whole run takes roughly {duration(seconds)}; it needs a GPU or "
-            f"TPU. To try a few minutes:\n  {python} -m experiments.{record['command'][1]} "
+            f"TPU. To try a few minutes:\n  {program}{record['command'][1]} "
             + trial
             + shlex.quote(str(options.out.expanduser().absolute()) + "-try")
         )

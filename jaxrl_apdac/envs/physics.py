@@ -58,8 +58,7 @@ def load_spec(path: str) -> Spec:
     package = importlib.util.find_spec("dm_control")
     if package is None or package.origin is None or importlib.util.find_spec("mujoco") is None:
         raise InputError(
-            "jaco and walker need MuJoCo and dm_control: "
-            'run `pip install ".[control]"` in the checkout'
+            "jaco and walker need the control extra, on Python 3.12: pip install mujoco dm_control"
         )
     import mujoco
 

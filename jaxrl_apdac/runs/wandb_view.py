@@ -22,7 +22,7 @@ def check_wandb() -> None:
     try:
         import wandb
     except ImportError:
-        raise InputError('--wandb needs its extra: pip install "jaxrl-apdac[wandb]"') from None
+        raise InputError("--wandb needs the wandb extra: pip install wandb") from None
     try:
         local = wandb.setup().settings.mode in (*_OFFLINE, "disabled")
         ready = local or wandb.login(prompt=False, verify=False)

@@ -113,3 +113,7 @@ class OwnTaskSettings(AprilSettings):
     @property
     def task(self) -> Task:
         return self.own_task
+
+    def departures(self) -> Record:
+        """The paper has no image size for it."""
+        return {name: own for name, own in super().departures().items() if name != "image_size"}

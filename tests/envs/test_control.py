@@ -353,7 +353,7 @@ for task in TASKS.values():
         print(error)
 """).splitlines()
     assert printed[0] == "(1, 8, 8, 3)"
-    assert ['pip install ".[control]"' in line for line in printed[1:]] == [True, True]
+    assert ["pip install mujoco dm_control" in line for line in printed[1:]] == [True, True]
 
 
 @needs_mujoco

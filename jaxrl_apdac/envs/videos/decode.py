@@ -29,8 +29,7 @@ def check_decoder() -> None:
         importlib.import_module("av")
     except ImportError:
         raise InputError(
-            "reading videos needs PyAV: pip install 'jaxrl-apdac[video]', or in a checkout "
-            "uv sync --extra video"
+            "reading videos needs PyAV, which is the video extra: pip install av"
         ) from None
 
 
