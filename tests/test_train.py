@@ -1,7 +1,6 @@
 """`train`, and runs on a user's own environments, networks and optimisers."""
 
 import csv
-import os
 import signal
 
 import flax.linen as nn
@@ -61,19 +60,23 @@ def test_ones_own_network_trains_resumes_exactly_and_scores_the_same_when_loaded
         train_own(tmp_path / "a", optimizer=None)
 
 
-def test_ctrl_c_in_a_program_saves_and_a_diverged_seed_raises(tmp_path):
+def test_ctrl_c_in_a_program_saves_and_a_diverged_seed_raises(tmp_path, request):
+    # A shell has its background jobs ignore the signal.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
+
     class Interrupted(own_envs.Dial):
         steps = 0
 
         def step(self, action):
             Interrupted.steps += 1
             if Interrupted.steps == 60:
-                os.kill(os.getpid(), signal.SIGINT)
+                signal.raise_signal(signal.SIGINT)  # on this thread, which is not the main one
             return super().step(action)
 
     with pytest.raises(KeyboardInterrupt):
-        train_own(tmp_path, lambda: TimeLimit(Interrupted(), 9), steps="1M")
-    assert Checkpoints(tmp_path / "Interrupted/apdac/seed-000/checkpoints").steps()[-1] >= 48
+        train_own(tmp_path, lambda: TimeLimit(Interrupted(), 9), steps="16k")
+    assert 48 <= Checkpoints(tmp_path / "Interrupted/apdac/seed-000/checkpoints").steps()[-1] < 8000
     with pytest.raises(FloatingPointError, match="seed 0: its loss or weights turned NaN"):
         train_own(tmp_path, optimizer=optax.scale(np.nan), steps=8)
 

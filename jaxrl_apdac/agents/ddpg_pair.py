@@ -74,6 +74,7 @@ class AprilState(struct.PyTreeNode):
 def ddpg_pair(config: Pair, spec: EnvSpec) -> Agent[AprilState, Batches]:
     learners = config.learners
     deployed = "pixel" if "pixel" in learners else "state"
+    spec = spec if deployed == "pixel" else spec._replace(obs={"state": spec.obs["state"]})
 
     def init(key: Array) -> AprilState:
         moments, blank = Moments.start(*spec.obs["state"].shape), spec.blank_obs(1)
@@ -85,10 +86,12 @@ def ddpg_pair(config: Pair, spec: EnvSpec) -> Agent[AprilState, Batches]:
         return AprilState(states, moments, jnp.int32(config.warmup_steps), jnp.int32(0))
 
     def act(state: AprilState, obs: Tree, key: Array, *, explore: bool) -> tuple[Array, Extras]:
-        check_arrays("obs", obs, spec.obs, "batch")
         if not explore:
+            seen = "image" if deployed == "pixel" else "state"
+            check_arrays("obs", obs, {seen: spec.obs[seen]}, "batch")
             inputs = obs["image"] if deployed == "pixel" else _sight("state", state.moments, obs)[1]
             return learners[deployed].policy.act(state.learners[deployed].params, inputs), {}
+        check_arrays("obs", obs, spec.obs, "batch")
         parts = []
         for name, envs in drivers(learners, len(obs["state"])).items():
             inputs = _sight(name, state.moments, obs).inputs[envs.start : envs.stop]

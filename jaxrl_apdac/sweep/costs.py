@@ -1,7 +1,6 @@
 """The memory and disk that jobs need."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from jaxrl_apdac.envs.procgen import GAMES
@@ -10,7 +9,6 @@ from jaxrl_apdac.studies.study import Study
 from jaxrl_apdac.sweep.naming import Point
 from jaxrl_apdac.sweep.plan import Job
 from jaxrl_apdac.training.machine import Memory
-from jaxrl_apdac.training.seeds import Batching
 from jaxrl_apdac.training.tuning import Tuning
 
 _SHAPELESS = {"value_epochs", "value_every", "num_levels", "start_level", "difficulty"}
@@ -48,10 +46,5 @@ def _shapes(point: Point) -> Hashable:
 
 
 def _tuning(point: Point, platform: str) -> Tuning:
-    tuning, options = Tuning.for_platform(platform), point.run.options
-    if options.precision != "auto":
-        tuning = replace(tuning, precision=options.precision)
-    if options.seed_batching != "auto":
-        batching = Batching(options.seed_batching)
-        tuning = replace(tuning, acting=batching, learning=batching)
-    return tuning
+    options = point.run.options
+    return Tuning.for_platform(platform).overridden(options.precision, options.seed_batching)

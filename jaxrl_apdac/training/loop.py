@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 
 import jax
@@ -43,7 +43,11 @@ def train(job: Job, schedule: Schedule, folders: Sequence[SeedFolder], status: S
     with ThreadPoolExecutor(groups, "group") as threads:
         shares = [(devices[i % len(devices)], folders[i::groups]) for i in range(groups)]
         try:
-            for future in [threads.submit(run, *share) for share in shares]:
+            futures = [threads.submit(run, *share) for share in shares]
+            # A signal can land on another thread, and is then handled only when this one wakes.
+            while wait(futures, timeout=0.2).not_done:
+                pass
+            for future in futures:
                 future.result()
         except KeyboardInterrupt:  # in a program that handles no signals itself
             status.stop.set()

@@ -67,8 +67,12 @@ class Tuning:
         # NVIDIA GPUs before Ampere only emulate bfloat16.
         if str(getattr(device, "compute_capability", "")).startswith(("5.", "6.", "7.")):
             tuning = replace(tuning, precision="float32")
-        if precision != "auto":
-            tuning = replace(tuning, precision=precision)
-        if batching != "auto":
-            tuning = replace(tuning, acting=Batching(batching), learning=Batching(batching))
-        return tuning
+        return tuning.overridden(precision, batching)
+
+    def overridden(
+        self, precision: Precision | Literal["auto"], batching: Literal["auto", "vmap", "map"]
+    ) -> "Tuning":
+        tuning = self if precision == "auto" else replace(self, precision=precision)
+        if batching == "auto":
+            return tuning
+        return replace(tuning, acting=Batching(batching), learning=Batching(batching))

@@ -137,7 +137,7 @@ def test_golden_gae(golden):
     rollout = Rollout(
         None, done, rewards, done, done & False, {"value": values, "log_prob": 0}, last
     )
-    _, samples = LastValueIsTheObservation(config, None).samples(state, rollout)
+    _, samples = LastValueIsTheObservation(config, None, SPEC).samples(state, rollout)
     close(samples["target"] - values.ravel(), np.ravel(case["advantages"]), 1e-5)
     close(samples["target"], np.ravel(case["returns"]), 1e-5)
     close(samples["advantage"], np.ravel(case["normalized_advantages"]), 1e-5)

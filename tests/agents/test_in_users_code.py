@@ -70,7 +70,10 @@ def iteration(name, agent, spec, state, key):
     return agent.update(state, batch, key)
 
 
-@pytest.mark.parametrize("name", [pytest.param("apdac", marks=pytest.mark.slow), *list(AGENTS)[1:]])
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.slow] * name.startswith("ap")) for name in AGENTS],
+)
 def test_an_agent_traces_once_and_runs_with_x64_and_without_rank_promotion(name):
     chex.clear_trace_counter()
     with jax.enable_x64(), jax.numpy_rank_promotion("raise"):

@@ -59,7 +59,13 @@ def test_advantages_stop_at_terminations_and_time_limits_alike():
     extras = {"value": value, "log_prob": 0 * value}
     last = np.float32([[8, 0]] * 3)
     rollout = Rollout(
-        None, np.int32(value), np.ones((2, 3), "f"), terminated, truncated, extras, last
+        SPEC.blank_obs(2, 3),
+        np.int32(value),
+        np.ones((2, 3), "f"),
+        terminated,
+        truncated,
+        extras,
+        last,
     )
     advantage = agent.update.begin(state, rollout, KEY).samples["target"].reshape(2, 3) - value
     # Last step: 1 + 8/2 − 4 = 1, or 1 − 4 at an end. First: 1 − 2 at an end, or 1 + 4/2 − 2 − 3/4.
@@ -73,7 +79,9 @@ def test_reward_scaling_has_a_discount_of_its_own(settings, total):
     agent = ppo(PPOConfig(num_envs=1, minibatches=1, **settings), Small(), SPEC)
     ones = jnp.ones((2, 1))
     extras = {"value": ones, "log_prob": ones}
-    rollout = Rollout(None, ones, ones, ones == 0, ones == 0, extras, jnp.ones((1, 2)))
+    rollout = Rollout(
+        SPEC.blank_obs(2, 1), ones, ones, ones == 0, ones == 0, extras, jnp.ones((1, 2))
+    )
     work = agent.update.begin(agent.init(KEY), rollout, KEY)
     assert work.state.reward_scale.sums[0] == pytest.approx(total)
 

@@ -96,7 +96,9 @@ def test_april_is_scored_and_filmed_on_its_fixed_sets(april, command):
     assert {name: table(april / f"evaluation/{name}.csv")["return"] for name in scores} == scores
     with Image.open(april / "evaluation/ext-8-3.gif") as video:
         assert video.width == 4 * 196 - 4  # frame, attention, target and masked frame
-    tiny.assert_refused(command("evaluate", april, "--start-level=3"), "is for Procgen")
+    tiny.assert_refused(
+        command("evaluate", april, "--start-level=3"), "--start-level does not apply"
+    )
 
 
 def test_real_runs_of_both_studies_share_one_report(april, copy, command):

@@ -189,7 +189,7 @@ def test_pyav_is_needed_only_to_decode_videos(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     assert len(open_bank(found, 10).train.frames) == 10
     assert len(open_bank(survey(folder / "frames"), 10).train.frames) == 4
-    with pytest.raises(InputError, match=r"jaxrl-apdac\[video\]"):
+    with pytest.raises(InputError, match="pip install av"):
         open_bank(found, 11)
 
 

@@ -130,6 +130,6 @@ def test_a_missing_login_or_extra_is_named_before_anything_is_written(
     with pytest.raises(InputError, match="wandb login"):
         train(tmp_path)
     monkeypatch.setitem(sys.modules, "wandb", None)
-    with pytest.raises(InputError, match=r"jaxrl-apdac\[wandb\]"):
+    with pytest.raises(InputError, match="pip install wandb"):
         train(tmp_path)
     assert not any(tmp_path.iterdir())
