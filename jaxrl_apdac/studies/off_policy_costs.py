@@ -43,7 +43,7 @@ def off_policy_costs(
     (values, products), cadence = maps, trainer.cadence
     agent, replay = map(bytes_of, trainer.template)
     stacked = trainer.batching.mode == "vmap"  # acting follows learning here
-    row = values * (32 if tuning.precision == "float32" else 16)
+    row = values * (42 if tuning.precision == "float32" else 21)
     work = agent + max(cadence.batch_size, trainer.replay.num_envs) * row
     episodes = min(max(options.eval_episodes, options.curve_episodes), WAVE)
     frames = (trainer.steps_per_iteration + episodes) * bytes_of(trainer.replay.obs) * 4
