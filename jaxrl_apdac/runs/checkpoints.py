@@ -87,7 +87,8 @@ class Checkpoints:
 
 def quiet_orbax() -> None:
     """For a command: drop the tracebacks that Orbax adds to failures that we report ourselves."""
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    for logger in ("absl", "asyncio"):  # asyncio tells of each further array that failed
+        logging.getLogger(logger).setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", "coroutine 'PyTreeHandler")
     report = sys.unraisablehook
 
