@@ -16,6 +16,7 @@ import tyro
 
 from jaxrl_apdac.cli.display import duration
 from jaxrl_apdac.cli.parsing import parse
+from jaxrl_apdac.cli.signals import handling_stops
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.report.words import count, printable, short
 from jaxrl_apdac.runs.records import find_seeds
@@ -27,6 +28,7 @@ from jaxrl_apdac.sweep.local import Hardware, Local
 from jaxrl_apdac.sweep.plan import Job, plan_jobs
 from jaxrl_apdac.sweep.slurm import Slurm
 from jaxrl_apdac.sweep.status import STATES, Progress, Standing, progress, seconds_left, survey
+from jaxrl_apdac.training.disk import nearest_existing
 from jaxrl_apdac.training.machine import gigabytes
 
 # Not `-m experiments...`, which a user's own package of that name would hide.
@@ -133,12 +135,8 @@ def _signals() -> Iterator[list[int]]:
         if not received or number == signal.SIGINT:  # only a person asks for a kill
             received.append(number)
 
-    earlier = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
+    with handling_stops(handle):
         yield received
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
 
 
 def _announce(
@@ -156,7 +154,7 @@ def _announce(
         f"Runs go to {sweep.out}"
     )
     if needed := sum(costs[s.job].disk for s in standings if s.state != "done"):
-        folder = next(path for path in (sweep.out, *sweep.out.parents) if path.exists())
+        folder = nearest_existing(sweep.out)
         _say(f"The unfinished jobs need up to {gigabytes(needed)} of disk.")
         if needed > (free := shutil.disk_usage(folder).free):
             print(f"warning: only {gigabytes(free)} of disk is free there", file=sys.stderr)

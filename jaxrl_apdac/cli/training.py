@@ -4,12 +4,13 @@ import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 
 from jaxrl_apdac.cli.display import show_progress
 from jaxrl_apdac.cli.messages import announce, summarize
+from jaxrl_apdac.cli.signals import handling_stops
 from jaxrl_apdac.runs.checkpoints import quiet_orbax
 from jaxrl_apdac.studies.catalog import Run
 from jaxrl_apdac.studies.launch import Plan, cache_compilations, launch
@@ -61,17 +62,11 @@ def run_in_program(run: Run, *, quiet: bool) -> Path:
     return plan.folder
 
 
-@contextmanager
-def _stop_on_signals(status: Status, received: list[int]) -> Iterator[None]:
+def _stop_on_signals(status: Status, received: list[int]) -> AbstractContextManager[None]:
     def handle(number: int, frame: object) -> None:
         if received and number == signal.SIGINT and status.stop.is_set():
             os._exit(128 + number)  # as safe as a kill
         received.append(number)
         status.stop.set()
 
-    earlier = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
+    return handling_stops(handle)

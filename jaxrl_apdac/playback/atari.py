@@ -85,7 +85,7 @@ class AtariPlayer:
 def _find_bank(settings: Record, request: Request) -> Bank:
     fingerprint, frames = settings["videos"], settings["video_frames"]
     if request.clips is not None:
-        found = survey(request.clips.expanduser())
+        found = survey(request.clips)
         if found.fingerprint != fingerprint:
             raise InputError(f"{request.clips} holds other clips than this run was trained on")
         return open_bank(found, frames)

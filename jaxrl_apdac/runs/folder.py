@@ -88,13 +88,7 @@ def saved_steps(folder: Path, seeds: Sequence[int]) -> dict[int, int]:
 
 
 def is_scored(seed: Path, step: int, run: Record) -> bool:
-    scores, episodes = records.read_scores(seed), run["evaluation"]["episodes"]
-    return (
-        scores is not None
-        and scores["step"] == step
-        and all(len(returns) == episodes for returns in scores["returns"].values())
-        and (seed / records.POLICY).exists()
-    )
+    return records.scored_step(seed, run["evaluation"]["episodes"]) == step
 
 
 def check_unlocked(folder: Path, seeds: Sequence[int]) -> None:

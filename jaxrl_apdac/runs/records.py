@@ -47,6 +47,14 @@ def read_scores(seed: Path) -> Record | None:
     return _read_json(seed / SCORES) if (seed / SCORES).exists() else None
 
 
+def scored_step(seed: Path, episodes: int) -> int | None:
+    """The step of a seed's final score, if it has that many episodes a set and a policy."""
+    scores = read_scores(seed)
+    if scores is None or any(len(returns) != episodes for returns in scores["returns"].values()):
+        return None
+    return scores["step"] if (seed / POLICY).exists() else None
+
+
 def read_metrics(seed: Path) -> tuple[list[Record], bool]:
     """The rows, and whether the last line was cut short, as a kill can leave it."""
     path = seed / METRICS

@@ -94,7 +94,7 @@ class AtariSettings(OffPolicySettings):
 
     def record(self) -> Record:
         """The videos count by what they hold, so their folder may move."""
-        videos = {"videos": survey(self.videos.expanduser()).fingerprint} if self.videos else {}
+        videos = {"videos": survey(self.videos).fingerprint} if self.videos else {}
         return super().record() | videos
 
     def run_name(self) -> str:

@@ -36,7 +36,7 @@ class Arcade:
     def for_training(settings: AtariSettings, threads: int = 1) -> "Arcade":
         def decode() -> Bank:
             assert settings.videos
-            return open_bank(survey(settings.videos.expanduser()), settings.video_frames or 0)
+            return open_bank(survey(settings.videos), settings.video_frames or 0)
 
         return Arcade(settings, cache(decode), threads)
 

@@ -12,6 +12,7 @@ from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.catalog import COMMANDS, checked_values
 from jaxrl_apdac.sweep.resources import Resources
+from jaxrl_apdac.training.disk import nearest_existing
 
 _SHIPPED = Path(__file__).parents[2] / "experiments" / "sweeps"
 _MAX_JOBS, _MAX_SEEDS = 100_000, 1_000_000
@@ -126,7 +127,7 @@ def _out(given: object) -> Path:
     # submitit and Slurm both rewrite these signs in the paths of logs.
     if not str(out).isprintable() or {"%", "\\"} & set(str(out)):
         raise InputError(f"out must have no %, backslash or control character, got {str(out)!r}")
-    if not (existing := next(path for path in (out, *out.parents) if path.exists())).is_dir():
+    if not (existing := nearest_existing(out)).is_dir():
         raise InputError(f"out must be a folder, but {existing} is a file")
     return out
 

@@ -1,10 +1,8 @@
 """Jobs on this machine: one for each GPU, one on a TPU VM, or as many as fit a CPU."""
 
 import os
-import shutil
 import signal
 import socket
-import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -127,10 +125,7 @@ def _gpus() -> list[str]:
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         names = [name.strip() for name in visible.partition(",-")[0].split(",")]
         return [] if names[0].startswith("-") else [name for name in names if name]
-    if not (program := shutil.which("nvidia-smi")):
-        return []
-    lines = subprocess.run([program, "-L"], capture_output=True, text=True).stdout.splitlines()
-    return [str(number) for number in range(sum(line.startswith("GPU ") for line in lines))]
+    return [str(number) for number in range(machine.nvidia_gpus())]
 
 
 def _split(cores: list[int], count: int) -> list[list[int]]:

@@ -113,15 +113,10 @@ def _idle(job: Job, attempt: Attempt | None, ledger: Ledger) -> Standing:
 def _is_done(job: Job, seed: int) -> bool:
     path, episodes = records.seed_path(job.folder, seed), job.point.run.options.eval_episodes
     try:
-        scores = records.read_scores(path)
+        step = records.scored_step(path, episodes)
     except InputError:  # the job will name the damaged file
         return False
-    return (
-        scores is not None
-        and scores["step"] >= job.point.budget
-        and all(len(returns) == episodes for returns in scores["returns"].values())
-        and (path / records.POLICY).exists()
-    )
+    return step is not None and step >= job.point.budget
 
 
 def _reached(seed: Path) -> tuple[int, float]:

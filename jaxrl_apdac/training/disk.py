@@ -24,7 +24,7 @@ def check_disk(folder: Path, saved: Mapping[int, int], steps: int, per_seed: int
     """`saved` has the step of each seed's newest checkpoint, or 0."""
     held = [_size(seed_path(folder, s)) if step else 0 for s, step in saved.items() if step < steps]
     needed = sum(max(per_seed - size, 0) for size in held)
-    free = shutil.disk_usage(_nearest(folder)).free
+    free = shutil.disk_usage(nearest_existing(folder)).free
     if needed > free:
         raise InputError(
             f"this run needs up to {gigabytes(needed)} more disk ({gigabytes(per_seed)} a seed), "
@@ -35,12 +35,12 @@ def check_disk(folder: Path, saved: Mapping[int, int], steps: int, per_seed: int
 
 
 def check_writable(folder: Path) -> None:
-    place = _nearest(folder)
+    place = nearest_existing(folder)
     if not place.is_dir() or not os.access(place, os.W_OK):
         raise InputError(f"cannot write to {folder}: {place} is no writable folder. Change --out.")
 
 
-def _nearest(folder: Path) -> Path:
+def nearest_existing(folder: Path) -> Path:
     return next(path for path in (folder, *folder.absolute().parents) if os.access(path, os.F_OK))
 
 

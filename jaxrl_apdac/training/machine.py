@@ -35,10 +35,16 @@ def describe_device() -> str:
     return f"{cores()}-core CPU" if device.platform == "cpu" else str(device.device_kind)
 
 
+def nvidia_gpus() -> int:
+    """As the driver counts them, so that no backend of JAX starts."""
+    if not (program := shutil.which("nvidia-smi")):
+        return 0
+    lines = subprocess.run([program, "-L"], capture_output=True, text=True).stdout.splitlines()
+    return sum(line.startswith("GPU ") for line in lines)
+
+
 def unused_nvidia_gpu() -> bool:
-    if not on_cpu() or not (program := shutil.which("nvidia-smi")):
-        return False
-    return "GPU " in subprocess.run([program, "-L"], capture_output=True, text=True).stdout
+    return on_cpu() and nvidia_gpus() > 0
 
 
 def on_cpu() -> bool:
