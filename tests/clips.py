@@ -23,8 +23,8 @@ def write_video(path, frames, rotation=0):
     kind, codec, pixels = CODECS[path.suffix.lower()]
     with path.open("wb") as file, av.open(file, "w", kind) as container:
         stream = container.add_stream(codec, rate=25)
-        stream.cctx.height, stream.cctx.width = frames[0].shape
-        stream.cctx.pix_fmt = pixels
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape
+        stream.codec_context.pix_fmt = pixels
         if rotation:
             stream.set_display_rotation(rotation)
         for frame in frames:
