@@ -12,9 +12,12 @@ REGIONS = ("objects", "distractors", "background")
 def object_weights(
     attention: Float[Array, " S"], object_matrix: Float[Array, "N S"], *, rescale: bool
 ) -> Float[Array, " N"]:
-    """Each object's share of the attention on the state; with `rescale`, the largest is 1."""
+    """Each object's share of the attention on the state; with `rescale`, the largest is 1.
+
+    If none of the attention is on an object, every weight is 0.
+    """
     weights = jnp.sum(object_matrix * attention[None], axis=1)
-    return weights / weights.max() if rescale else weights
+    return weights / jnp.where(weights.max() == 0, 1, weights.max()) if rescale else weights
 
 
 def attention_target(
@@ -25,9 +28,21 @@ def attention_target(
 
 
 def area_shares(labels: Integer[Array, "H W"], objects: int) -> Float[Array, "H W"]:
-    """For each pixel, the share of the image that has its label."""
-    shares = [jnp.mean(labels == label, dtype=jnp.float32) for label in range(objects + 1)]
-    return _look_up(jnp.stack(shares), labels)
+    """For each pixel, the share of the image that has its label.
+
+    Labels up to `objects` are counted all at once. Any others cost a pass each.
+    """
+
+    def share(label: Array | int) -> Array:
+        return jnp.mean(labels == label, dtype=jnp.float32)
+
+    def count_another(shares: Array) -> Array:
+        label = jnp.ravel(labels)[shares.argmin()]
+        return jnp.where(labels == label, share(label), shares)
+
+    known = _look_up(jnp.stack([share(label) for label in range(objects + 1)]), labels)
+    shares: Array = jax.lax.while_loop(lambda shares: shares.min() == 0, count_another, known)
+    return shares
 
 
 def alignment_loss(
@@ -35,7 +50,8 @@ def alignment_loss(
 ) -> Float[Array, ""]:
     """Squared distance to the target, with small objects counting as much as large.
 
-    The first term of APRiL's eq. 4. No gradient reaches `weights`.
+    The first term of APRiL's eq. 4. No gradient reaches `weights`. A label that has no weight,
+    such as an extra distractor's, is an object of weight 0.
     """
     chex.assert_equal_shape([attention, labels])  # a stray channel axis would broadcast
     errors = attention - attention_target(weights, labels)
