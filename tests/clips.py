@@ -18,15 +18,15 @@ def flat(levels, height=32, width=48):
     return [np.full((height, width), level, np.uint8) for level in levels]
 
 
-def write_video(path, frames, rotation=0):
+def write_video(path, frames, rotation=0, mirror=False):
     path.parent.mkdir(parents=True, exist_ok=True)
     kind, codec, pixels = CODECS[path.suffix.lower()]
     with path.open("wb") as file, av.open(file, "w", kind) as container:
         stream = container.add_stream(codec, rate=25)
         stream.codec_context.height, stream.codec_context.width = frames[0].shape
         stream.codec_context.pix_fmt = pixels
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or mirror:
+            stream.set_display_rotation(rotation, hflip=mirror)
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_image(Image.fromarray(frame))))
         container.mux(stream.encode())

@@ -95,6 +95,26 @@ def test_rotated_videos_and_photographs_come_upright(folder):
     assert frames[:, 115:].max() < 20
 
 
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("turns", range(4))
+def test_a_video_is_turned_and_then_mirrored_as_its_display_matrix_says(folder, turns, mirror):
+    corners = np.uint8([[20, 90], [160, 230]])
+    for name in "ab":
+        write_video(
+            folder / f"{name}.mp4", [corners.repeat(32, 0).repeat(16, 1)], 90 * turns, mirror
+        )
+    shown = open_bank(survey(folder), 2).train.frames[0, 50::100, 40::80]
+    turned = np.rot90(corners, turns)
+    np.testing.assert_allclose(shown, np.fliplr(turned) if mirror else turned, atol=5)
+
+
+def test_a_title_that_is_not_utf_8_does_no_harm(folder):
+    for name, level in {"a.avi": 50, "b.avi": 100}.items():
+        data = write_video(folder / name, flat([level])).read_bytes()
+        (folder / name).write_bytes(data.replace(b"ISFT", b"INAM").replace(b"Lavf", b"caf\xe9"))
+    assert levels(*open_bank(survey(folder), 10)) == [[50], [100]]
+
+
 def test_strays_and_links_add_no_clips_and_leave_the_fingerprint(folder, tmp_path):
     write_clips(folder / "real", 2)
     (folder / "linked").symlink_to(write_clips(tmp_path / "elsewhere", 1))
@@ -125,6 +145,50 @@ def test_davis_masks_are_left_out_and_no_scene_is_in_both_sets(folder):
         assert not train & test
         shutil.copytree(folder / "JPEGImages/480p", folder / f"copy {frames}")
     assert train | test == set(range(20, 160, 20))
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        ("video{}/img_#.jpg", "video{}/x_#.jpg", "video{}/y_#.jpg"),
+        ("{}/left#.jpg", "{}/flow_x_#.jpg", "{}/right_flow#.png"),
+        ("s{}/RGB/#.jpg", "s{}/flow/x/#.jpg", "s{}/Optical Flow/y/#.jpg"),
+        ("jpegs_256/v_s{}/frame#.jpg", "tvl1_flow/u/v_s{}/frame#.jpg", "tvl1_flow/v/v_s{}/#.jpg"),
+        ("videos/s{}.avi", "rawframes/s{}/flow_x_#.jpg", "videos/s{}_flow.mp4"),
+        ("NAME_#.jpg", "NAME_flow_x_#.jpg", "NAME_flow_y_#.jpg"),
+    ],
+)
+def test_a_recording_and_its_optical_flow_are_one_scene_and_the_flow_comes_last(folder, layout):
+    for number, animal in enumerate(["bear", "camel", "dog", "elk", "fox"]):
+        for kind, pattern in enumerate(layout):
+            path = folder / pattern.format(number).replace("NAME", animal)
+            frames = flat([50 * number + 10 * kind + 10] * 2)
+            if "#" in pattern:
+                write_pictures(path.parent, frames, path.name.replace("#", "{}"))
+            else:
+                write_video(path, frames)
+    train, test = ([clip[0] for clip in levels(c)] for c in open_bank(survey(folder), 100))
+    assert (len(train), np.diff(test).tolist(), test[0] % 50) == (12, [10, 10], 10)
+    assert levels(*open_bank(survey(folder), 5)) == [[10], [60], [110], [160], [210]]
+
+
+def test_the_fingerprint_that_stored_runs_hold_has_not_changed(folder):
+    for name in ("a/img_", "a/x_", "rgb/b/", "flow/b/", "JPEGImages/480p/c/", "d/"):
+        for number in range(2):
+            (path := folder / f"{name}{number}.jpg").parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(name)
+    assert survey(folder).fingerprint == "9c8f4bb5b19f7a08"
+
+
+def test_an_earlier_releases_bank_serves_only_when_the_clips_are_not_at_hand(
+    folder, cache, decoded
+):
+    found = survey(write_clips(folder))
+    open_bank(found, 10)
+    next(cache.glob("*.bank")).rename(cache / f"{found.fingerprint}-10.bank")
+    assert len(cached_bank(found.fingerprint, 10).train.frames) == len(decoded) == 10
+    open_bank(found, 10)
+    assert len(decoded) == 20
 
 
 def test_copies_of_one_scene_run_with_a_warning(folder, capsys):

@@ -2,8 +2,9 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import Progress
@@ -21,7 +22,13 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def cached_bank(fingerprint: str, max_frames: int) -> Bank | None:
-    stored = cache.read_bank(cache.bank_path(fingerprint, max_frames))
+    """For when the clips are gone, so a bank that an earlier release made will do."""
+    paths = (cache.bank_path(fingerprint, max_frames, edition) for edition in cache.EDITIONS)
+    return next(filter(None, map(_read, paths)), None)
+
+
+def _read(path: Path) -> Bank | None:
+    stored = cache.read_bank(path)
     if stored is None:
         return None
     bank, warnings = stored
@@ -34,14 +41,14 @@ def open_bank(found: Survey, max_frames: int) -> Bank:
     """At most `max_frames` frames of the clips. Of all who ask, only the first decodes them."""
     if max_frames < 2:
         raise InputError(f"--video-frames must be at least 2, got {max_frames}")
-    if bank := cached_bank(found.fingerprint, max_frames):
+    path = cache.bank_path(found.fingerprint, max_frames)
+    if bank := _read(path):
         return bank
     if any(clip.is_video for clip in found.clips):
         check_decoder()
-    path = cache.bank_path(found.fingerprint, max_frames)
     try:
         with cache.locked(path):
-            if bank := cached_bank(found.fingerprint, max_frames):
+            if bank := _read(path):
                 return bank
             cache.write_bank(path, lambda write: _fill(found, max_frames, write))
             if stored := cache.read_bank(path):
@@ -83,7 +90,7 @@ def _fill(found: Survey, max_frames: int, write: Callable[[bytes], None]) -> Ind
             f"{len(kept)} of the {len(found.clips):,} clips in {found.folder} can be read. At "
             "least two are needed, so that one can be held out."
         )
-    scenes = _scenes(kept)
+    scenes = _scenes(kept, found.footage)
     if not any(scenes):
         scenes = list(range(len(kept)))
         warnings.append("all the clips look like copies of one scene, so none is truly held out")
@@ -91,18 +98,18 @@ def _fill(found: Survey, max_frames: int, write: Callable[[bytes], None]) -> Ind
     return Index(lengths, [scene % _HOLD_OUT_ONE_IN == 1 for scene in scenes], warnings)
 
 
-def _scenes(clips: Sequence[Clip]) -> list[int]:
+def _scenes(clips: Sequence[Clip], footage: Mapping[Clip, str]) -> list[int]:
     """Numbers from 0 in order of appearance, shared by clips alike in name or in content."""
     from scipy.cluster.hierarchy import DisjointSet
 
     alike: DisjointSet[str] = DisjointSet()
     for clip in clips:
         content = "/" + content_mark(clip).hex()  # no scene's name starts so
-        alike.add(clip.scene)
+        alike.add(footage[clip])
         alike.add(content)
-        alike.merge(clip.scene, content)
+        alike.merge(footage[clip], content)
     numbers: dict[str, int] = {}
-    return [numbers.setdefault(alike[clip.scene], len(numbers)) for clip in clips]
+    return [numbers.setdefault(alike[footage[clip]], len(numbers)) for clip in clips]
 
 
 @contextmanager

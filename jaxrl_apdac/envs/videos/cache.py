@@ -16,6 +16,8 @@ from jaxrl_apdac.caching import cache_root
 from jaxrl_apdac.envs.videos.decode import HEIGHT, WIDTH
 
 FRAME_BYTES = HEIGHT * WIDTH
+EDITIONS = ("-2", "")
+"""The ends of banks' names, newest first. Add one when the same clips come to give another bank."""
 
 
 class Clips(NamedTuple):
@@ -36,8 +38,8 @@ class Index(NamedTuple):
     warnings: list[str]
 
 
-def bank_path(fingerprint: str, max_frames: int) -> Path:
-    return cache_root() / "videos" / f"{fingerprint}-{max_frames}.bank"
+def bank_path(fingerprint: str, max_frames: int, edition: str = EDITIONS[0]) -> Path:
+    return cache_root() / "videos" / f"{fingerprint}-{max_frames}{edition}.bank"
 
 
 def read_bank(path: Path) -> tuple[Bank, list[str]] | None:

@@ -4,6 +4,7 @@ import importlib
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,9 @@ from PIL import Image, ImageOps
 
 from jaxrl_apdac.envs.videos.listing import Clip
 from jaxrl_apdac.interface import InputError
+
+if TYPE_CHECKING:
+    from av import VideoFrame
 
 HEIGHT, WIDTH = 210, 160
 # FFmpeg goes by content, not by extension, and some of its formats are lists of files or URLs.
@@ -52,12 +56,20 @@ def _video(path: Path, most: int) -> Iterator[NDArray[np.uint8]]:
             for frame in itertools.islice(container.decode(films[0]), most):
                 if frame.is_corrupt:
                     raise DamagedClip("a frame is corrupt")
-                turns = round(frame.rotation / 90)
-                height, width = (WIDTH, HEIGHT) if turns % 2 else (HEIGHT, WIDTH)
-                small = frame.to_image(width=width, height=height, interpolation="AREA")
-                yield np.rot90(np.asarray(small.convert("L")), turns)
+                yield _as_displayed(frame)
     except (av.FFmpegError, OSError, ValueError) as error:
         raise DamagedClip(getattr(error, "strerror", None) or error) from None
+
+
+def _as_displayed(frame: "VideoFrame") -> NDArray[np.uint8]:
+    """Turned and mirrored by its display matrix, which takes (x, y) to (ax + cy, bx + dy)."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5] if matrix else (1, 0, 0, 0, 1)
+    sideways = abs(b) > abs(a)
+    height, width = (WIDTH, HEIGHT) if sideways else (HEIGHT, WIDTH)
+    grey = np.asarray(frame.to_image(width=width, height=height, interpolation="AREA").convert("L"))
+    grey, down, across = (grey.T, b, c) if sideways else (grey, d, a)
+    return grey[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
 
 
 def _picture(path: Path) -> NDArray[np.uint8]:

@@ -16,6 +16,8 @@ _PICTURES = ("jpg", "jpeg", "png")
 _LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 _MASKS = re.compile(r"(^|/)(annotations?([-_ ][^/]*)?|masks?|gt|ground[-_ ]?truth)/", re.I)
 _RESOLUTION = re.compile(r"[-_ .]?(?<![^\W_])(\d{3,4}p|\d{3,4}x\d{3,4}|full.resolution)(?![^\W_])")
+_FLOW = re.compile(r"(optical|opt)?flows?[uvxy]?|tvl1|[uvxy]")
+_KINDS = re.compile(r"rgb|depth|optical|(raw)?frames?|(jpeg)?images?|imgs?|jpegs?|videos?")
 _CLIPS_READ, _BYTES_READ = 1024, 8192
 _FILES_LISTED_AFRESH = 200
 
@@ -27,7 +29,7 @@ class Clip(NamedTuple):
     files: tuple[str, ...]
     """One video, or two or more pictures in playing order."""
     scene: str
-    """Shared by clips that are named as versions of the same footage."""
+    """Shared by clips whose names differ only in extension or resolution."""
 
     @property
     def is_video(self) -> bool:
@@ -41,7 +43,9 @@ class Survey(NamedTuple):
     folder: Path
     fingerprint: str
     clips: tuple[Clip, ...]
-    """Shuffled by name, with second versions of a scene after all the first ones."""
+    """Shuffled by name, with second versions of any footage after all the first ones."""
+    footage: dict[Clip, str]
+    """A name that all versions of one recording share, such as its frames and its optical flow."""
 
 
 _remembered: dict[Path, Survey] = {}
@@ -64,7 +68,8 @@ def survey(folder: Path) -> Survey:
             f"{folder} holds {held}. At least two are needed, so that one can be held out. A clip "
             f"is a video ({', '.join(_VIDEOS)}) or a folder of numbered JPEG or PNG frames."
         )
-    found = Survey(root, _fingerprint(clips), clips)
+    footage = _footage(clips)
+    found = Survey(root, _fingerprint(clips), _one_version_first(footage), footage)
     if sum(len(clip.files) for clip in clips) > _FILES_LISTED_AFRESH:
         _remembered[root] = found
     return found
@@ -135,11 +140,38 @@ def _scene(name: str) -> str:
 
 
 def _shuffled(clips: list[Clip]) -> tuple[Clip, ...]:
+    """Stored runs hold a fingerprint of this order, so it must never change."""
     versions, places = Counter[str](), {}
     for clip in sorted(clips):
         places[clip] = (versions[clip.scene], hashlib.sha256(os.fsencode(clip.scene)).digest())
         versions[clip.scene] += 1
     return tuple(sorted(clips, key=places.__getitem__))
+
+
+def _footage(clips: tuple[Clip, ...]) -> dict[Clip, str]:
+    """The pictures in a folder are of one recording, unless there is no other folder."""
+    flat = len({clip.folder for clip in clips}) == 1
+
+    def name(clip: Clip) -> str:
+        words = _words(clip.scene if flat or clip.is_video else clip.name.rpartition("/")[0])
+        return " ".join(w for w in words if not (_FLOW.fullmatch(w) or _KINDS.fullmatch(w)))
+
+    return {clip: name(clip) for clip in clips}
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^-_ ./#]+", _scene(name).replace("jpegs_256", "jpegs"))
+
+
+def _one_version_first(footage: dict[Clip, str]) -> tuple[Clip, ...]:
+    """A recording's first version is the one whose name says least of optical flow."""
+    versions, places = Counter[str](), {}
+    for clip in sorted(
+        footage, key=lambda c: sum(bool(_FLOW.fullmatch(w)) for w in _words(c.name))
+    ):
+        places[clip] = versions[footage[clip]]
+        versions[footage[clip]] += 1
+    return tuple(sorted(footage, key=places.__getitem__))
 
 
 def _fingerprint(clips: tuple[Clip, ...]) -> str:
