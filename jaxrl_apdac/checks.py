@@ -5,6 +5,8 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from os import PathLike
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -70,6 +72,19 @@ def parse_count(text: str) -> int:
     if not match or (count := Decimal(match[1]) * _SUFFIXES[match[2]]) != int(count):
         raise InputError(f"{text!r} is not a whole number such as 64, 25M, 500k or 25e6")
     return int(count)
+
+
+def parse_path(given: str | PathLike[str]) -> Path:
+    """A path on this machine, with any `~` expanded."""
+    path, text = Path(given), str(given)
+    if re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+:(/|$)", str(path)):
+        raise InputError(f"{text!r} is a URL, but only paths on this machine can be used")
+    if "\0" in text:
+        raise InputError(f"{text!r} is no path, as it holds a null character")
+    try:
+        return path.expanduser()
+    except RuntimeError:
+        raise InputError(f"{text!r} starts in the home of a user who is not known") from None
 
 
 def flag(name: str) -> str:

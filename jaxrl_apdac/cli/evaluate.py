@@ -2,6 +2,8 @@
 
 import csv
 import io
+import itertools
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +20,8 @@ from jaxrl_apdac.playback.atari import AtariPlayer
 from jaxrl_apdac.playback.gymnasium import gymnasium_player
 from jaxrl_apdac.playback.procgen import procgen_player
 from jaxrl_apdac.playback.saved import Player, Request, Saved, find_saved
+from jaxrl_apdac.policy import Policy
+from jaxrl_apdac.runs.policy_file import describing_a_policy
 from jaxrl_apdac.runs.records import Record, seed_path, write_atomically
 from jaxrl_apdac.studies.launch import cache_compilations
 from jaxrl_apdac.training.tuning import Tuning
@@ -44,15 +48,12 @@ class _Flags(Request):
 
 def run(argv: Sequence[str]) -> int:
     flags = parse(_Flags, "evaluate", argv)
-    policies, missing = find_saved(flags.run)
-    header = policies[0].header
-    if header["study"] not in _PLAYERS:
-        raise InputError(f"unknown study {header['study']!r}. Upgrade jaxrl_apdac.")
-    player = _PLAYERS[header["study"]](header, flags, Tuning.choose(flags.precision))
+    policies, skipped = find_saved(flags.run)
+    player = _player(policies[0], flags)
     folders = [_make_folder(saved, flags.out) for saved in policies]
     cache_compilations()
-    for seed in missing:
-        print(f"Skipping {seed}, which has saved no policy yet.")
+    for folder, reason in skipped.items():
+        print(f"Skipping {folder}, {reason}.")
 
     summary = []
     for name in player.sets:
@@ -61,7 +62,7 @@ def run(argv: Sequence[str]) -> int:
             played = player.score(name, saved, flags.episodes or saved.episodes)
             facts = {"seed": saved.header["seed"], "step": saved.header["step"], "set": name}
             rows = [facts | {"episode": number} | row for number, row in enumerate(played)]
-            write_atomically(folder / f"{name}.csv", _csv(rows))
+            _write_table(folder, name, _csv(rows))
             returns = [row["return"] for row in rows]
             _list(rows)
             print(f"  mean {mean_with_interval(returns)} over {len(rows)} episodes\n", flush=True)
@@ -78,8 +79,34 @@ def run(argv: Sequence[str]) -> int:
     return 0
 
 
+def _player(saved: Saved, flags: _Flags) -> Player:
+    header = saved.header
+    if header["study"] not in _PLAYERS:
+        raise InputError(f"unknown study {header['study']!r}. Upgrade jaxrl_apdac.")
+    if module := str(header["settings"].get("gymnasium_id", "")).rpartition(":")[0]:
+        print(
+            f"note: importing the module {module!r}, which {saved.file} names. That runs its code.",
+            file=sys.stderr,
+            flush=True,
+        )
+    with describing_a_policy(saved.file):
+        player = _PLAYERS[header["study"]](header, flags, Tuning.choose(flags.precision))
+        Policy(saved.weights, header)  # the weights fit the network, before anything is written
+    return player
+
+
+def _write_table(folder: Path, name: str, table: bytes) -> None:
+    """An earlier list of episodes is kept, unless the new one begins with all of them."""
+    if (path := folder / f"{name}.csv").exists() and not table.startswith(old := path.read_bytes()):
+        names = (folder / f"{name}-earlier-{number}.csv" for number in itertools.count(1))
+        kept = next(own for own in names if not own.exists() or own.read_bytes() == old)
+        path.replace(kept)
+        print(f"The earlier {path.name} has other episodes, and is kept as {kept}")
+    write_atomically(path, table)
+
+
 def _make_folder(saved: Saved, out: Path | None) -> Path:
-    folder = seed_path(out, saved.header["seed"]) if out else saved.folder / "evaluation"
+    folder = seed_path(out, saved.header["seed"]) if out else saved.file.parent / "evaluation"
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -4,6 +4,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from jaxrl_apdac.cli.streams import forgiving_output
 from jaxrl_apdac.interface import InputError
 
 COMMANDS = {
@@ -16,6 +17,7 @@ COMMANDS = {
 }
 
 
+@forgiving_output()
 def main(argv: Sequence[str] | None = None) -> int:
     command, *flags = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if command in ("-h", "--help"):
@@ -33,6 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except OSError as error:
         print(f"error: {error}", file=sys.stderr)
+        return 1
+    except MemoryError as error:
+        print(f"error: there is not enough memory. {error}".rstrip(), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -1,13 +1,19 @@
 """Flags from dataclasses, the same way for every command."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
-from jaxrl_apdac.checks import parse_count
+from jaxrl_apdac.checks import parse_count, parse_path
 
 _REGISTRY = ConstructorRegistry()
+_READERS: dict[Any, tuple[str, Callable[[str], Any]]] = {
+    int: ("INT", parse_count),
+    Path: ("PATH", parse_path),
+}
 
 
 def parse[T](flags: type[T], command: str, argv: Sequence[str]) -> T:
@@ -22,13 +28,14 @@ def parse[T](flags: type[T], command: str, argv: Sequence[str]) -> T:
 
 
 @_REGISTRY.primitive_rule
-def _count_rule(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[int] | None:
-    if info.type is not int:
+def _rule(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] | None:
+    if not isinstance(kind := info.type, type) or kind not in _READERS:
         return None
+    metavar, read = _READERS[kind]
     return PrimitiveConstructorSpec(
         nargs=1,
-        metavar="INT",
-        instance_from_str=lambda words: parse_count(words[0]),
-        is_instance=lambda value: isinstance(value, int),
+        metavar=metavar,
+        instance_from_str=lambda words: read(words[0]),
+        is_instance=lambda value: isinstance(value, kind),
         str_from_instance=lambda value: [str(value)],
     )

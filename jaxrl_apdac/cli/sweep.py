@@ -19,7 +19,7 @@ from jaxrl_apdac.cli.parsing import parse
 from jaxrl_apdac.cli.signals import handling_stops
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.report.words import count, printable, short
-from jaxrl_apdac.runs.records import find_seeds
+from jaxrl_apdac.runs.finding import seeds_of
 from jaxrl_apdac.sweep.costs import Cost, estimate
 from jaxrl_apdac.sweep.driver import Engine, drive
 from jaxrl_apdac.sweep.file import Sweep, read_sweep
@@ -102,7 +102,7 @@ def _conclude(sweep: Sweep, ledger: Ledger, standings: list[Standing], signals: 
 
     unfinished = [standing for standing in standings if standing.state != "done"]
     try:
-        if any(find_seeds(standing.job.folder, recursive=False) for standing in standings):
+        if any(seeds_of(standing.job.folder) for standing in standings):
             with ledger.exclusive():
                 report.run([str(sweep.out)])
     except InputError as error:

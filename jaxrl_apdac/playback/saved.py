@@ -9,8 +9,10 @@ from jaxrl_apdac.checks import check_range, choose, flag
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs import records
+from jaxrl_apdac.runs.finding import search
 from jaxrl_apdac.runs.policy_file import read_policy
 from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.studies.study import MOST_EPISODES
 from jaxrl_apdac.training.evaluate import WAVE, Episodes
 
 OWN_ENVIRONMENT = (
@@ -44,6 +46,7 @@ class Request:
 
     def __post_init__(self) -> None:
         check_range(self, "episodes video_steps", 1)
+        check_range(self, "episodes", 1, MOST_EPISODES)
         check_range(self, "videos", 1, WAVE)
         check_range(self, "start_level num_levels eval_seed", 0)
 
@@ -66,7 +69,7 @@ class Request:
 
 
 class Saved(NamedTuple):
-    folder: Path
+    file: Path
     weights: Named
     header: Record
     """The policy's `study`, `seed`, `step`, `settings` and `network`."""
@@ -96,24 +99,32 @@ def episode_rows(played: Episodes, *facts: str) -> list[Record]:
 
 
 def read_saved(file: Path) -> Saved:
-    has_run = (file.parent / records.RUN).exists()
-    episodes = records.read_run(file.parent)["evaluation"]["episodes"] if has_run else 100
-    return Saved(file.parent, *read_policy(file), episodes)
+    run = records.read_run(file.parent) if (file.parent / records.RUN).exists() else {}
+    return Saved(file, *read_policy(file), run.get("evaluation", {}).get("episodes") or 100)
 
 
-def find_saved(path: Path) -> tuple[list[Saved], list[Path]]:
-    """The policies of a run, a seed or a file, and the seeds that have none yet."""
-    if path.is_file():
-        return [read_saved(path)], []
-    seeds = records.find_seeds(path, recursive=True)
+def find_saved(path: Path) -> tuple[list[Saved], dict[Path, str]]:
+    """The policies of a run, a seed or a file, and the folders left out, each with the reason."""
+    if (file := path if path.is_file() else path / records.POLICY).exists():
+        return [read_saved(file)], {}
+    seeds, skipped = search(path)
+    seeds = [s for s in seeds if any((s / name).exists() for name in (records.RUN, records.POLICY))]
     if not seeds:
         raise InputError(f"there is no run at {path}: expected a folder such as runs/bigfish/apdac")
     if len(runs := sorted({seed.parent for seed in seeds})) > 1:
         raise InputError(f"{path} holds {len(runs)} runs. Name one, such as {runs[0]}.")
-    missing = [seed for seed in seeds if not (seed / records.POLICY).exists()]
-    if missing == seeds:
+    notes = {folder: f"since {reason}" for folder, reason in skipped.items()}
+    notes |= {
+        s: "which has saved no policy yet" for s in seeds if not (s / records.POLICY).exists()
+    }
+    found = [read_saved(seed / records.POLICY) for seed in seeds if seed not in notes]
+    if not found:
         raise InputError(f"no seed in {path} has saved a policy yet")
-    found = [read_saved(seed / records.POLICY) for seed in seeds if seed not in missing]
-    if any(saved.header["settings"] != found[0].header["settings"] for saved in found):
+    kinds = [[saved.header[key] for key in ("study", "settings", "network")] for saved in found]
+    if kinds.count(kinds[0]) < len(kinds):
         raise InputError(f"the seeds in {path} have different settings. Name one seed's folder.")
-    return found, missing
+    furthest: dict[int, Saved] = {}
+    for saved in sorted(found, key=lambda saved: -saved.header["step"]):
+        if (first := furthest.setdefault(saved.header["seed"], saved)) is not saved:
+            notes[saved.file.parent] = f"which is the same seed as {first.file.parent.name}"
+    return [furthest[seed] for seed in sorted(furthest)], notes

@@ -40,7 +40,12 @@ def _mixtures(method: Method) -> Iterator[Note]:
     """Differences that a resumed run may have too, and which therefore split nothing."""
     seeds = method.all_seeds
     aspects: dict[str, Sequence[object]] = {
-        "precision": [seed.record.get("precision") for seed in seeds],
+        "precision": [
+            start["precision"]
+            for seed in seeds
+            for start in (*seed.record.get("earlier_starts", ()), seed.record)
+            if "precision" in start
+        ],
         "evaluation levels": [seed.evaluation.get("levels") for seed in seeds],
         "episodes in the final score": [max(s.episodes.values()) for s in seeds if s.episodes],
     }
@@ -60,8 +65,7 @@ def _interruptions(seeds: Sequence[Seed]) -> Iterator[Note]:
     for seed in seeds:
         if failure := seed.record.get("failure"):
             yield Note(seed.where, f"Failed: {literal(failure).rstrip('.')}.")
-        if seed.cut:
-            yield Note(seed.where, "The last line of its metrics was cut short and is ignored.")
+        yield from (Note(seed.where, flaw) for flaw in seed.flaws)
         if restarts := seed.record.get("fresh_games"):
             yield Note(seed.where, f"Its games were restarted at steps {literal(restarts)}.")
 

@@ -1,8 +1,7 @@
 """Seed folders in; the little that a report needs of each, checked, out."""
 
 import os
-import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,8 @@ from jaxrl_apdac.report.content import Note
 from jaxrl_apdac.report.curves import Curve
 from jaxrl_apdac.report.words import printable
 from jaxrl_apdac.runs import records
+from jaxrl_apdac.runs.finding import search
+from jaxrl_apdac.runs.policy_file import read_header
 from jaxrl_apdac.runs.records import Record
 
 
@@ -38,7 +39,8 @@ class Seed:
     """All of `run.json`."""
     step: int
     """How far it got."""
-    cut: bool
+    flaws: Sequence[str]
+    """What is amiss with files that the report can do without, as sentences."""
     curves: Mapping[str, Curve]
     """Every metric whose name ends in `/return` or starts with `attention/`."""
     scores: Mapping[str, float]
@@ -54,13 +56,23 @@ def load(folder: Path, required: Mapping[str, Collection[str]]) -> tuple[list[Se
 
     `required` maps each study that the report covers to the settings that its runs must have.
     """
-    paths = records.find_seeds(folder, recursive=True)
+    paths, skipped = search(folder)
     root = folder.parent if paths == [folder] else folder
-    seeds, notes = [], []
-    for path in [*paths, *_unrecorded(folder, set(paths))]:
-        where = printable(path.relative_to(root).as_posix())
+
+    def name(path: Path) -> str:
+        return printable(path.relative_to(root).as_posix())
+
+    seeds = []
+    notes = [Note(name(path), f"Skipped: {printable(why)}.") for path, why in skipped.items()]
+    for path in paths:
+        where, run = name(path), printable(path.parent.name)
         try:
-            seeds.append(_read(path, where, required))
+            seeds.append(seed := _read(path, where, run, required))
+            # While a seed is being extended, its result at the earlier budget still counts.
+            if not seed.scores and (scores := records.read_scores(path)):
+                kept = records.earlier_path(path, scores["step"])
+                if (kept / records.RUN).exists():
+                    seeds.append(_read(kept, where, run, required))
         except (InputError, OSError) as error:
             reason = printable(str(error).replace(f"{path}{os.sep}", ""))
             notes.append(Note(where, f"Skipped: {reason.rstrip('.')}."))
@@ -71,13 +83,7 @@ def load(folder: Path, required: Mapping[str, Collection[str]]) -> tuple[list[Se
     return seeds, notes
 
 
-def _unrecorded(folder: Path, recorded: set[Path]) -> list[Path]:
-    """Folders named like seeds that have no `run.json`."""
-    named = (path for path in folder.glob("**/seed-*/") if re.fullmatch(r"seed-\d+", path.name))
-    return sorted(set(named) - recorded)
-
-
-def _read(path: Path, where: str, required: Mapping[str, Collection[str]]) -> Seed:
+def _read(path: Path, where: str, name: str, required: Mapping[str, Collection[str]]) -> Seed:
     run = records.read_run(path)
     if run["study"] not in required:
         raise InputError(f"the study {run['study']!r} is not covered by this report")
@@ -91,10 +97,16 @@ def _read(path: Path, where: str, required: Mapping[str, Collection[str]]) -> Se
     final = final if final and final["step"] == budget else {}
     returns = _returns(final["returns"]) if final else {}
     departures = run.get("departures", {})
+    step = budget if returns else max((row["step"] for row in rows), default=0)
+    flaws = ["The last line of its metrics was cut short and is ignored."] if cut else []
+    if missing_rows := records.missing_rows(rows, settings, step):
+        flaws.append(f"Its metrics lack {missing_rows}.")
+    if final.get("untrained"):
+        flaws.append("Its budget ends within the warm-up, so its scores are an untrained policy's.")
     return Seed(
         path=path,
         where=where,
-        name=printable(path.parent.name),
+        name=name,
         study=run["study"],
         env=printable(settings["env"]),
         algo=printable(settings["algo"]),
@@ -105,13 +117,26 @@ def _read(path: Path, where: str, required: Mapping[str, Collection[str]]) -> Se
         evaluation=dict(run.get("evaluation", {})),
         versions=dict(run.get("versions", {})),
         record=run,
-        step=budget if returns else max((int(row["step"]) for row in rows), default=0),
-        cut=cut,
+        step=step,
+        flaws=flaws + _check_policy(path, run),
         curves=_curves(rows),
         scores={name: float(np.mean(values)) for name, values in returns.items()},
         episodes={name: len(values) for name, values in returns.items()},
         final=final,
     )
+
+
+def _check_policy(path: Path, run: Record) -> list[str]:
+    """The flaws of any policy. One that belongs to another seed disqualifies the folder."""
+    try:
+        header = read_header(path / records.POLICY) if (path / records.POLICY).exists() else run
+    except InputError:
+        return ["Its policy file is damaged. Training restores it if the checkpoint is there."]
+    if header["seed"] != run["seed"]:
+        raise InputError(
+            f"it is labelled seed {run['seed']}, but is a copy of seed {header['seed']}"
+        )
+    return []
 
 
 def _returns(sets: Record) -> dict[str, list[float]]:

@@ -15,6 +15,7 @@ from jaxrl_apdac.report import figures
 from jaxrl_apdac.report.content import Note, Picture
 from jaxrl_apdac.report.loading import Seed
 from jaxrl_apdac.report.study import Cohort
+from jaxrl_apdac.runs.policy_file import describing_a_policy
 from jaxrl_apdac.runs.records import POLICY, Record
 
 if TYPE_CHECKING:
@@ -56,7 +57,8 @@ def openings(
     from jaxrl_apdac.training.tuning import Tuning
 
     saved = read_saved(seed.path / POLICY)
-    player = make(saved.header, Request(), Tuning.choose())
+    with describing_a_policy(saved.file):
+        player = make(saved.header, Request(), Tuning.choose())
     names = [name for name in sets if name in player.sets]
     return {name: player.openings(name, saved, _SCENES // len(names)) for name in names}
 

@@ -1,14 +1,17 @@
 """A seed's Orbax checkpoints: named host arrays, so they load on any devices."""
 
+import errno
 import logging
 import os
 import re
 import shutil
 import sys
+import tempfile
 import threading
 import warnings
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +21,12 @@ from jaxrl_apdac.ops.trees import Named
 
 _KEPT = 2
 _ORBAX = threading.Lock()  # its saves share a process-wide operation counter
+_PLAIN_PATH = re.compile(r"(?!.*__lock)[\w/ .,=+@~-]+", re.ASCII)
+_MISSING = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
+
+
+class Damaged(Exception):
+    """A checkpoint's own files are at fault, so trying again would not help."""
 
 
 class Checkpoints:
@@ -25,59 +34,71 @@ class Checkpoints:
         self._folder = folder.absolute()  # Orbax refuses relative paths
 
     def steps(self) -> list[int]:
-        return sorted(int(path.name) for path in self._folder.glob("*") if path.name.isdigit())
+        names = [path.name for path in self._folder.iterdir()] if self._folder.exists() else []
+        return sorted(int(name) for name in names if re.fullmatch(r"[1-9][0-9]*", name))
 
     def save(self, step: int, arrays: Named) -> None:
-        """Return once the checkpoint is whole on disk. Orbax names it only then."""
+        """Return once the checkpoint has been read back. Only then are older ones deleted."""
         from orbax.checkpoint import v1 as ocp
 
         contents = {"arrays": arrays, "check": {"crc32": _checksum(arrays)}}
         try:
-            with _ORBAX:
-                ocp.save_checkpointables(self._folder / str(step), contents)
-        except (OSError, ValueError) as error:  # TensorStore reports I/O errors as ValueError
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with _ORBAX, _plainly_named(self._folder) as folder:
+                ocp.save_checkpointables(folder / str(step), contents)
+            self.load(step)
+        except Exception as error:  # Orbax and TensorStore give I/O errors many types
+            self._tidy()
             raise OSError(
-                f"could not save step {step} in {self._folder}: {_cause(error)}. "
+                f"could not save step {step} in {self._folder}: {_outside_cause(error) or error}. "
                 "Earlier checkpoints are intact."
             ) from None
-        finally:
-            self._tidy()
+        self._tidy(self.steps()[:-_KEPT])
 
     def load(self, step: int) -> Named:
+        """It raises `Damaged`, or `OSError` if the cause lies outside the checkpoint."""
         from orbax.checkpoint import v1 as ocp
 
-        with _ORBAX:
-            contents = ocp.load_checkpointables(self._folder / str(step))
-        arrays: Named = contents["arrays"]
-        if _checksum(arrays) != contents["check"]["crc32"]:
-            raise ValueError("its checksum does not match")
+        path = self._folder / str(step)
+        try:
+            with _ORBAX, _plainly_named(self._folder) as folder:
+                contents = ocp.load_checkpointables(folder / str(step))
+            arrays: Named = contents["arrays"]
+            whole = _checksum(arrays) == contents["check"]["crc32"]
+        except Exception as error:  # a damaged file can raise nearly anything from within Orbax
+            if cause := _outside_cause(error):
+                raise OSError(
+                    f"could not read {path}: {cause}. It is left as it is, so the same command "
+                    "resumes once that is put right."
+                ) from error
+            raise Damaged(f"{path} is damaged") from error
+        if not whole:
+            raise Damaged(f"{path} is damaged")
         return arrays
 
-    def load_newest(self, warn: Callable[[str], None]) -> tuple[int, Named | None]:
-        """The newest readable checkpoint, or (0, None). Damaged newer ones are set aside."""
-        damaged: list[Path] = []
+    def load_newest(self, warn: Callable[[str], None]) -> tuple[int, Named]:
+        """The newest checkpoint that is not damaged. Newer ones are set aside."""
+        damaged: dict[Path, str] = {}
         for step in reversed(self.steps()):
             try:
                 arrays = self.load(step)
-            except Exception:  # a damaged file can raise nearly anything from within Orbax
-                damaged.append(self._folder / str(step))
+            except Damaged as error:
+                damaged[self._folder / str(step)] = str(error)
                 continue
-            for path in damaged:
-                warn(f"{path} is damaged; falling back to step {step:,}")
+            for path, message in damaged.items():
+                warn(f"{message}; falling back to step {step:,}")
                 shutil.rmtree(aside := path.with_suffix(".damaged"), ignore_errors=True)
                 path.rename(aside)
-            self._tidy()
+            self._tidy(self.steps()[:-_KEPT])
             return step, arrays
-        if damaged:
-            raise InputError(
-                f"no checkpoint in {self._folder} can be read. Restore that folder from a copy, "
-                "or remove it to train the seed from the start."
-            )
-        self._tidy()
-        return 0, None
+        raise InputError(
+            f"no checkpoint in {self._folder} can be read, as their files are damaged. Restore "
+            f"that folder from a copy, or move {self._folder.parent.name} away to train the seed "
+            "from the start."
+        )
 
-    def _tidy(self) -> None:
-        for step in self.steps()[:-_KEPT]:
+    def _tidy(self, unwanted: Sequence[int] = ()) -> None:
+        for step in unwanted:
             # Renamed first, so that a kill cannot leave half a checkpoint under a step's name.
             (self._folder / str(step)).rename(self._folder / f"{step}.old")
         for pattern in ("*.old", "*.orbax-checkpoint-tmp*"):
@@ -107,7 +128,27 @@ def _checksum(arrays: Named) -> int:
     return checksum
 
 
-def _cause(error: Exception) -> str:
-    """TensorStore buries the system's reason in a long message."""
-    code = re.search(r"os_error_code='(\d+)'", str(error))
-    return os.strerror(int(code[1])) if code else str(error)
+@contextmanager
+def _plainly_named(folder: Path) -> Iterator[Path]:
+    """The folder or a link to it, since Orbax reads signs in a path as a pattern or a URL."""
+    if _PLAIN_PATH.fullmatch(str(folder)):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(prefix="jaxrl_apdac-") as place:
+        (link := Path(place, folder.name)).symlink_to(folder)
+        yield link
+
+
+def _outside_cause(error: BaseException) -> str | None:
+    """The reason, if the machine failed and not the files. Orbax wraps it in other errors."""
+    inner = error.__cause__ or error.__context__
+    if inner and (cause := _outside_cause(inner)):
+        return cause
+    # TensorStore buries the system's reason in a long message.
+    if code := re.search(r"os_error_code='(\d+)'", str(error)):
+        error = OSError(int(code[1]), os.strerror(int(code[1])))
+    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+        return "there is not enough memory"
+    if isinstance(error, OSError) and error.errno not in _MISSING:
+        return error.strerror or (None if isinstance(error, FileNotFoundError) else str(error))
+    return str(error) if isinstance(error, ImportError | RuntimeError) else None

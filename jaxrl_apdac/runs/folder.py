@@ -3,115 +3,172 @@
 import fcntl
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import jax
 
-from jaxrl_apdac.checks import flag
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs import records
 from jaxrl_apdac.runs.checkpoints import Checkpoints
+from jaxrl_apdac.runs.finding import seeds_of
 from jaxrl_apdac.runs.lone_checkpoints import LoneCheckpoints
 from jaxrl_apdac.runs.metrics import MetricsLog
-from jaxrl_apdac.runs.policy_file import write_policy
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.runs.policy_file import read_policy, write_policy
+from jaxrl_apdac.runs.records import METRICS, POLICY, RUN, SCORES, Record
+from jaxrl_apdac.runs.stored import Stored, check_settings
 
-_CHECKPOINTS, _LOCK = "checkpoints", ".lock"
+_LOCK = ".lock"
+_OF_A_START = ("start_step", "command", "versions", "device", "device_count", "precision")
 
 
 class SeedFolder:
-    """One seed's files. Only the holder of its lock makes one."""
+    """One seed's files. Only the holder of its lock makes one.
+
+    The records of an earlier command change only once this one has something to add to them.
+    """
 
     def __init__(self, path: Path, seed: int, run: Record, closing: ExitStack) -> None:
         self.path, self.seed, self._closing = path, seed, closing
         kind = LoneCheckpoints if jax.process_count() > 1 else Checkpoints
-        self._checkpoints = kind(path / _CHECKPOINTS)
-        earlier = records.read_run(path) if (path / records.RUN).exists() else {}
-        self._run = {"format_version": records.FORMAT_VERSION, "seed": seed, **run}
-        self._run |= {"fresh_games": earlier.get("fresh_games", []), "failure": None}
+        self._checkpoints = kind(path / records.CHECKPOINTS)
+        self._given = {"format_version": records.FORMAT_VERSION, "seed": seed, **run}
+        self._log: MetricsLog | None = None
+        self._fresh_games: list[int] = []
         self.step = 0
-        """Of the newest checkpoint."""
+        """Of the newest checkpoint, or of the score if the seed was already finished."""
         self.on_saved: Callable[[Path, int], None] = lambda path, step: None
         """Hears whenever the files up to a step are final."""
 
-    def resume(self, warn: Callable[[str], None]) -> Named | None:
-        """Go back to the newest readable checkpoint, and return it."""
-        self.step, arrays = self._checkpoints.load_newest(warn)
-        self._amend(steps=max(self._run["steps"], self.step))
-        self._log = MetricsLog(self.path, self.step)
-        self._closing.callback(_close_quietly, self._log)
+    def resume(
+        self, warn: Callable[[str], None], weights: Callable[[Named], Named]
+    ) -> Named | None:
+        """Find the seed's step, mend what can be mended, and return any checkpoint that was read.
+
+        `weights` takes the policy's out of a checkpoint.
+        """
+        stored, budget, arrays = Stored.read(self.path), self._given["steps"], None
+        stored.check(self.seed, self._given)
+        if stored.checkpoint and (stored.can_mend_policy or not stored.is_finished(budget)):
+            checkpoint, arrays = self._checkpoints.load_newest(warn)
+            stored = replace(stored, checkpoint=checkpoint)
+        self._stored, self._run, self.step = stored, stored.run or {}, stored.step(budget)
+        if not self.step:
+            self._begin()
+        else:
+            if not stored.run:
+                self._restore_run(warn)
+            if mend := stored.can_mend_policy:
+                assert arrays is not None
+                self._save_policy(stored.checkpoint, weights(arrays))
+            # A kill between a checkpoint and its policy leaves an older one, which is no damage.
+            if not stored.policy:
+                outcome = "it is written again" if mend else "no checkpoint can restore it"
+                warn(f"{self.path / POLICY} was missing or damaged; {outcome}.")
+            rows, _ = records.read_metrics(self.path)
+            if missing := records.missing_rows(rows, self._given["settings"], self.step):
+                warn(f"{self.path / METRICS} lacks {missing}, so its curves have a gap.")
         self.on_saved(self.path, self.step)
         return arrays
 
     def load(self) -> Named:
         return self._checkpoints.load(self.step)
 
+    def load_policy(self) -> Named:
+        weights, header = read_policy(self.path / POLICY)
+        if header["step"] != self.step:
+            raise InputError(f"{self.path} no longer has the weights of step {self.step:,}")
+        return weights
+
     def log(self, row: Record) -> None:
-        self._log.append(row)
+        self._begin().append(row)
 
     def save(self, step: int, arrays: Named, weights: Named) -> None:
-        self._log.sync()
+        self._begin().sync()
         self._checkpoints.save(step, arrays)
         self.step = step
-        self.save_policy(weights)
+        self._save_policy(step, weights)
         self.on_saved(self.path, step)
 
-    def save_policy(self, weights: Named) -> None:
-        header = {key: self._run[key] for key in ("study", "seed", "settings", "network")}
-        write_policy(self.path / records.POLICY, weights, header | {"step": self.step})
-
     def is_scored(self) -> bool:
-        return is_scored(self.path, self.step, self._run)
+        return self._stored.is_scored(self._given["steps"], self._given["evaluation"]["episodes"])
 
     def save_scores(self, scores: Record) -> None:
-        records.write_json(self.path / records.SCORES, {"step": self.step} | scores)
+        if not self._log:
+            self._keep_result()
+            self._open_log()
+        episodes = {"episodes": self._given["evaluation"]["episodes"]}
+        self._amend(steps=self.step, evaluation=self._run["evaluation"] | episodes, failure=None)
+        records.write_json(self.path / SCORES, {"step": self.step} | scores)
         self.on_saved(self.path, self.step)
 
     def note_fresh_games(self) -> None:
-        self._amend(fresh_games=sorted({*self._run["fresh_games"], self.step}))
+        """Before anything is logged."""
+        self._fresh_games = [self.step]
 
     def note_failure(self, cause: str) -> None:
+        self._begin()
         self._amend(failure=cause)
 
+    def _begin(self) -> MetricsLog:
+        """Record that this command trains the seed. Work after its step is being done again."""
+        if not self._log:
+            self._keep_result()
+            earlier = self._run
+            last = {"start_step": 0} | {key: earlier[key] for key in _OF_A_START if key in earlier}
+            starts = [*earlier.get("earlier_starts", []), last]
+            restarts = [step for step in earlier.get("fresh_games", []) if step < self.step]
+            self._run = self._given
+            self._amend(
+                start_step=self.step,
+                earlier_starts=[start for start in starts if start["start_step"] < self.step],
+                fresh_games=restarts + self._fresh_games,
+                failure=None,
+            )
+        return self._log or self._open_log()
+
+    def _open_log(self) -> MetricsLog:
+        self._log = MetricsLog(self.path, self.step)
+        self._closing.callback(_close_quietly, self._log)
+        return self._log
+
+    def _keep_result(self) -> None:
+        """Copy the result of a smaller budget, before any of its files change."""
+        scored = self._stored.scored_step
+        if 0 < scored < self._given["steps"]:
+            (kept := records.earlier_path(self.path, scored)).mkdir(parents=True, exist_ok=True)
+            # Once a larger budget has begun, only the score is still that of the result.
+            names = [SCORES, METRICS, POLICY, RUN] if self._run["steps"] == scored else [SCORES]
+            for name in names:
+                if (self.path / name).exists():
+                    records.write_atomically(kept / name, (self.path / name).read_bytes())
+
+    def _restore_run(self, warn: Callable[[str], None]) -> None:
+        """The policy's header has vouched for the settings. How they were run is not known."""
+        known = {key: value for key, value in self._given.items() if key not in _OF_A_START}
+        sets = self._stored.scores["returns"].values() if self._stored.scores else ()
+        evaluation = {k: v for k, v in known["evaluation"].items() if k in ("levels", "sets")}
+        evaluation |= {"episodes": min(map(len, sets))} if sets else {}
+        steps = max(self._stored.scored_step, self._stored.policy_step)
+        self._amend(**known | {"steps": steps, "evaluation": evaluation})
+        warn(f"{self.path / RUN} was missing; it is written again from the policy's settings.")
+
+    def _save_policy(self, step: int, weights: Named) -> None:
+        header = {key: self._given[key] for key in ("study", "seed", "settings", "network")}
+        write_policy(self.path / POLICY, weights, header | {"step": step})
+
     def _amend(self, **fields: object) -> None:
-        self._run |= fields
-        records.write_json(self.path / records.RUN, self._run)
-
-
-def saved_steps(folder: Path, seeds: Sequence[int]) -> dict[int, int]:
-    """The step of each seed's newest checkpoint, or 0."""
-    return dict.fromkeys(seeds, 0) | {
-        seed: max(Checkpoints(path / _CHECKPOINTS).steps(), default=0)
-        for seed, path in _existing(folder, seeds).items()
-    }
-
-
-def is_scored(seed: Path, step: int, run: Record) -> bool:
-    return records.scored_step(seed, run["evaluation"]["episodes"]) == step
+        self._run = self._run | fields
+        records.write_json(self.path / RUN, self._run)
 
 
 def check_unlocked(folder: Path, seeds: Sequence[int]) -> None:
-    for path in _existing(folder, seeds).values():
-        if (path / _LOCK).exists():
+    wanted = {records.seed_path(folder, seed).name for seed in seeds}
+    for path in seeds_of(folder):
+        if path.name in wanted and (path / _LOCK).exists():
             with ExitStack() as closing:
                 _lock(path, closing)
-
-
-def check_settings(folder: Path, run: Record) -> None:
-    """Refuse to put seeds that learn differently into one run."""
-    for path in records.find_seeds(folder, recursive=False):
-        saved, given = records.read_run(path)["settings"], run["settings"]
-        changes = [
-            f"{flag(name)} was {saved.get(name)}, now {given.get(name)}"
-            for name in saved | given
-            if saved.get(name) != given.get(name)
-        ]
-        if changes:
-            raise InputError(
-                f"{path} was trained with other settings: {'; '.join(changes)}. "
-                "Repeat them to resume, or start another run with --name."
-            )
 
 
 @contextmanager
@@ -137,12 +194,6 @@ def _lock(seed: Path, closing: ExitStack) -> None:
         ) from None
     except OSError as error:
         raise InputError(f"cannot write to {seed}: {error.strerror}. Change --out.") from None
-
-
-def _existing(folder: Path, seeds: Sequence[int]) -> dict[int, Path]:
-    names = {path.name for path in folder.glob("seed-*")}
-    paths = {seed: records.seed_path(folder, seed) for seed in seeds}
-    return {seed: path for seed, path in paths.items() if path.name in names}
 
 
 def _close_quietly(log: MetricsLog) -> None:

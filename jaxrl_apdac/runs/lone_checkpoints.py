@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl_apdac.ops.trees import Named
-from jaxrl_apdac.runs.checkpoints import Checkpoints, quiet_orbax
+from jaxrl_apdac.runs.checkpoints import Checkpoints, Damaged, quiet_orbax
 
 _TURN = threading.Lock()
 
@@ -51,7 +51,7 @@ def _ask(*request: object) -> Any:
             answer = pickle.load(child.stdout)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError):
             raise OSError("the process that reads and writes checkpoints has ended") from None
-    if isinstance(answer, OSError):
+    if isinstance(answer, Exception):
         raise answer
     return answer
 
@@ -60,7 +60,7 @@ def _answer(folder: Path, method: str, *arguments: object) -> None:
     try:
         answer = getattr(Checkpoints(folder), method)(*arguments)
     except Exception as error:
-        answer = OSError(str(error))
+        answer = error if isinstance(error, Damaged) else OSError(str(error))
     pickle.dump(answer, sys.stdout.buffer, 5)
     sys.stdout.flush()
 

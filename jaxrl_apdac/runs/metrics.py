@@ -42,11 +42,12 @@ class MetricsLog:
         from tensorboardX.proto.event_pb2 import Event
 
         for row in rows:
-            values = [{"tag": tag, "simple_value": row[tag]} for tag in row if tag != "step"]
+            tags = [tag for tag in row if tag != "step" and isinstance(row[tag], int | float)]
+            values = [{"tag": tag, "simple_value": row[tag]} for tag in tags]
             event = Event(wall_time=time.time(), step=row["step"], summary={"value": values})
             self._board.write(event.SerializeToString())
         self._board.flush()
 
 
 def _line(row: Record) -> bytes:
-    return (json.dumps(row, allow_nan=False) + "\n").encode()
+    return (json.dumps(row) + "\n").encode()

@@ -2,14 +2,27 @@
 
 import json
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.runs.shapes import check_shape, parse_json
 
 FORMAT_VERSION = 1
 RUN, METRICS, SCORES, POLICY = "run.json", "metrics.jsonl", "scores.json", "policy.safetensors"
+CHECKPOINTS = "checkpoints"
+
+_RUN_SHAPE = {
+    "study": str,
+    "seed": int,
+    "steps": int,
+    "settings": dict,
+    "evaluation": {"episodes?": int},
+    "fresh_games?": [int],
+    "start_step?": int,
+    "earlier_starts?": [{"start_step": int}],
+}
+_SCORES_SHAPE = {"step": int, "returns": {"*": [float]}}
 
 type Record = dict[str, Any]
 
@@ -18,16 +31,13 @@ def seed_path(run: Path, seed: int) -> Path:
     return run / f"seed-{seed:03d}"
 
 
-def find_seeds(folder: Path, *, recursive: bool) -> list[Path]:
-    """The seed folders at or below `folder`, ordered by run and then by number."""
-    if (folder / RUN).is_file():
-        return [folder]
-    files = folder.glob(f"{'**/' if recursive else ''}seed-*/{RUN}")
-    seeds = [file.parent for file in files if re.fullmatch(r"seed-\d+", file.parent.name)]
-    return sorted(seeds, key=lambda path: (path.parent, int(path.name.removeprefix("seed-"))))
+def earlier_path(seed: Path, step: int) -> Path:
+    """Where the result at `step` is kept once the seed is trained further."""
+    return seed / "earlier" / str(step)
 
 
-def check_version(version: object, path: Path) -> None:
+def check_version(record: object, path: Path) -> None:
+    version = record.get("format_version") if isinstance(record, dict) else None
     if not isinstance(version, int):
         raise InputError(f"{path} was not written by jaxrl_apdac")
     if version > FORMAT_VERSION:
@@ -38,37 +48,51 @@ def check_version(version: object, path: Path) -> None:
 
 
 def read_run(seed: Path) -> Record:
-    run = _read_json(seed / RUN)
-    check_version(run.get("format_version"), seed / RUN)
+    path = seed / RUN
+    run: Record = parse_json(path.read_bytes(), path)
+    check_version(run, path)
+    check_shape(run, _RUN_SHAPE, path)
     return run
 
 
 def read_scores(seed: Path) -> Record | None:
-    return _read_json(seed / SCORES) if (seed / SCORES).exists() else None
-
-
-def scored_step(seed: Path, episodes: int) -> int | None:
-    """The step of a seed's final score, if it has that many episodes a set and a policy."""
-    scores = read_scores(seed)
-    if scores is None or any(len(returns) != episodes for returns in scores["returns"].values()):
+    if not (path := seed / SCORES).exists():
         return None
-    return scores["step"] if (seed / POLICY).exists() else None
+    scores: Record = parse_json(path.read_bytes(), path)
+    check_shape(scores, _SCORES_SHAPE, path)
+    if not all(scores["returns"].values()):
+        raise InputError(f"{path} is damaged: a set has no returns")
+    return scores
 
 
 def read_metrics(seed: Path) -> tuple[list[Record], bool]:
     """The rows, and whether the last line was cut short, as a kill can leave it."""
     path = seed / METRICS
     lines = path.read_bytes().strip().splitlines() if path.exists() else []
-    rows = []
+    rows: list[Record] = []
     for number, line in enumerate(lines, 1):
-        try:
-            if line.strip():
-                rows.append(json.loads(line))
-        except ValueError:
-            if number == len(lines):
-                return rows, True
-            raise InputError(f"line {number} of {path} is damaged") from None
+        if line.strip():
+            where = f"line {number} of {path}"
+            try:
+                rows.append(parse_json(line, where))
+            except InputError:
+                if number == len(lines):
+                    return rows, True
+                raise
+            check_shape(rows[-1], {"step": int}, where)
     return rows, False
+
+
+def missing_rows(rows: list[Record], settings: Record, step: int) -> str | None:
+    """In words, the rows up to `step` that are not there. Every iteration has one."""
+    # Settings that do not give the length of an iteration leave only the last row to expect.
+    stride = max(settings.get("num_envs", 0) * settings.get("rollout_steps", 0) or step, 1)
+    wanted = range(stride, step + 1, stride)
+    present = {row["step"] for row in rows if row["step"] in wanted}
+    if len(present) == len(wanted):
+        return None
+    first = next(own for own in wanted if own not in present)
+    return f"{len(wanted) - len(present):,} of {len(wanted):,} rows, first that of step {first:,}"
 
 
 def write_json(path: Path, record: Record) -> None:
@@ -83,13 +107,3 @@ def write_atomically(path: Path, data: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
-
-
-def _read_json(path: Path) -> Record:
-    try:
-        record = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}") from None
-    if not isinstance(record, dict):
-        raise InputError(f"{path} was not written by jaxrl_apdac")
-    return record

@@ -48,7 +48,14 @@ def april_study(settings: AprilSettings, options: RunOptions, tuning: Tuning) ->
     maps = settings.feature_maps(settings.image_size or 0, settings.task.channels)
     costs = off_policy_costs(trainer, tuning, options, maps, options.budget(settings), _PACKED)
     return Study(
-        job=Job(trainer, curve, score, curve_from_zero=True, large=is_large(trainer)),
+        job=Job(
+            trainer,
+            curve,
+            score,
+            curve_from_zero=True,
+            large=is_large(trainer),
+            learns_from=trainer.learns_from,
+        ),
         settings=settings,
         record=record,
         **costs._asdict(),

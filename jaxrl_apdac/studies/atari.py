@@ -45,7 +45,14 @@ def atari_study(settings: AtariSettings, options: RunOptions, tuning: Tuning) ->
     costs = off_policy_costs(trainer, tuning, options, maps, options.budget(settings))
     background = f"--videos {shlex.quote(str(settings.videos))}" if settings.videos else None
     return Study(
-        job=Job(trainer, curve, score, restarts_games=True, large=is_large(trainer)),
+        job=Job(
+            trainer,
+            curve,
+            score,
+            restarts_games=True,
+            large=is_large(trainer),
+            learns_from=trainer.learns_from,
+        ),
         settings=settings,
         record=record,
         **costs._asdict(),

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal
 
-from jaxrl_apdac.checks import choose, parse_count
+from jaxrl_apdac.checks import choose, parse_count, parse_path
 from jaxrl_apdac.interface import InputError
 
 _KINDS = {
@@ -34,5 +34,5 @@ def convert(name: str, value: object, kind: Any) -> object:
             except InputError as error:
                 raise InputError(f"{name}: {error}") from None
         if isinstance(value, _ALSO.get(kind, kind)):
-            return kind(value)
+            return parse_path(kind(value)) if kind is Path else kind(value)
     raise InputError(f"{name} must be {_KINDS[kind]}, got {value!r}")

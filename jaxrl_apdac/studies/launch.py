@@ -14,14 +14,9 @@ from typing import NamedTuple
 import jax
 
 from jaxrl_apdac.caching import cache_root
-from jaxrl_apdac.runs.folder import (
-    check_settings,
-    check_unlocked,
-    is_scored,
-    open_seeds,
-    saved_steps,
-)
-from jaxrl_apdac.runs.records import Record, seed_path
+from jaxrl_apdac.runs.folder import check_unlocked, open_seeds
+from jaxrl_apdac.runs.records import Record, read_metrics
+from jaxrl_apdac.runs.stored import check_settings, stored_seeds
 from jaxrl_apdac.runs.wandb_view import WandbView, check_wandb
 from jaxrl_apdac.studies.catalog import Run
 from jaxrl_apdac.studies.study import RunOptions, Study
@@ -59,6 +54,8 @@ class Plan:
     disk: Disk
     record: Record
     """What every seed's `run.json` holds."""
+    saved: dict[int, int]
+    """The step at which each seed stands."""
 
 
 class Outcome(NamedTuple):
@@ -95,14 +92,11 @@ def launch(
         with during(plan):
             train_waves(plan, status)
     wait_for_other_hosts(status.stop)
+    steps = plan.schedule.steps
     unfinished = {
-        seed: step
-        for seed, step in saved_steps(plan.folder, plan.seeds).items()
-        if seed not in status.failures
-        and (
-            step < plan.schedule.steps
-            or not is_scored(seed_path(plan.folder, seed), step, plan.record)
-        )
+        seed: stored.step(steps)
+        for seed, stored in stored_seeds(plan.folder, plan.seeds).items()
+        if seed not in status.failures and not stored.is_scored(steps, options.eval_episodes)
     }
     return Outcome(plan, status.failures, unfinished)
 
@@ -139,18 +133,23 @@ def plan_run(study: Study, options: RunOptions, tuning: Tuning, command: Sequenc
         check_writable(folder)
         check_unlocked(folder, seeds)
     check_settings(folder, record)
-    saved = saved_steps(folder, seeds)
+    saved = {}
+    for seed, stored in stored_seeds(folder, seeds).items():
+        stored.check(seed, record)
+        saved[seed] = stored.step(steps)
+        if saved[seed]:
+            read_metrics(stored.path)  # so that damage is named before any seed has changed
     disk = check_disk(folder, saved, steps, study.disk)
     if options.wandb and not options.dry_run:
         check_wandb()
     # Trained seeds come last, so that the others fill the fewest waves.
     waves = list(batched(sorted(seeds, key=lambda seed: saved[seed] >= steps), at_once))
     memory = memory_for(at_once, schedule.devices, study.memory)
-    return Plan(study, options, folder, host, seeds, waves, schedule, memory, disk, record)
+    return Plan(study, options, folder, host, seeds, waves, schedule, memory, disk, record, saved)
 
 
 def train_waves(plan: Plan, status: Status) -> None:
-    status.steps |= saved_steps(plan.folder, plan.seeds)
+    status.steps |= plan.saved
     for number, seeds in enumerate(plan.waves, 1):
         if status.stop.is_set():
             return

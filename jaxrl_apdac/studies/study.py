@@ -13,6 +13,7 @@ from jaxrl_apdac.training.job import Job
 from jaxrl_apdac.training.machine import Memory
 
 _MOST_SEEDS = 100_000
+MOST_EPISODES = 1_000_000
 NOT_A_FLAG = {"flag": False}
 """The metadata of a settings field that holds an object from the user's program."""
 
@@ -71,11 +72,12 @@ class RunOptions:
 
     def __post_init__(self) -> None:
         check_range(self, "seeds steps eval_episodes curve_episodes eval_every save_every", 1)
+        check_range(self, "eval_episodes curve_episodes", 1, MOST_EPISODES)
         check_range(self, "first_seed", 0, 2**31 - 1)
         check_range(self, "seeds", 1, _MOST_SEEDS)
         if self.host is not None:
             Host.parse(self.host)
-        if self.name is not None and (self.name in ("", "..") or Path(self.name).name != self.name):
+        if self.name is not None and not _is_folder_name(self.name):
             raise InputError(f"--name must be the name of one folder, got {self.name!r}")
 
     def seed_numbers(self) -> range:
@@ -91,6 +93,10 @@ class RunOptions:
         values = settings.record()
         stride: int = values["num_envs"] * values["rollout_steps"]
         return max(1, (self.steps or settings.default_steps()) // stride) * stride
+
+
+def _is_folder_name(name: str) -> bool:
+    return name not in ("", ".", "..") and not {"/", "\0"} & set(name)
 
 
 class Study(NamedTuple):

@@ -7,7 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrl_apdac.checks import choose, plain_name
+from jaxrl_apdac.checks import choose, parse_path, plain_name
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.catalog import COMMANDS, checked_values
@@ -123,7 +123,7 @@ def _apply(change: str, top: Record, tables: list[Record]) -> None:
 def _out(given: object) -> Path:
     if not isinstance(given, str) or not given or not given.isprintable():
         raise InputError(f"out must be the path of one folder, got {given!r}")
-    out = Path(given).expanduser().absolute()
+    out = parse_path(given).absolute()
     # submitit and Slurm both rewrite these signs in the paths of logs.
     if not str(out).isprintable() or {"%", "\\"} & set(str(out)):
         raise InputError(f"out must have no %, backslash or control character, got {str(out)!r}")

@@ -16,6 +16,7 @@ from pathlib import Path
 import cloudpickle  # type: ignore[import-untyped]
 
 from jaxrl_apdac.runs.records import seed_path
+from jaxrl_apdac.runs.shapes import check_shape
 from jaxrl_apdac.sweep import supervisor
 from jaxrl_apdac.sweep.plan import Job
 from jaxrl_apdac.sweep.supervisor import Attempt, Supervisor
@@ -23,6 +24,8 @@ from jaxrl_apdac.sweep.supervisor import Attempt, Supervisor
 cloudpickle.register_pickle_by_value(supervisor)
 
 RUNNING = "RUNNING"
+_SHAPE = {"run": str, "seeds": [int], "batch": str, "cores": [int], "cause": str, "started": float}
+_SHAPE |= dict.fromkeys(("owner", "pid", "steps_at_start"), int)
 
 
 class SlurmError(OSError):
@@ -46,8 +49,10 @@ class Ledger:
         for path in self._folder.glob("jobs/*/*/seeds-*.json"):
             stem = str(path).removesuffix(".json")
             try:
-                found[stem] = Attempt(**json.loads(path.read_bytes()) | {"stem": stem})
-            except ValueError:  # a power cut can leave it empty; the run folders still tell
+                record = json.loads(path.read_bytes())
+                check_shape(record, _SHAPE, path)
+                found[stem] = Attempt(**record | {"stem": stem})
+            except (TypeError, ValueError):  # as after a power cut; the run folders still tell
                 continue
         return found
 
@@ -99,8 +104,8 @@ def supervise(job: Job, attempt: Attempt, program: list[str], visible: str | Non
 
 @contextmanager
 def shielded() -> Iterator[None]:
-    """Processes started here do not hear Ctrl-C, on which submitit would kill a job as it saves."""
-    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    """Processes started here do not hear the terminal, which would end a job before it saves."""
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGHUP])
     try:
         yield
     finally:

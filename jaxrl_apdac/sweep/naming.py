@@ -11,6 +11,7 @@ from pathlib import Path
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.report.words import literal
 from jaxrl_apdac.runs import records
+from jaxrl_apdac.runs.finding import seeds_of
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.catalog import Run
 
@@ -98,18 +99,19 @@ def _keep_earlier_names(names: dict[Point, str], out: Path) -> dict[Point, str]:
     Its other games take that name too, because the report joins games by name.
     """
     wanted = {(point.env, name) for point, name in names.items()}
-    spare = defaultdict(list)
+    bases = tuple({point.base for point in names})
+    spare = defaultdict(list)  # by settings, so that no point is compared with every folder
     for env in {env for env, _ in wanted}:
         for folder in sorted((out / env).glob("*/")):
-            if (env, folder.name) not in wanted:
-                spare[env].append(folder)
+            unclaimed = (env, folder.name) not in wanted and folder.name.startswith(bases)
+            if unclaimed and (saved := _saved_run(folder)):
+                spare[env, _key(saved["settings"])].append((folder, saved))
 
     earlier: dict[str, str] = {}
     for point, name in names.items():
-        env = point.env
-        if spare[env] and not (out / env / name).exists():
-            for folder in spare[env]:
-                if _holds(folder, point):
+        if not (out / point.env / name).exists():
+            for folder, saved in spare[point.env, _key(point.settings)]:
+                if _holds(folder, saved, point):
                     earlier.setdefault(name, folder.name)
                     break
     for point, name in names.items():
@@ -117,19 +119,25 @@ def _keep_earlier_names(names: dict[Point, str], out: Path) -> dict[Point, str]:
         there = out / env / other
         if (env, other) in wanted or (out / env / name).exists():
             continue
-        if not there.exists() or _holds(there, point):
+        if not there.exists() or _holds(there, _saved_run(there), point):
             names[point] = other
             wanted.add((env, other))
     return names
 
 
-def _holds(folder: Path, point: Point) -> bool:
+def _saved_run(folder: Path) -> Record | None:
+    recorded = (seed for seed in seeds_of(folder) if (seed / records.RUN).exists())
+    return next(map(records.read_run, recorded), None)
+
+
+def _key(settings: Record) -> Hashable:
+    return frozenset(item for item in settings.items() if isinstance(item[1], int | float | str))
+
+
+def _holds(folder: Path, saved: Record | None, point: Point) -> bool:
     """Whether `folder` has this run, with proof of every label that only one name has."""
-    if not f"{folder.name},".startswith(f"{point.base},"):
+    if not saved or not f"{folder.name},".startswith(f"{point.base},"):
         return False
-    if not (seeds := records.find_seeds(folder, recursive=False)):
-        return False
-    saved = records.read_run(seeds[0])
     proven = set(point.settings) | ({"steps"} if saved["steps"] == point.budget else set())
     labels = set(folder.name.split(",")) ^ set(point.name().split(","))
     return saved["settings"] == point.settings and all(x.split("=")[0] in proven for x in labels)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from jaxrl_apdac.checks import flag
 from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.runs.folder import check_settings
 from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.runs.stored import check_settings
 from jaxrl_apdac.studies.catalog import run_from
 from jaxrl_apdac.sweep.file import Grid, Sweep
 from jaxrl_apdac.sweep.naming import Point, name_runs

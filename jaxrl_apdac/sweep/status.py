@@ -10,6 +10,7 @@ import psutil
 
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs import records
+from jaxrl_apdac.runs.stored import Stored
 from jaxrl_apdac.sweep.ledger import RUNNING, Ledger
 from jaxrl_apdac.sweep.plan import Job
 from jaxrl_apdac.sweep.supervisor import Attempt
@@ -113,10 +114,13 @@ def _idle(job: Job, attempt: Attempt | None, ledger: Ledger) -> Standing:
 def _is_done(job: Job, seed: int) -> bool:
     path, episodes = records.seed_path(job.folder, seed), job.point.run.options.eval_episodes
     try:
-        step = records.scored_step(path, episodes)
+        stored = Stored.read(path)
     except InputError:  # the job will name the damaged file
         return False
-    return step is not None and step >= job.point.budget
+    # The job mends a policy or a `run.json`, and names a seed that is a copy of another.
+    is_own = all(record["seed"] == seed for record in (stored.run, stored.policy) if record)
+    is_whole = not stored.can_mend_policy and bool(stored.run or not stored.policy)
+    return is_own and is_whole and stored.is_scored(job.point.budget, episodes)
 
 
 def _reached(seed: Path) -> tuple[int, float]:

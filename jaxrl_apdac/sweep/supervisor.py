@@ -161,7 +161,7 @@ def _judge(
 ) -> tuple[Literal["ended", "stopped", "failed"], str]:
     if status == 0:
         return "ended", ""
-    if any(status in (-number, 128 + number) for number in _STOPS):
+    if any(status in (-number, 128 + number) for number in (*_STOPS, signal.SIGHUP)):
         return "stopped", ""
     if status < 0:
         hint = ", as happens when memory runs out" if status == -signal.SIGKILL else ""

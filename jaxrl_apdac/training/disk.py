@@ -11,6 +11,8 @@ from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.records import seed_path
 from jaxrl_apdac.training.machine import gigabytes
 
+_INSIDE = 200  # bytes of a path that the files within a run's folder add
+
 
 class Disk(NamedTuple):
     """Bytes."""
@@ -21,7 +23,7 @@ class Disk(NamedTuple):
 
 
 def check_disk(folder: Path, saved: Mapping[int, int], steps: int, per_seed: int) -> Disk:
-    """`saved` has the step of each seed's newest checkpoint, or 0."""
+    """`saved` has the step at which each seed stands."""
     held = [_size(seed_path(folder, s)) if step else 0 for s, step in saved.items() if step < steps]
     needed = sum(max(per_seed - size, 0) for size in held)
     free = shutil.disk_usage(nearest_existing(folder)).free
@@ -38,6 +40,12 @@ def check_writable(folder: Path) -> None:
     place = nearest_existing(folder)
     if not place.is_dir() or not os.access(place, os.W_OK):
         raise InputError(f"cannot write to {folder}: {place} is no writable folder. Change --out.")
+    too_long = any(len(os.fsencode(x)) > os.pathconf(place, "PC_NAME_MAX") for x in folder.parts)
+    if (
+        too_long
+        or len(os.fsencode(folder.absolute())) > os.pathconf(place, "PC_PATH_MAX") - _INSIDE
+    ):
+        raise InputError(f"cannot write to {folder}: the name is too long. Change --out or --name.")
 
 
 def nearest_existing(folder: Path) -> Path:

@@ -77,6 +77,8 @@ class Job(NamedTuple):
     """Its games cannot be saved, so every resume is as with `fresh_games`."""
     large: bool = False
     """Snapshots are so large, as with replay, that the host should hold one at a time."""
+    learns_from: int = 0
+    """The first step by which the weights have had an update."""
 
     def turn(self) -> AbstractContextManager[object]:
         """Hold it while a snapshot is on the host. All groups and devices share it."""

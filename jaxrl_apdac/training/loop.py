@@ -22,12 +22,15 @@ def train(job: Job, schedule: Schedule, folders: Sequence[SeedFolder], status: S
     """Train and score every seed, or save and return early once `status.stop` is set."""
     saved: dict[int, Named | None] = {}
     for folder in folders:
-        saved[folder.seed] = folder.resume(status.say)
+        saved[folder.seed] = folder.resume(status.say, job.trainer.weights)
         if job.large:
             del saved[folder.seed]  # it is read again when its turn comes
         status.steps[folder.seed] = folder.step
-    if resumed := sorted({folder.step for folder in folders} - {0}):
-        status.say(f"Resuming from step {' and '.join(f'{step:,}' for step in resumed)}.")
+    resumed = {folder.step for folder in folders if 0 < folder.step < schedule.steps}
+    if resumed:
+        status.say(f"Resuming from step {' and '.join(f'{step:,}' for step in sorted(resumed))}.")
+    if finished := sum(folder.is_scored() for folder in folders):
+        status.say(f"Already finished: {finished:,} of {len(folders):,} seeds.")
 
     def run(device: jax.Device, share: Sequence[SeedFolder]) -> None:
         try:
@@ -70,37 +73,49 @@ class _Group:
 
     def run(self, folders: Sequence[SeedFolder]) -> None:
         """Seeds can stand at different steps. Those furthest behind catch up first."""
-        budget = self._schedule.steps
+        budget, started = self._schedule.steps, set[SeedFolder]()
+        # Joining others passes through a checkpoint, which must not cost a seed its games.
+        fresh = self._schedule.fresh_games or self._job.restarts_games
         while behind := [f for f in self._healthy(folders) if f.step < budget]:
-            step, until, *_ = sorted({folder.step for folder in behind} | {budget})
-            self._train([folder for folder in behind if folder.step == step], step, until)
+            step, joining, *_ = sorted({folder.step for folder in behind} | {budget})
+            last = [folder for folder in behind if folder.step == step]
+            resumes = step > 0 and started.isdisjoint(last)
+            started.update(last)
+            self._train(last, step, budget if fresh else joining, fresh_games=fresh and resumes)
         unscored = [folder for folder in self._healthy(folders) if not folder.is_scored()]
         for step in sorted({folder.step for folder in unscored}):
             self._score([folder for folder in unscored if folder.step == step], step)
 
-    def _train(self, folders: list[SeedFolder], step: int, until: int) -> None:
-        """Advance to `until`, or until a seed diverges or the run is stopped; then save."""
+    def _train(
+        self, folders: list[SeedFolder], step: int, until: int, *, fresh_games: bool
+    ) -> None:
+        """Advance to `until`, or until a seed diverges or the run is stopped; then save.
+
+        Where games cannot be saved, the others cannot part from a diverged seed without losing
+        theirs. It then plays on beside them, and nothing more of it is kept.
+        """
         schedule, stride = self._schedule, self._job.trainer.steps_per_iteration
-        collector = self._start(folders, step)
+        collector = self._start(folders, step, fresh_games)
+        healthy = dict(enumerate(folders))
+        fewest = 1 if self._job.restarts_games else len(folders)
         saved_step, save_due = step, time.monotonic() + _SECONDS_BETWEEN_SAVES
 
         def tick(share: float) -> None:
-            self._status.steps |= {folder.seed: step + share * stride for folder in folders}
+            self._status.steps |= {f.seed: step + share * stride for f in healthy.values()}
             self._status.check()
 
         with Recorder(self._job, self._status, self._device) as recorder:
-            healthy = dict(enumerate(folders))
             if step == 0 and self._job.curve_from_zero:
                 recorder.log(healthy, [{"step": 0} for _ in folders], collector)
             try:
-                while step < until and len(healthy) == len(folders):
+                while step < until and len(healthy) >= fewest:
                     began = time.perf_counter()
                     rows = collector.advance(tick)
                     speed = stride / (time.perf_counter() - began)
                     step += stride
                     for index, row in enumerate(rows):
-                        if not all(map(math.isfinite, row.values())):
-                            self._fail(healthy.pop(index), step)
+                        if index in healthy and not all(map(math.isfinite, row.values())):
+                            self._fail(healthy.pop(index), step, recorder)
                         rows[index] = {"step": step, **row, SPEED: speed}
                     evaluate = step % schedule.eval_every < stride or step == schedule.steps
                     recorder.log(healthy, rows, collector if evaluate else None)
@@ -112,12 +127,11 @@ class _Group:
                         saved_step, save_due = step, time.monotonic() + pause
                     tick(0)
             except Stopped:
-                self._status.steps |= {folder.seed: step for folder in folders}
+                self._status.steps |= {folder.seed: step for folder in healthy.values()}
             if step > saved_step:
                 recorder.save(healthy, step, collector)
 
-    def _start(self, folders: list[SeedFolder], step: int) -> Collector:
-        fresh = (self._schedule.fresh_games or self._job.restarts_games) and step > 0
+    def _start(self, folders: list[SeedFolder], step: int, fresh: bool) -> Collector:
         with self._chore("restoring games" if step else "starting") as tick, ExitStack() as held:
             if step:
                 held.enter_context(self._job.turn())
@@ -129,13 +143,11 @@ class _Group:
 
     def _score(self, folders: list[SeedFolder], step: int) -> None:
         with self._chore("final evaluation") as tick:
-            with self._job.turn():
-                weights = [self._job.trainer.weights(self._snapshot(own)) for own in folders]
-            for folder, own in zip(folders, weights, strict=True):
-                folder.save_policy(own)  # a kill may have come between checkpoint and policy
+            weights = [folder.load_policy() for folder in folders]
             scores = self._job.score([folder.seed for folder in folders], step, weights, tick)
+            untrained = {"untrained": True} if step < self._job.learns_from else {}
             for folder, score in zip(folders, scores, strict=True):
-                folder.save_scores(score)
+                folder.save_scores(score | untrained)
 
     def _snapshot(self, folder: SeedFolder) -> Named:
         return self._saved.pop(folder.seed, None) or folder.load()
@@ -143,11 +155,11 @@ class _Group:
     def _healthy(self, folders: Sequence[SeedFolder]) -> list[SeedFolder]:
         return [folder for folder in folders if folder.seed not in self._status.failures]
 
-    def _fail(self, folder: SeedFolder, step: int) -> None:
+    def _fail(self, folder: SeedFolder, step: int, recorder: Recorder) -> None:
         cause = f"its loss or weights turned NaN or infinite at step {step:,}"
         self._status.failures[folder.seed] = cause
         self._status.say(f"Seed {folder.seed} stopped: {cause}.")
-        folder.note_failure(cause)
+        recorder.note_failure(folder, cause)
 
     @contextmanager
     def _chore(self, name: str) -> Iterator[Tick]:

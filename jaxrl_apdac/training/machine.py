@@ -1,6 +1,7 @@
 """What this process may use: cores, memory and accelerators."""
 
 import math
+import resource
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import jax
 import psutil
 
-_CGROUP = Path("/sys/fs/cgroup")
+_CGROUP, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 class Memory(NamedTuple):
@@ -26,8 +27,8 @@ def cores() -> int:
     """The job's allowance, which a scheduler or a container may set below the machine's."""
     process = psutil.Process()
     allowed = len(process.cpu_affinity()) if psutil.LINUX else psutil.cpu_count() or 1
-    quotas = [math.ceil(int(quota) / int(period)) for quota, period in _limits("cpu.max")]
-    return min([allowed, *quotas])
+    shares = _limits("", "cpu.max") + _limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return min([allowed, *(math.ceil(quota / period) for quota, period in shares)])
 
 
 def describe_device() -> str:
@@ -59,9 +60,12 @@ def by_place(need: Memory) -> dict[str, int]:
 
 def free_memory() -> dict[str, float]:
     """With the keys of `by_place`."""
-    limits = [int(limit) for (limit,) in _limits("memory.max")]
+    groups = _limits("", "memory.max") + _limits("memory", "memory.limit_in_bytes")
+    limits, used = [limit for (limit,) in groups], psutil.Process().memory_info()
+    if (addresses := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        limits.append(max(addresses - used.vms, 0) + used.rss)  # ulimit -v
     # The estimates include what this process has already taken.
-    host = min([psutil.virtual_memory().available + psutil.Process().memory_info().rss, *limits])
+    host = min([psutil.virtual_memory().available + used.rss, *limits])
     stats = [device.memory_stats() or {} for device in jax.local_devices()]
     device = min(own.get("bytes_limit", math.inf) for own in stats)
     return {"memory": host, "host memory": host, "device memory": device}
@@ -78,11 +82,18 @@ def gigabytes(size: float) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e8 else f"{size / 1e6:.1f} MB"
 
 
-def _limits(name: str) -> list[list[str]]:
-    """The values that this process's control group and its parents set in the file `name`."""
-    membership = Path("/proc/self/cgroup")
-    lines = membership.read_text().splitlines() if membership.exists() else []
-    own = [Path(line.removeprefix("0::/")) for line in lines if line.startswith("0::")]
-    files = [_CGROUP / group / name for path in own for group in (path, *path.parents)]
-    values = [file.read_text().split() for file in files if file.exists()]
-    return [value for value in values if value[0] != "max"]
+def _limits(controller: str, *names: str) -> list[list[int]]:
+    """The numbers that this process's control group and its parents set in the files `names`.
+
+    Version 1 of control groups has a tree for each `controller`, and version 2 one without a name.
+    """
+    lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
+    entries = [line.split(":", 2) for line in lines]
+    own = [Path(path.lstrip("/")) for _, kinds, path in entries if controller in kinds.split(",")]
+    groups = [_CGROUP / controller / group for path in own for group in (path, *path.parents)]
+    values = [
+        [word for name in names for word in (group / name).read_text().split()]
+        for group in groups
+        if (group / names[0]).exists()
+    ]
+    return [list(map(int, value)) for value in values if value[0] not in ("max", "-1")]

@@ -44,6 +44,11 @@ class Cadence:
     The device then learns while the host simulates.
     """
 
+    def learns_from(self, num_envs: int) -> int:
+        """As in `Job`. Interleaved updates come before a step of all environments, not after."""
+        stride = self.rollout_steps * num_envs
+        return -(-(max(self.warmup_steps, 1) + self.interleaved * num_envs) // stride) * stride
+
 
 class OffPolicy:
     """A `Trainer` for any agent that learns from one minibatch of transitions per learner.
@@ -65,6 +70,7 @@ class OffPolicy:
         self.agent, self.policy_of, self.make_env = agent, policy_of, make_env
         self.replay, self.sources, self.cadence, self.batching = replay, sources, cadence, batching
         self.steps_per_iteration = cadence.rollout_steps * replay.num_envs
+        self.learns_from = cadence.learns_from(replay.num_envs)
         self.init = jit_init(agent.init)
         self.template = self.init.eval_shape(key_for(0, "init")), jax.eval_shape(replay.init)
         """Shapes of one seed's (agent, replay)."""

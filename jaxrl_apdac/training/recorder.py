@@ -65,6 +65,9 @@ class Recorder:
                 if self._job.large:
                     self._wait("save")
 
+    def note_failure(self, folder: SeedFolder, cause: str) -> None:
+        self._submit("log", partial(folder.note_failure, cause))
+
     def _write(self, folder: SeedFolder, row: Record) -> None:
         folder.log(row)
         self._status.latest[folder.seed] = self._status.latest.get(folder.seed, {}) | row

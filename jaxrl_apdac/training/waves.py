@@ -1,14 +1,19 @@
 """How many seeds can train at once."""
 
 import resource
+import sys
 from bisect import bisect_left
 from collections.abc import Callable
+
+import psutil
 
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.training import machine
 from jaxrl_apdac.training.machine import Memory, gigabytes
 
 _FILES_PER_SEED = 4  # its lock and TensorBoard's file, and as many again for everything else
+_FILES_TO_SAVE = 24  # what Orbax has open at once
+_FEWEST_FILES = 32
 
 
 def memory_for(seeds: int, devices: int, one_device: Callable[[int], Memory]) -> Memory:
@@ -32,8 +37,19 @@ def seeds_at_once(
 
     if lacking := shortage(1):
         raise InputError(f"one seed needs about {lacking}. {remedy}")
-    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    most = seeds if files == resource.RLIM_INFINITY else min(seeds, files // _FILES_PER_SEED)
+    most = min(seeds, _seeds_for_open_files())
     fit = bisect_left(range(1, most + 1), True, key=lambda count: shortage(count) is not None)
     # A wave lasts as long as its fullest device.
     return fit - fit % devices if devices < fit < seeds else fit
+
+
+def _seeds_for_open_files() -> int:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if limit == resource.RLIM_INFINITY:
+        return sys.maxsize
+    if limit < _FEWEST_FILES:
+        raise InputError(
+            f"training needs {_FEWEST_FILES} open files, but the limit is {limit}. "
+            "Raise it with ulimit -n."
+        )
+    return max(1, (limit - psutil.Process().num_fds() - _FILES_TO_SAVE) // _FILES_PER_SEED)

@@ -1,14 +1,20 @@
 import csv
 import shutil
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from jaxrl_apdac import load_policy
 from jaxrl_apdac.cli.main import main
+from jaxrl_apdac.runs.policy_file import read_policy, write_policy
 from jaxrl_apdac.runs.records import read_scores
 from tests import tiny
 from tests.april_tiny import tiny_flags
+
+STORED = Path(__file__).parents[1] / "data/format-1/bigfish/apdac/seed-000"
 
 
 def table(path):
@@ -108,3 +114,53 @@ def test_real_runs_of_both_studies_share_one_report(april, copy, command):
     for part in ("test-curves.pdf", "test-scores.tex", "ext-curves.png", "attention-navworld.png"):
         assert part in names
     assert "Skipped" not in (copy / "report/index.html").read_text()
+
+
+def test_a_copied_seed_counts_once_and_other_episodes_replace_no_list(copy, command, monkeypatch):
+    monkeypatch.setenv("HOME", str(copy))
+    shutil.rmtree(copy / tiny.RUN / "seed-001")
+    shutil.copytree(copy / tiny.RUN / "seed-000", copy / tiny.RUN / "seed-001")
+    (place := copy / "lists/seed-000").mkdir(parents=True)
+    (place / "test.csv").write_text("other episodes")
+    for _ in range(2):
+        out = command("evaluate", copy / tiny.RUN, "--sets=test", "--out=~/lists").out
+    assert "seed-001, which is the same seed as seed-000" in out
+    assert out.count("Seed 0 at step") == 1
+    assert {path.name for path in place.iterdir()} == {"test.csv", "test-earlier-1.csv"}
+    assert (place / "test-earlier-1.csv").read_text() == "other episodes"
+
+
+def changed_policy(out, change):
+    weights, header = read_policy(STORED / "policy.safetensors")
+    change(header)
+    write_policy(out / "policy.safetensors", weights, header)
+    return out / "policy.safetensors"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda header: header.pop("study"), "its study must be text"),
+        (lambda header: header.update(seed=-1), "its seed must be a whole number"),
+        (lambda header: header.update(settings={}), "KeyError: 'difficulty'"),
+        (lambda header: header["network"]["options"].update(dropout=0.1), "dropout"),
+        (lambda header: header["network"]["options"].update(width="wide"), "cannot be built"),
+        (lambda header: header["network"]["options"].update(embedding=8), "saved arrays lack"),
+    ],
+)
+def test_a_header_of_the_wrong_shape_is_named(tmp_path, command, change, message):
+    tiny.assert_refused(command("evaluate", changed_policy(tmp_path, change)), message)
+    assert not (tmp_path / "evaluation").exists()
+
+
+def test_only_evaluate_imports_what_a_policy_names_and_it_says_so_first(
+    tmp_path, command, monkeypatch
+):
+    (tmp_path / "named_by_policy.py").write_text("import sys; print('RAN', file=sys.stderr)")
+    monkeypatch.syspath_prepend(tmp_path)
+    settings = {"gymnasium_id": "named_by_policy:Foo-v0"}
+    file = changed_policy(tmp_path, lambda own: own.update(study="gymnasium", settings=settings))
+    load_policy(file)
+    assert "named_by_policy" not in sys.modules
+    said = command("evaluate", file).err
+    assert said.index("importing the module 'named_by_policy'") < said.index("RAN")

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from jaxrl_apdac.report.content import Note, Spread
+from jaxrl_apdac.runs.policy_file import write_policy
 
 
 def methods(built, chapter=0):
@@ -320,3 +321,46 @@ def test_gymnasium_runs_get_curves_and_scores(add, report):
         ["my.envs:A", Spread(7, None, 1)],
     ]
     assert "over 1 to 2 seeds (in brackets); episodes per seed: 1." in built.table("scores").caption
+
+
+def test_a_linked_run_is_reported(add, report, tmp_path):
+    add(under="runs")
+    (tmp_path / "runs/bigfish/ppo").symlink_to(add(name="ppo", under="far").parent)
+    (tmp_path / "runs/maze").symlink_to(tmp_path / "unmounted")
+    built = report(tmp_path / "runs")
+    assert methods(built) == ["PPO", "APDAC"]
+    assert "maze: Skipped: it cannot be opened" in built.notes
+
+
+def test_a_copy_under_another_number_counts_once_even_if_its_record_is_renumbered(add, report):
+    seed = add()
+    header = {"study": "procgen", "seed": 0, "step": 1, "settings": {}, "network": {}}
+    write_policy(seed / "policy.safetensors", {}, header)
+    shutil.copytree(seed, seed.with_name("seed-001"))
+    shutil.copy(seed / "policy.safetensors", add(seed=2))
+    built = report()
+    assert built.cell("test-scores", "bigfish", "APDAC").seeds == 1
+    assert "seed-001: Skipped: it is the same seed as" in built.notes
+    assert "seed-002: Skipped: it is labelled seed 2, but is a copy of seed 0" in built.notes
+
+
+def test_missing_rows_a_cut_policy_and_an_untrained_score_are_noted(add, report):
+    seed = add(steps=1000, num_envs=10, rollout_steps=10)
+    lines = (seed / "metrics.jsonl").read_text().splitlines(keepends=True)
+    (seed / "metrics.jsonl").write_text("".join(lines[:3] + lines[4:-1]))
+    (seed / "policy.safetensors").write_bytes(b"cut")
+    scores = json.loads((seed / "scores.json").read_text())
+    (seed / "scores.json").write_text(json.dumps(scores | {"untrained": True}))
+    built = report()
+    for phrase in ("2 of 10 rows, first that of step 400", "policy file is damaged", "untrained"):
+        assert phrase in built.notes
+    assert built.cell("test-scores", "bigfish", "APDAC").seeds == 1
+
+
+def test_a_seed_that_is_being_extended_still_has_its_result(add, report, tmp_path):
+    add(seed=0, steps=1000, test=2.0, under="runs")
+    extended = add(seed=1, steps=1000, test=4.0, record={"steps": 2000}, under="runs")
+    shutil.copytree(add(seed=1, steps=1000, test=4.0, under="then"), extended / "earlier/1000")
+    built = report(tmp_path / "runs")
+    assert built.cell("test-scores", "bigfish", "APDAC") == Spread(3, 2**0.5, 2)
+    assert "Unfinished: seed 1, at 1,000 of 2,000 steps" in built.notes

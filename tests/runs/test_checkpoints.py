@@ -1,5 +1,14 @@
+import errno
 import subprocess
 import sys
+
+import numpy as np
+import pytest
+from orbax.checkpoint import v1 as ocp
+
+from jaxrl_apdac.runs.checkpoints import Checkpoints
+from jaxrl_apdac.runs.records import read_scores
+from tests.runs.histories import contents, folder, returns, train
 
 
 def test_a_command_prints_no_traceback_for_a_write_whose_failure_nobody_awaited():
@@ -18,3 +27,58 @@ for _ in range(2):
     _, before, after = done.stderr.split("round\n")
     assert "No space left" in before
     assert not after
+
+
+ARRAYS = {"count": np.arange(3)}
+AWKWARD = ["run [1]", "a**b", "back\\slash", "gs:", "a.__lock", "é", "\udcff"]
+
+
+@pytest.mark.parametrize(
+    "names", [AWKWARD[:1], AWKWARD, *(pytest.param([x], marks=pytest.mark.slow) for x in AWKWARD)]
+)
+def test_any_path_holds_a_whole_seed(tmp_path, names):
+    out = tmp_path.joinpath(*names)
+    train(out, 10)
+    assert Checkpoints(folder(out) / "checkpoints").load(10)["count"] == 10
+    assert read_scores(folder(out))["returns"]["test"] == returns(0, 10, 2)
+
+
+@pytest.fixture
+def two_saved(tmp_path, quick_saves):
+    checkpoints = Checkpoints(tmp_path)
+    for step in (1, 2):
+        checkpoints.save(step, ARRAYS)
+    return checkpoints
+
+
+def test_nothing_is_deleted_for_a_save_that_cannot_be_read(two_saved, monkeypatch):
+    monkeypatch.setattr(ocp, "save_checkpointables", lambda path, contents: path.mkdir())
+    with pytest.raises(OSError, match=r"could not save step 3.*Earlier checkpoints are intact"):
+        two_saved.save(3, ARRAYS)
+    assert two_saved.steps()[:2] == [1, 2]
+    assert two_saved.load_newest(lambda message: None)[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        (OSError(errno.EMFILE, "Too many open files"), "Too many open files"),
+        (PermissionError(errno.EACCES, "Permission denied"), "Permission denied"),
+        (ValueError(f"UNAVAILABLE: [os_error_code='{errno.EIO}']"), "Input/output error"),
+        (MemoryError(), "not enough memory"),
+        (RuntimeError("can't start new thread"), "can't start new thread"),
+    ],
+)
+def test_a_failure_of_the_machine_is_named_and_is_no_damage(
+    two_saved, tmp_path, monkeypatch, error, cause
+):
+    def fail_on_the_newest(path, load=ocp.load_checkpointables):
+        if path.name == "2":
+            raise KeyError("no handler") from error  # as Orbax wraps it
+        return load(path)
+
+    monkeypatch.setattr(ocp, "load_checkpointables", fail_on_the_newest)
+    before = contents(tmp_path)
+    with pytest.raises(OSError, match=cause):
+        two_saved.load_newest(lambda message: None)
+    assert contents(tmp_path) == before

@@ -6,6 +6,7 @@ saving if it is stopped, and fails if there is a file `fail-ENV`.
 
 import json
 import os
+import shutil
 import signal
 import sys
 import time
@@ -41,5 +42,5 @@ if signals:
     sys.exit(128 + signals[0])
 for seed in seeds:
     seed.mkdir(parents=True, exist_ok=True)
-    (seed / "policy.safetensors").touch()
+    shutil.rmtree(seed / "checkpoints", ignore_errors=True)  # it has no policy to match them
     (seed / "scores.json").write_text(json.dumps({"step": int(flags["steps"]), "returns": {}}))

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxrl_apdac.cli import apdac, april
+from jaxrl_apdac.runs import records
 from jaxrl_apdac.sweep.file import read_sweep
 from jaxrl_apdac.sweep.naming import _safe
 from tests import clips, tiny
@@ -26,6 +27,7 @@ def put_on_disk(file):
     for job in jobs_of(file):
         (job.folder / "seed-000").mkdir(parents=True)
         run = {"format_version": 1, "settings": job.point.settings, "steps": job.point.budget}
+        run |= {"study": "procgen", "seed": 0, "evaluation": {}}
         (job.folder / "seed-000/run.json").write_text(json.dumps(run))
 
 
@@ -228,3 +230,13 @@ def test_what_is_no_sweep_file_is_refused(data, phrase, tmp_path, command):
     if data is not None:
         (tmp_path / "x.toml").write_bytes(data)
     tiny.assert_refused(command("sweep", tmp_path / "x.toml"), phrase)
+
+
+def test_after_a_new_axis_each_folder_is_read_a_few_times_and_not_once_a_run(tmp_path, monkeypatch):
+    grid, reads = APDAC | {"gamma": [0.5 + n / 100 for n in range(30)]}, []
+    put_on_disk(write(tmp_path, grid))
+    read_run = records.read_run
+    monkeypatch.setattr(records, "read_run", lambda seed: reads.append(seed) or read_run(seed))
+    jobs = jobs_of(write(tmp_path, grid | {"clip": [0.1, 0.2]}))
+    assert sum(job.folder.exists() for job in jobs) == 30
+    assert len(reads) <= 3 * 30

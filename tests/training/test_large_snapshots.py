@@ -47,5 +47,5 @@ def test_the_host_holds_one_large_snapshot_at_a_time_in_saving_and_in_resuming(
         with open_seeds(tmp_path, range(6), record | {"steps": steps}) as folders:
             schedule = Schedule(steps=steps, eval_every=9, save_every=9, groups=2)
             loop.train(job, schedule, folders, Status())
-    assert len(held) > 24
+    assert len(held) == 6 * 4  # each seed is saved, checked, restored and saved
     assert max(held) == 0

@@ -10,8 +10,9 @@ from orbax.checkpoint import v1 as ocp
 from tensorboardX.proto.event_pb2 import Event
 
 from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.runs.folder import open_seeds, saved_steps
+from jaxrl_apdac.runs.folder import open_seeds
 from jaxrl_apdac.runs.records import read_metrics, read_run, read_scores
+from jaxrl_apdac.runs.stored import Stored
 from jaxrl_apdac.training.job import Job, Schedule, Status
 from jaxrl_apdac.training.loop import train
 from tests.counting import Counting, assert_complete, curve, score
@@ -173,4 +174,4 @@ def test_a_stop_drops_a_point_of_the_curve_that_listens_for_it_and_still_saves(t
     run(tmp_path, [0], 60, status=status, curve=endless)
     rows, _ = read_metrics(tmp_path / "seed-000")
     assert not any("test/return" in row for row in rows)
-    assert saved_steps(tmp_path, [0]) == {0: rows[-1]["step"]}
+    assert Stored.read(tmp_path / "seed-000").checkpoint == rows[-1]["step"]

@@ -188,3 +188,10 @@ def test_a_stop_is_heard_only_between_iterations():
     with pytest.raises(Stopped):
         collector.advance(stop_from_the_second_call)
     assert collector.snapshot(0)["agent.seen"] == 12
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_the_trainer_knows_the_step_of_its_first_update(interleaved):
+    own = trainer(interleaved=interleaved)
+    learned = ["weight_norm" in row for (row,) in advance(start(own, [0]), 3)]
+    assert own.learns_from == 12 * (1 + learned.index(True))

@@ -1,0 +1,126 @@
+"""What a seed's folder already holds, and what a command may therefore do with it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxrl_apdac.checks import flag
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.runs import records
+from jaxrl_apdac.runs.checkpoints import Checkpoints
+from jaxrl_apdac.runs.finding import seeds_of
+from jaxrl_apdac.runs.policy_file import read_header
+from jaxrl_apdac.runs.records import Record
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Reading one is quick, and changes nothing. A step of 0 means that there is no such file."""
+
+    path: Path
+    run: Record | None
+    scores: Record | None
+    policy: Record | None
+    """The header, if the file is whole."""
+    checkpoint: int
+    """The step of the newest."""
+
+    @staticmethod
+    def read(path: Path) -> "Stored":
+        run = records.read_run(path) if (path / records.RUN).exists() else None
+        checkpoint = max(Checkpoints(path / records.CHECKPOINTS).steps(), default=0)
+        return Stored(path, run, records.read_scores(path), _whole_policy(path), checkpoint)
+
+    @property
+    def scored_step(self) -> int:
+        return self.scores["step"] if self.scores else 0
+
+    @property
+    def policy_step(self) -> int:
+        return self.policy["step"] if self.policy else 0
+
+    @property
+    def can_mend_policy(self) -> bool:
+        """The policy is not the newest checkpoint's, and that is no older than the score."""
+        return self.checkpoint >= max(self.scored_step, 1) and self.checkpoint != self.policy_step
+
+    def is_finished(self, budget: int) -> bool:
+        """Then it is never trained, whatever else its folder holds or lacks."""
+        return self.scored_step >= budget
+
+    def step(self, budget: int) -> int:
+        """Where the seed stands for a command with this budget."""
+        return self.scored_step if self.is_finished(budget) else self.checkpoint or self.policy_step
+
+    def is_scored(self, budget: int, episodes: int) -> bool:
+        sets = self.scores["returns"].values() if self.scores else ()
+        return self.is_finished(budget) and all(len(returns) >= episodes for returns in sets)
+
+    def check(self, seed: int, given: Record) -> None:
+        """Refuse a command that would destroy or relabel anything here. `given` is its run."""
+        for record in filter(None, (self.run, self.policy)):
+            if record["seed"] != seed:
+                raise InputError(
+                    f"{self.path} holds seed {record['seed']}, and a copy is no new seed. Move it "
+                    f"away to train seed {seed} there."
+                )
+        has_weights = bool(self.checkpoint) or (self.path / records.POLICY).exists()
+        if (has_weights or self.scores) and not (self.run or self.policy):
+            raise InputError(
+                f"{self.path} has no {records.RUN} and no whole policy, so nothing tells how it "
+                f"was trained. Restore {records.RUN} from a copy, or move that folder away."
+            )
+        budget, evaluation = given["steps"], given["evaluation"]
+        if (has_weights or self.scores) and not self.checkpoint and self.step(budget) < budget:
+            reached = max(self.scored_step, self.policy_step)
+            lower = f", lower --steps to {reached:,}" if reached else ""
+            raise InputError(
+                f"{self.path} cannot be trained further, because its checkpoints are gone. "
+                f"Restore them from a copy{lower}, or start another run with --name."
+            )
+        if self.scores and self.is_finished(budget):
+            sets = self.scores["returns"]
+            for name in {*evaluation.get("sets", ()), *evaluation.get("levels", ())} - sets.keys():
+                raise InputError(f"{self.path / records.SCORES} is damaged: it lacks {name}")
+            playable = self.checkpoint if self.can_mend_policy else self.policy_step
+            if not self.is_scored(budget, evaluation["episodes"]) and playable != self.scored_step:
+                raise InputError(
+                    f"{self.path} no longer has the weights behind its score at step "
+                    f"{self.scored_step:,}, so no episodes can be added. Lower --eval-episodes to "
+                    f"{min(map(len, sets.values()))}, or raise --steps."
+                )
+
+
+def stored_seeds(folder: Path, seeds: Sequence[int]) -> dict[int, Stored]:
+    present = {path.name for path in seeds_of(folder)}
+    paths = {seed: records.seed_path(folder, seed) for seed in seeds}
+    return {
+        seed: Stored.read(path) if path.name in present else Stored(path, None, None, None, 0)
+        for seed, path in paths.items()
+    }
+
+
+def check_settings(folder: Path, run: Record) -> None:
+    """Refuse to put seeds that learn differently into one run."""
+    for path in seeds_of(folder):
+        record = records.read_run(path) if (path / records.RUN).exists() else _whole_policy(path)
+        if record is None:
+            continue
+        saved, given = record["settings"], run["settings"]
+        changes = [
+            f"{flag(name)} was {saved.get(name)}, now {given.get(name)}"
+            for name in saved | given
+            if saved.get(name) != given.get(name)
+        ]
+        if changes:
+            raise InputError(
+                f"{path} was trained with other settings: {'; '.join(changes)}. "
+                "Repeat them to resume, or start another run with --name."
+            )
+
+
+def _whole_policy(seed: Path) -> Record | None:
+    with suppress(InputError):
+        return read_header(seed / records.POLICY)
+    return None

@@ -1,0 +1,39 @@
+"""Every command reads a path the same way."""
+
+import pytest
+
+from jaxrl_apdac import InputError, train
+from tests import tiny
+
+COMMANDS = [
+    "apdac --env=bigfish --out=PATH",
+    "april --env=navworld --out=PATH",
+    "april --env=pong --videos=PATH",
+    "evaluate PATH",
+    "evaluate . --out=PATH",
+    "report PATH",
+    "sweep PATH",
+    "sweep small --set out=PATH",
+]
+
+
+@pytest.mark.parametrize(
+    ("path", "message"), [("gs://bucket/runs", "is a URL"), ("~nosuchuser/runs", "not known")]
+)
+def test_urls_and_unknown_homes_are_refused(command, tmp_path, monkeypatch, path, message):
+    monkeypatch.chdir(tmp_path)
+    for words in COMMANDS:
+        tiny.assert_refused(command(*words.replace("PATH", path).split()), message)
+    with pytest.raises(InputError, match=message):
+        train("bigfish", out=path)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [(f"--name={'x' * 300}", "too long"), ("--eval-episodes=1e12", "at most 1000000")],
+    ids=["name", "episodes"],
+)
+def test_sizes_that_no_machine_takes_are_refused(command, tmp_path, flag, message):
+    tiny.assert_refused(command(*tiny.TRAIN, "--out", tmp_path, flag), message)
+    assert not list(tmp_path.iterdir())
