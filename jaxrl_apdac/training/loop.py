@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 
 import jax
+import scipy.linalg  # noqa: F401  # loads the BLAS that JAX uses, so that its limit can be set
+from threadpoolctl import threadpool_limits
 
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs.folder import SeedFolder
@@ -43,7 +45,8 @@ def train(job: Job, schedule: Schedule, folders: Sequence[SeedFolder], status: S
     devices = jax.local_devices()[: schedule.devices]
     groups = min(len(devices) * schedule.groups, len(folders))
     folders = sorted(folders, key=lambda f: f.step >= schedule.steps)  # to deal the others evenly
-    with ThreadPoolExecutor(groups, "group") as threads:
+    # An environment that forks while OpenBLAS's threads are at work hangs the process for good.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(groups, "group") as threads:
         shares = [(devices[i % len(devices)], folders[i::groups]) for i in range(groups)]
         try:
             futures = [threads.submit(run, *share) for share in shares]
