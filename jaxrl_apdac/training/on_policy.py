@@ -42,6 +42,7 @@ class OnPolicy:
         self._choose = jax.jit(partial(agent.act, explore=True))
         self.new_buffer = tuning.acting.jit(self._new_buffer)
         self.act = tuning.acting.jit(self._act, donate=0)
+        """It also takes a state as the list of its leaves, which is quicker to hand over."""
 
         update = Stages[Any, Rollout](agent.update, (), lambda result: result)
         if tuning.pieces and isinstance(agent.update, Stages):
@@ -103,6 +104,7 @@ class OnPolicy:
     def _act(self, buffer: Tree, state: Tree, obs: Tree, key: Array) -> tuple[Tree, Array]:
         """Choose actions, and keep on the device all that learning needs of this step."""
         time, rows = buffer
+        state = jax.tree.unflatten(jax.tree.structure(self.template), jax.tree.leaves(state))
         action, extras = self._choose(state, obs, jax.random.fold_in(key, time))
         rows = jax.tree.map(lambda rows, x: rows.at[time].set(x), rows, (obs, action, extras))
         return (time + 1, rows), action
@@ -143,7 +145,7 @@ class _Collector:
 
         saved = None if snapshots is None or fresh_games else list(map(_saved_games, snapshots))
         self._games = Games(trainer.make_env, seeds, trainer.num_envs, step, saved, tick)
-        self._obs = self._upload(self._games.now.obs)
+        self._obs = self._split(self._games.now.obs)
         # Taken between iterations, so that one abandoned midway leaves nothing behind.
         self._kept = self._games.snapshot()
 
@@ -169,15 +171,15 @@ class _Collector:
         states = batching.pack(self._states)
         keys = batching.pack([key_for(seed, "act", self._step) for seed in self._seeds])
         buffers = list(map(trainer.new_buffer, states, self._obs, keys))
-        outcomes = []
+        leaves, outcomes = list(map(jax.tree.leaves, states)), []
         for time in range(trainer.length):
             tick(time / trainer.length)
-            results = list(map(trainer.act, buffers, states, self._obs, keys))
+            results = list(map(trainer.act, buffers, leaves, self._obs, keys))
             buffers = [buffer for buffer, _ in results]
             info = self._games.now.info
             now = self._games.step(batching.join([action for _, action in results]))
             outcomes.append((now.reward, now.terminated, now.truncated, info))
-            self._obs = self._upload(now.obs)
+            self._obs = self._split(now.obs)
 
         by_seed = jax.tree.map(
             lambda *steps: np.split(np.stack(steps), len(self._seeds), 1), *outcomes
@@ -201,8 +203,9 @@ class _Collector:
     def weights(self, index: int) -> Named:
         return to_named(self._trainer.policy_of(self._states[index]))
 
-    def _upload(self, obs: Tree) -> list[Tree]:
-        return list(jax.device_put(self._trainer.tuning.acting.split(obs, len(self._seeds))))
+    def _split(self, obs: Tree) -> list[Tree]:
+        """Frames stay on the host: a compiled call uploads them for less than `device_put`."""
+        return self._trainer.tuning.acting.split(obs, len(self._seeds))
 
 
 def _saved_games(snapshot: Named) -> Named:

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -76,14 +77,29 @@ class Batching:
 
     def split(self, rows: Tree, seeds: int) -> list[Tree]:
         """Packs from arrays that list one seed's environments after another's."""
-        stacked = jax.tree.map(lambda x: x.reshape(seeds, -1, *x.shape[1:]), rows)
-        if self.mode == "vmap":
-            return [stacked]
-        return [jax.tree.map(lambda x, i=i: x[i], stacked) for i in range(seeds)]
+        if self.mode == "map" and seeds == 1:
+            return [rows]
+        leaves, structure = jax.tree.flatten(rows)
+        # Arrays on the device are cut in one call, and the others stay on the host.
+        on_device = [x for x in leaves if isinstance(x, Array)]
+        cut = iter(_cut_on_device(on_device, seeds, self.mode) if on_device else ())
+        parts = [next(cut) if isinstance(x, Array) else _cut(x, seeds, self.mode) for x in leaves]
+        packs = range(1 if self.mode == "vmap" else seeds)
+        return [jax.tree.unflatten(structure, [own[i] for own in parts]) for i in packs]
 
     def join(self, packs: Sequence[Array]) -> NDArray[Any]:
         """The reverse of `split`, on the host."""
         return np.concatenate(np.asarray(packs[0]) if self.mode == "vmap" else packs)
+
+
+def _cut(rows: Any, seeds: int, mode: str) -> list[Any]:
+    stacked = rows.reshape(seeds, -1, *rows.shape[1:])
+    return [stacked] if mode == "vmap" else list(stacked)
+
+
+@partial(jax.jit, static_argnums=(1, 2))
+def _cut_on_device(arrays: Sequence[Array], seeds: int, mode: str) -> list[list[Array]]:
+    return [_cut(rows, seeds, mode) for rows in arrays]
 
 
 @jax.jit
