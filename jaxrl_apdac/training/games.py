@@ -29,7 +29,7 @@ class Games:
         """Go on from each seed's `saved` games, unless their environment could save nothing."""
         self._num_envs = num_envs
         self._finished: list[list[float]] = [[] for _ in seeds]
-        arrays = {name: _join(saved, name) for name in saved[0]} if saved else {}
+        arrays = {name: _join(saved, name) for name in set().union(*saved)} if saved else {}
         restored = bool(arrays.keys() - set(OWN))
         if restored:
             self._streams, self._returns = (arrays.pop(name) for name in OWN)
@@ -67,8 +67,12 @@ class Games:
 
 
 def _join(saved: Sequence[Named], name: str) -> NDArray[Any]:
-    """Every seed's rows, padded with zeros where their lengths differ."""
-    parts = [own[name] for own in saved]
+    """Every seed's rows, padded with zeros where their lengths differ.
+
+    A seed whose checkpoint is older than the array has only zeros.
+    """
+    blank = np.zeros_like(next(own[name] for own in saved if name in own))
+    parts = [own.get(name, blank) for own in saved]
     shapes = np.array([part.shape for part in parts])
     gaps = [[(0, int(n)) for n in gap] for gap in shapes.max(0) - shapes]
     return np.concatenate([np.pad(part, gap) for part, gap in zip(parts, gaps, strict=True)])
