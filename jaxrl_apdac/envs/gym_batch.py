@@ -126,7 +126,7 @@ class GymBatch:
         self._actions[row].append(action.copy())
         if len(self._actions[row]) >= self._limit and not (terminated or truncated):
             truncated = True
-            if self._source.own_time_limit is None:
+            if not self._source.has_time_limit:
                 warnings.warn(
                     f"{self._source.name} has no time limit, so its episodes are cut after "
                     f"{self._limit:,} steps; set one with max_episode_steps or TimeLimit",

@@ -1,5 +1,6 @@
 """A Gymnasium environment with images and discrete actions, for the PPO family."""
 
+import warnings
 from typing import Any
 
 import jax
@@ -9,7 +10,8 @@ from numpy.typing import NDArray
 
 from jaxrl_apdac.envs.episodes import Clock, Snapshot
 from jaxrl_apdac.envs.gym_batch import GymBatch, try_out
-from jaxrl_apdac.envs.gym_source import Factory, Images, Source, open_source
+from jaxrl_apdac.envs.gym_images import Images
+from jaxrl_apdac.envs.gym_source import Factory, Source, open_source, wrap_in
 from jaxrl_apdac.interface import EnvSpec, InputError
 
 
@@ -38,7 +40,13 @@ class _Translator:
     def __init__(self, source: Source) -> None:
         self._images = Images.of(f"{source.name}'s observation space", source.observation_space)
         if not isinstance(space := source.action_space, spaces.Discrete):
-            raise InputError(f"{source.name}'s action space must be Discrete, got {space}")
+            wrapper = "DiscretizeAction" if isinstance(space, spaces.Box) else "TransformAction"
+            raise InputError(
+                f"{source.name}'s action space must be Discrete, got {space}. To number its "
+                f"actions, {wrap_in(wrapper)}"
+            )
+        if ignored := ", ".join(self._images.ignored):
+            warnings.warn(f"the agent sees {source.name}'s image, and not {ignored}", stacklevel=1)
         self._start = int(space.start)
         self.spec = EnvSpec(jax.ShapeDtypeStruct(self._images.shape, np.uint8), int(space.n))
 

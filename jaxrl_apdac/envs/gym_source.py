@@ -1,12 +1,12 @@
-"""From a Gymnasium id or factory to fresh environments, and how their images are laid out."""
+"""From a Gymnasium id or factory to fresh environments, and what they declare."""
 
 import difflib
 import importlib
 import re
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -16,13 +16,20 @@ from gymnasium.envs.registration import get_env_id
 from numpy.typing import NDArray
 
 from jaxrl_apdac.checks import plain_name
+from jaxrl_apdac.envs import atari
 from jaxrl_apdac.interface import InputError
 
 type Env = gymnasium.Env[Any, Any]
 type Factory = Callable[[], Env]
 
 _FALLBACK_TIME_LIMIT = 10_000
-_FEW_CHANNELS = 4
+_FAMILIES = {
+    "ale/": ("ale_py", "ale-py"),
+    "babyai": ("minigrid", "minigrid"),
+    "minigrid": ("minigrid", "minigrid"),
+    "vizdoom": ("vizdoom.gymnasium_wrapper", "vizdoom"),
+}
+"""By how its ids begin, the module that registers a well-known family, and that one's package."""
 
 
 class Source(NamedTuple):
@@ -35,12 +42,10 @@ class Source(NamedTuple):
     """Fit for a folder."""
     observation_space: spaces.Space[Any]
     action_space: spaces.Space[Any]
-    own_time_limit: int | None
-
-    @property
-    def time_limit(self) -> int:
-        """There always is one, or an evaluation might never end."""
-        return self.own_time_limit or _FALLBACK_TIME_LIMIT
+    time_limit: int
+    """There always is one, or an evaluation might never end."""
+    has_time_limit: bool
+    """Whether that is the environment's own `TimeLimit`."""
 
 
 def open_source(env: str | Factory) -> Source:
@@ -59,8 +64,21 @@ def open_source(env: str | Factory) -> Source:
             re.sub(r"[^\w.-]", "-", label),
             getattr(probe, "observation_space", spaces.Space()),
             getattr(probe, "action_space", spaces.Space()),
-            int(probe.get_wrapper_attr("_max_episode_steps")) if limited else None,
+            int(probe.get_wrapper_attr("_max_episode_steps")) if limited else _longest(probe),
+            limited,
         )
+
+
+def _longest(env: Env) -> int:
+    """A limit for an environment without one, which spares a game that keeps the time itself."""
+    core: Any = env.unwrapped
+    if hasattr(getattr(core, "ale", None), "getInt"):
+        inner = core.ale.getInt("max_num_frames_per_episode")  # a step is one frame or more
+    elif hasattr(getattr(core, "game", None), "get_episode_timeout"):  # ViZDoom
+        inner = core.game.get_episode_timeout()
+    else:
+        inner = getattr(core, "max_steps", None)  # as in MiniGrid
+    return max(int(inner) if isinstance(inner, Integral) else 0, _FALLBACK_TIME_LIMIT)
 
 
 def _find(given: str) -> str:
@@ -71,15 +89,32 @@ def _find(given: str) -> str:
             importlib.import_module(module)
         except (ImportError, TypeError, ValueError) as error:
             raise InputError(f"cannot import {module!r} for {given!r}: {error}") from error
-    specs = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)
-    ids = {plain_name(get_env_id(spec.namespace, spec.name, None)): spec.id for spec in specs}
-    ids |= {plain_name(spec.id): spec.id for spec in specs}
+    elif plain_name(name) not in _spellings():
+        _register_family(name)
+    ids = _spellings()
     if found := name if name in gymnasium.registry else ids.get(plain_name(name)):
         return module + colon + found
     close = dict.fromkeys(ids[key] for key in difflib.get_close_matches(plain_name(name), ids, 4))
     hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
     advice = "" if colon else " Write MODULE:ID for one that importing MODULE registers."
     raise InputError(f"unknown Gymnasium environment {name!r}.{hint}{advice}")
+
+
+def _spellings() -> dict[str, str]:
+    """Registered ids by their plain names, with and without the version."""
+    specs = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)
+    newest = {plain_name(get_env_id(spec.namespace, spec.name, None)): spec.id for spec in specs}
+    return newest | {plain_name(spec.id): spec.id for spec in specs}
+
+
+def _register_family(name: str) -> None:
+    is_atari = plain_name(atari.bare_name(name)) in map(plain_name, atari.games())
+    for start, (module, package) in _FAMILIES.items():
+        if ("ale/" if is_atari else plain_name(name)).startswith(start):
+            try:
+                importlib.import_module(module)
+            except ImportError as error:
+                raise InputError(f"{name} needs `pip install {package}`: {error}") from error
 
 
 def _make(env: str | Factory) -> Env:
@@ -104,43 +139,9 @@ def checked_array(what: str, given: Any, shape: tuple[int, ...], kind: type[Any]
     return array
 
 
-@dataclass(frozen=True)
-class Images:
-    """Turns the images of a space into (height, width, channels)."""
-
-    given: tuple[int, ...]
-    channels_first: bool
-
-    @classmethod
-    def of(cls, what: str, space: spaces.Space[Any]) -> "Images":
-        is_box = isinstance(space, spaces.Box)
-        shape = space.shape or ()
-        if not is_box or space.dtype != np.uint8 or not 2 <= len(shape) <= 4 or 0 in shape:
-            got = f"a Box of {space.dtype} with shape {shape}" if is_box else repr(space)
-            raise InputError(
-                f"{what} must be a Box of uint8 with shape (H, W), (H, W, C), (C, H, W) or "
-                f"(frames, H, W, C), got {got}"
-            )
-        if len(shape) != 3 or shape[2] <= _FEW_CHANNELS:
-            return cls(shape, channels_first=False)
-        first, last = _could_be_channels(*shape), _could_be_channels(*shape[::-1])
-        if first == last:
-            raise InputError(
-                f"cannot tell whether {what}, of shape {shape}, is (H, W, C) or (C, H, W); "
-                "reshape it to (1, H, W, C)"
-            )
-        return cls(shape, channels_first=first)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.read(np.zeros(self.given, np.uint8)).shape
-
-    def read(self, given: Any) -> NDArray[np.uint8]:
-        image = checked_array("the image", given, self.given, np.uint8)
-        if image.ndim == 4:
-            return np.concatenate(image, axis=-1)
-        return np.moveaxis(image, 0, -1) if self.channels_first else np.atleast_3d(image)
-
-
-def _could_be_channels(size: int, *others: int) -> bool:
-    return size <= _FEW_CHANNELS or 2 * size <= min(others) or others[0] == others[1]
+def wrap_in(wrappers: str) -> str:
+    """The end of a message that refuses a space."""
+    return (
+        f"wrap the environment in {wrappers} from gymnasium.wrappers, and give a function that "
+        "makes it in place of an id."
+    )

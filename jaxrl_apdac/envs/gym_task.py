@@ -12,11 +12,13 @@ from numpy.typing import ArrayLike, NDArray
 from jaxrl_apdac.envs import own
 from jaxrl_apdac.envs.episodes import Clock, Snapshot, checked_actions
 from jaxrl_apdac.envs.gym_batch import GymBatch, try_out
-from jaxrl_apdac.envs.gym_source import Factory, Images, Source, checked_array, open_source
+from jaxrl_apdac.envs.gym_images import Images
+from jaxrl_apdac.envs.gym_source import Factory, Source, checked_array, open_source, wrap_in
 from jaxrl_apdac.envs.task import Task, View
 from jaxrl_apdac.interface import InputError, Tree, VectorEnv
 
 _KEYS = {"state", "image", "labels"}
+_CONVERT = f"To convert it, {wrap_in('TransformObservation')}"
 
 
 def gymnasium_task(
@@ -69,15 +71,17 @@ def _observations(source: Source) -> tuple[Images, int]:
     if not isinstance(space, spaces.Dict) or not space.keys() >= _KEYS:
         raise InputError(
             f"{source.name}'s observation space must be a Dict with state, image and labels, "
-            f"got {list(space.keys()) if isinstance(space, spaces.Dict) else space}"
+            f"got {list(space.keys()) if isinstance(space, spaces.Dict) else space}. {_CONVERT}"
         )
     images, state, labels = Images.of("the image", space["image"]), space["state"], space["labels"]
     if not isinstance(state, spaces.Box) or len(state.shape) != 1 or not _holds(state, np.floating):
-        raise InputError(f"the state must be a Box of floats with one axis, got {state}")
+        raise InputError(
+            f"the state must be a Box of floats with one axis, got {state}. {_CONVERT}"
+        )
     if labels.shape != images.shape[:2] or not _holds(labels, np.integer):
         raise InputError(
             f"the labels must be integers with the image's shape {images.shape[:2]}, "
-            f"got {labels.dtype} with shape {labels.shape}"
+            f"got {labels.dtype} with shape {labels.shape}. {_CONVERT}"
         )
     return images, state.shape[0]
 
@@ -86,7 +90,8 @@ def _actions(source: Source) -> spaces.Box:
     space = source.action_space
     if not (isinstance(space, spaces.Box) and _holds(space, np.floating) and space.is_bounded()):
         raise InputError(
-            f"{source.name}'s action space must be a Box of floats with finite bounds, got {space}"
+            f"{source.name}'s action space must be a Box of floats with finite bounds, got "
+            f"{space}. To give it one, {wrap_in('TransformAction')}"
         )
     return space
 

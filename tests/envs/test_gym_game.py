@@ -1,11 +1,14 @@
 """Gymnasium environments for the PPO family, and the batching that APRiL's share."""
 
+import sys
+from types import SimpleNamespace
+
 import chex
 import gymnasium
 import jax
 import numpy as np
 import pytest
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 from gymnasium.wrappers import FrameStackObservation, TimeLimit
 from hypothesis import given
 from hypothesis import strategies as st
@@ -49,6 +52,10 @@ def test_an_id_gives_the_spec_the_limit_and_one_spelling(spelling):
         ((4, 5, 7), (5, 7, 4), lambda x: x.transpose(1, 2, 0)),
         ((9, 8, 8), (8, 8, 9), lambda x: x.transpose(1, 2, 0)),
         ((2, 5, 7, 3), (5, 7, 6), lambda x: np.dstack([x[0], x[1]])),
+        ((2, 3, 64, 64), (64, 64, 6), lambda x: np.vstack([x[0], x[1]]).transpose(1, 2, 0)),
+        ((4, 1, 5, 7), (5, 7, 4), lambda x: x[:, 0].transpose(1, 2, 0)),
+        ((2, 6, 12, 16), (12, 16, 12), lambda x: np.vstack([x[0], x[1]]).transpose(1, 2, 0)),
+        ((1, 10, 20, 16), (10, 20, 16), lambda x: x[0]),
     ],
 )
 def test_frames_arrive_with_their_channels_last(shape, expected, convert):
@@ -62,6 +69,100 @@ def test_frames_arrive_with_their_channels_last(shape, expected, convert):
 def test_gymnasiums_frame_stack_is_read_and_its_inner_time_limit_found():
     game = GymGame(lambda: FrameStackObservation(TimeLimit(Dots((6, 9)), 12), 4))
     assert (game.spec.obs.shape, game.time_limit, game.id) == ((6, 9, 4), 12, None)
+
+
+def wrapped(space, convert):
+    return lambda: wrappers.TransformObservation(Dots(), convert, space)
+
+
+IMAGE, VECTOR = Dots().observation_space, spaces.Box(-1, 1, (2,))
+
+
+@pytest.mark.parametrize(
+    ("space", "convert", "ignored"),
+    [
+        (spaces.Dict(a=VECTOR, screen=IMAGE), lambda x: {"a": 0, "screen": x}, r"obs\['a'\]"),
+        (
+            spaces.Tuple([spaces.Text(9), spaces.Dict(rgb=IMAGE, depth=spaces.Box(0, 1, (5, 7)))]),
+            lambda x: ("go", {"rgb": x}),
+            r"obs\[0\], obs\[1\]\['depth'\]",
+        ),
+    ],
+)
+def test_the_one_image_in_an_observation_is_used_and_the_rest_is_named(space, convert, ignored):
+    with pytest.warns(UserWarning, match=f"image, and not {ignored}$"):
+        game = GymGame(wrapped(space, convert))
+    script = [[0, 1, 3]] * 2
+    chex.assert_trees_all_equal(*(play(g.make(STREAMS), script) for g in (game, GymGame(Dots))))
+
+
+@pytest.mark.parametrize(
+    ("make", "named", "remedy"),
+    [
+        (
+            wrapped(spaces.Box(0, 1, (5, 7, 3)), lambda x: np.float32(x / 255)),
+            "RescaleObservation and DtypeObservation",
+            lambda env: wrappers.DtypeObservation(
+                wrappers.RescaleObservation(env, np.float32(0), np.float32(255)), np.uint8
+            ),
+        ),
+        (
+            wrapped(spaces.Dict(left=IMAGE, right=IMAGE), lambda x: {"left": x, "right": x}),
+            r"got obs\['left'\], obs\['right'\].*FilterObservation",
+            lambda env: wrappers.FilterObservation(env, ["left"]),
+        ),
+        (
+            altered(observation_space=VECTOR, render_mode="rgb_array", render=lambda: FRAME),
+            "AddRenderObservation",
+            wrappers.AddRenderObservation,
+        ),
+        (
+            lambda: wrappers.TransformAction(Dots(), lambda a: int(a[0] > 0), VECTOR),
+            "DiscretizeAction",
+            lambda env: wrappers.DiscretizeAction(env, 2),
+        ),
+        (
+            lambda: wrappers.TransformAction(Dots(), sum, spaces.MultiBinary(2)),
+            "TransformAction",
+            lambda env: wrappers.TransformAction(env, lambda a: divmod(a, 2), spaces.Discrete(4)),
+        ),
+    ],
+)
+def test_a_refusal_names_a_wrapper_that_works(make, named, remedy):
+    with pytest.raises(InputError, match=named):
+        GymGame(make)
+    assert GymGame(lambda: remedy(make())).spec.obs.shape == (5, 7, 3)
+
+
+@pytest.mark.parametrize(
+    ("inside", "limit"),
+    [
+        ({"ale": SimpleNamespace(getInt={"max_num_frames_per_episode": 108_000}.get)}, 108_000),
+        ({"game": SimpleNamespace(get_episode_timeout=lambda: 126_000)}, 126_000),
+        ({"game": SimpleNamespace(get_episode_timeout=lambda: 0)}, 10_000),
+        ({"max_steps": 20_000}, 20_000),
+        ({"max_steps": 100, "game": "chess"}, 10_000),
+        ({"max_steps": None}, 10_000),
+    ],
+)
+def test_a_game_that_keeps_its_own_time_is_not_cut_short(inside, limit):
+    assert GymGame(altered(**inside)).time_limit == limit
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "package"),
+    [
+        ("ALE/Pong-v5", "ale_py", "ale-py"),
+        ("SpaceInvadersNoFrameskip-v4", "ale_py", "ale-py"),
+        ("minigrid-empty-5x5-v0", "minigrid", "minigrid"),
+        ("VizdoomBasic-v1", "vizdoom.gymnasium_wrapper", "vizdoom"),
+    ],
+)
+def test_a_well_known_id_names_the_package_that_it_needs(monkeypatch, name, module, package):
+    monkeypatch.setattr(gymnasium, "registry", {})
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(InputError, match=f"needs `pip install {package}`"):
+        GymGame(name)
 
 
 @given(scripts)
@@ -164,6 +265,7 @@ FRAME = np.zeros((5, 7, 3), np.uint8)
             r"Box of uint8 with shape \(H, W\).*got a Box of float32 with shape \(4,\)",
         ),
         ("FrozenLake-v1", "Box of uint8.*got Discrete"),
+        (wrapped(spaces.Dict(rgb=IMAGE), lambda x: x), r"must hold obs\['rgb'\]"),
         (Dots(), "a function that makes a new environment"),
         (lambda: None, "must return one gymnasium.Env"),
         (lambda one=Dots(): one, "a new environment each time"),  # noqa: B008
