@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from jaxrl_apdac.envs import physics
 from jaxrl_apdac.envs.episodes import Clock, Rows
 from jaxrl_apdac.envs.looks import Sector, random_look
+from jaxrl_apdac.envs.solids import capsule, placed, solids
 from jaxrl_apdac.envs.task import MAX_EXTRA_DISTRACTORS, DrawnTask, View
 from jaxrl_apdac.ops.raycast import Geoms, Shape
 
@@ -84,7 +85,8 @@ def _arm(position: Array, rotation: Array) -> Geoms:
     meshes = np.array(ids)
     # A link takes the label of the joint that moves it; the base takes the first joint's.
     joint = model.body_jntadr[model.body_weldid[model.geom_bodyid[meshes]]]
-    return physics.geoms(model, meshes, position, rotation, np.maximum(joint, 0) + 1)
+    labels = np.maximum(joint, 0) + 1
+    return placed(solids(model, meshes, capsule), position[meshes], rotation[meshes], labels)
 
 
 def _start(key: Array) -> dict[str, Array]:

@@ -1,7 +1,9 @@
 """What a user's MuJoCo model means to APRiL: its state, its objects and the geoms to draw."""
 
+import copy
 import importlib.util
 import os
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -9,28 +11,40 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxrl_apdac.checks import parse_path
 from jaxrl_apdac.envs.own import MAX_OBJECTS
-from jaxrl_apdac.envs.physics import MESH, Data, Model, hinge_state
+from jaxrl_apdac.envs.physics import Data, Model, Spec, hinge_state
+from jaxrl_apdac.envs.solids import MESH
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.ops.raycast import Shape
 
 FREE, BALL, SLIDE, HINGE = range(4)
 """mjtJoint."""
-_DRAWN = (Shape.PLANE, Shape.SPHERE, Shape.CAPSULE, Shape.CYLINDER, Shape.BOX, MESH)
+_DRAWN = (*Shape, MESH)
+_LIMIT_SLACK = 1e-3
 _HIDDEN_GROUPS = 3
 """MuJoCo's viewers hide this group and the higher ones."""
 
 
-def load_model(xml: str | os.PathLike[str]) -> Model:
-    """From the text of an XML file, or from its path."""
+def load_model(xml: str | os.PathLike[str] | Model | Spec) -> Model:
+    """From an XML file's text or path, or from a model or spec, which may change afterwards."""
     if importlib.util.find_spec("mujoco") is None:
         raise InputError("a MuJoCo scene needs MuJoCo: run `pip install mujoco`")
     import mujoco
 
+    if not isinstance(xml, str | bytes | os.PathLike | mujoco.MjModel | mujoco.MjSpec):
+        raise InputError(
+            "the scene must be the path or text of an XML file, a mujoco.MjModel or a "
+            f"mujoco.MjSpec, got {type(xml).__name__}"
+        )
     try:
+        if isinstance(xml, mujoco.MjModel):
+            return copy.copy(xml)
+        if isinstance(xml, mujoco.MjSpec):
+            return xml.compile()
         if isinstance(xml, str) and "<" in xml:
             return mujoco.MjModel.from_xml_string(xml.lstrip("\ufeff").lstrip())
-        return mujoco.MjModel.from_xml_path(os.path.expanduser(xml))  # noqa: PTH111
+        return mujoco.MjModel.from_xml_path(str(parse_path(os.fsdecode(xml))))
     except ValueError as error:
         raise InputError(f"MuJoCo cannot load the model: {str(error).strip()}") from error
 
@@ -42,6 +56,33 @@ def find(model: Model, kind: str, name: str) -> int:
     if not name or name not in names:
         raise InputError(f"the model has no {kind} {name!r}; it has {[n for n in names if n]}")
     return names.index(name)
+
+
+def go_home(data: Data) -> None:
+    """Reset to the keyframe `home`, or an attached robot's, or else to the model's default."""
+    import mujoco
+
+    model = data.model
+    names = [model.key(index).name.lower() for index in range(model.nkey)]
+    if homes := [name for name in names if re.search(r"(^|[\W_])home$", name)]:
+        mujoco.mj_resetDataKeyframe(model, data, names.index(min(homes, key=len)))
+    else:
+        mujoco.mj_resetData(model, data)
+
+
+def warn_of_bad_home(data: Data) -> None:
+    """The solver throws a robot that starts beyond its limits back within them."""
+    go_home(data)
+    model = data.model
+    place, (low, high) = data.qpos[model.jnt_qposadr], model.jnt_range.T
+    limited = model.jnt_limited & (model.jnt_type >= SLIDE)
+    beyond = np.flatnonzero(limited & (np.maximum(low - place, place - high) > _LIMIT_SLACK))
+    if names := ", ".join(_called(model.joint(joint)) for joint in beyond):
+        warnings.warn(
+            f"the joints {names} start outside their range; give the model a keyframe named "
+            "'home' that lies within it, or pass `reset`",
+            stacklevel=3,
+        )
 
 
 def read_state(model: Model, data: Data) -> NDArray[np.float32]:
@@ -139,11 +180,15 @@ def _drawn_geoms(model: Model) -> NDArray[np.intp]:
             refused.append(f"{kind} {mujoco.mj_id2name(model, code, index) or int(index)!r}")
     if refused:
         raise InputError(
-            f"cannot draw {', '.join(refused)}. Use planes, spheres, capsules, cylinders, boxes "
-            f'or meshes, or hide the others with group="{_HIDDEN_GROUPS}"'
+            f"cannot draw {', '.join(refused)}. Use planes, spheres, capsules, ellipsoids, "
+            f'cylinders, boxes or meshes, or hide the others with group="{_HIDDEN_GROUPS}"'
         )
     if meshes := [_called(model.geom(geom)) for geom in geoms if model.geom_type[geom] == MESH]:
-        warnings.warn(f"capsules are drawn for the mesh geoms {', '.join(meshes)}", stacklevel=4)
+        warnings.warn(
+            "the closest boxes, ellipsoids, cylinders or capsules are drawn for the mesh geoms "
+            + ", ".join(meshes),
+            stacklevel=4,
+        )
     return np.array(sorted(geoms, key=lambda geom: model.geom_type[geom] != Shape.PLANE), np.intp)
 
 

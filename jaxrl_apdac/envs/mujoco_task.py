@@ -14,8 +14,16 @@ from numpy.typing import NDArray
 from jaxrl_apdac.envs import own, physics
 from jaxrl_apdac.envs.episodes import Clock, Frames, Rows, Snapshot, World, episode_seed
 from jaxrl_apdac.envs.mujoco_camera import Framing, ModelCamera
-from jaxrl_apdac.envs.mujoco_model import Objects, find_objects, load_model, read_state
-from jaxrl_apdac.envs.physics import Data, Model
+from jaxrl_apdac.envs.mujoco_model import (
+    Objects,
+    find_objects,
+    go_home,
+    load_model,
+    read_state,
+    warn_of_bad_home,
+)
+from jaxrl_apdac.envs.physics import Data, Model, Spec
+from jaxrl_apdac.envs.solids import Solid, closest, placed, solids
 from jaxrl_apdac.envs.task import DrawnTask, Task, View
 from jaxrl_apdac.envs.two_frames import TwoFrames
 from jaxrl_apdac.interface import InputError
@@ -31,7 +39,7 @@ _BAD_NUMBERS = slice(3, 6)
 
 
 def mujoco_task(
-    xml: str | os.PathLike[str],
+    xml: str | os.PathLike[str] | Model | Spec,
     reward: Callable[[Data], float],
     *,
     name: str,
@@ -49,12 +57,13 @@ def mujoco_task(
     The functions get a `mujoco.MjData`. They must not keep it or change its model.
 
     Args:
-        xml: The model's path, or its text.
+        xml: The model's path or text, or a `mujoco.MjModel` or `mujoco.MjSpec`.
         reward: Called after each step.
         name: The folder that runs are kept in.
         terminated: Called after each step. By default only the time limit ends an episode.
-        reset: Changes the model's default state into an episode's start, with random numbers
-            from the generator alone. By default each joint moves by up to 0.01.
+        reset: Changes the keyframe `home`, or else the model's default state, into an episode's
+            start, with random numbers from the generator alone. By default each joint moves by
+            up to 0.01.
         time_limit: Steps in an episode.
         substeps: MuJoCo's steps in each of these. By default they add up to 0.05 s.
         camera: The name of one. By default the model's first, or else a view of all that moves.
@@ -78,11 +87,14 @@ def mujoco_task(
     objects = find_objects(
         model, data, [distractors] if isinstance(distractors, str) else distractors
     )
+    if reset is None:
+        warn_of_bad_home(data)
     starts = (start(data, seed) for seed in range(_FRAMED_STARTS))
     use_own = model.ncam or camera is not None
     scene = _Scene(
         model,
         objects,
+        solids(model, objects.geoms, closest),
         ModelCamera.of(model, camera) if use_own else Framing.of(model, objects, starts),
         own.checked_count("substeps", substeps),
         start,
@@ -118,7 +130,7 @@ def _jiggle(data: Data, rng: np.random.Generator) -> None:
 def _start(reset: _Reset, data: Data, seed: int) -> Data:
     import mujoco
 
-    mujoco.mj_resetData(data.model, data)
+    go_home(data)
     mujoco.mj_forward(data.model, data)
     reset(data, np.random.default_rng(seed))
     if not np.isfinite(read_state(data.model, data)).all():
@@ -131,6 +143,7 @@ def _start(reset: _Reset, data: Data, seed: int) -> Data:
 class _Scene:
     model: Model
     objects: Objects
+    solids: Solid
     camera: ModelCamera | Framing
     substeps: int
     start: Callable[[Data, int], Data]
@@ -140,7 +153,7 @@ class _Scene:
         """From the poses of the model's geoms, and last the camera's."""
         ids, labels = self.objects.geoms, self.objects.labels
         shot = self.camera.shoot(clock.keys()[1], len(ids), position[-1], rotation[-1])
-        return physics.geoms(self.model, ids, position, rotation, labels), *shot
+        return placed(self.solids, position[ids], rotation[ids], labels), *shot
 
     def try_out(self) -> None:
         """Take one step, so that most faults show before a run writes anything."""

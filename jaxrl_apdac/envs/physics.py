@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from jaxrl_apdac.envs.episodes import Clock, Frames, Rows, Snapshot
 from jaxrl_apdac.envs.task import View
 from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.ops.raycast import Camera, Geoms, Look, Shape, render
+from jaxrl_apdac.ops.raycast import Camera, Geoms, Look, render
 from jaxrl_apdac.ops.rows import map_rows
 
 type Spec = Any
@@ -30,8 +29,6 @@ type Scene = tuple[Geoms, Camera, Look]
 type Staging = Callable[[Clock, Array, Array, View], Scene]
 """(clock, positions, rotations, view) -> what to draw."""
 
-MESH = 7
-"""mjGEOM_MESH."""
 _SUBSTEPS = 20
 _POSES_AND_SPEEDS = 2
 """mjSTAGE_VEL: bring poses and velocity sensors up to date, and solve for no forces."""
@@ -88,25 +85,6 @@ def hinge_state(angles: NDArray[np.float64], speeds: NDArray[np.float64]) -> NDA
 def ownership(dimensions: list[int]) -> NDArray[np.float32]:
     """The object matrix of a state in which each object in turn has this many dimensions."""
     return np.eye(len(dimensions), dtype=np.float32).repeat(dimensions, axis=1)
-
-
-def geoms(
-    model: Model, ids: NDArray[Any], position: Array, rotation: Array, labels: NDArray[Any]
-) -> Geoms:
-    """Some of a model's geoms, given the poses of all. A mesh is a capsule in its bounding box."""
-    is_mesh = (model.geom_type[ids] == MESH)[:, None]
-    centre, half = np.split(model.geom_aabb[ids] * is_mesh, 2, axis=1)
-    axes = np.where(is_mesh, np.argsort(half, axis=1), np.arange(3))
-    short, middle, long = np.sort(half, axis=1).T
-    radius = (short + middle) / 2
-    capsule = np.column_stack([radius, long - radius, 0 * radius])
-    return Geoms(
-        shape=jnp.asarray(np.where(is_mesh[:, 0], Shape.CAPSULE, model.geom_type[ids])),
-        size=jnp.asarray(np.where(is_mesh, capsule, model.geom_size[ids])),
-        position=position[ids] + jnp.sum(rotation[ids] * centre[:, None], axis=2),
-        rotation=jnp.take_along_axis(rotation[ids], axes[:, None], axis=2),
-        label=jnp.asarray(labels),
-    )
 
 
 def save_batch(batch: Batch) -> Snapshot:

@@ -45,7 +45,7 @@ ZOO = """
         </body>
       </body>
     </body>
-    <body mocap="true" pos=".5 0 .25"><geom size=".2"/></body>
+    <body mocap="true" pos=".5 0 .25"><geom type="ellipsoid" size=".3 .15 .2"/></body>
   </worldbody>
   <actuator>
     <position joint="rail" ctrlrange="0 .4" kp="500"/>
@@ -182,7 +182,7 @@ def test_the_documented_reacher_is_framed_whole_and_can_be_solved():
 
 
 @pytest.mark.slow
-def test_a_mesh_is_a_capsule_that_the_camera_follows_in_two_frames():
+def test_a_mesh_is_a_solid_that_the_camera_follows_in_two_frames():
     corners = [(x, y, z) for x in (0.5, 1.5) for y in (-0.1, 0.1) for z in (-0.1, 0.1)]
     mesh = f'<mesh name="rod" vertex="{" ".join(map(str, np.ravel(corners)))}"/>'
     xml = scene(
@@ -220,6 +220,42 @@ def test_a_file_loads_with_its_includes_however_it_was_saved(tmp_path):
         assert task_of(xml).object_matrix.tolist() == [[1, 1, 1]]
 
 
+def first_state(task):
+    world = task.world(1, View(8, None, 0), 1)
+    world.begin(np.ones(1, bool), Clock(*np.zeros((3, 1), np.int32)))
+    return world.state()[0]
+
+
+def test_a_spec_or_a_model_loads_and_may_be_changed_afterwards():
+    spec = mujoco.MjSpec.from_string(scene(joint='type="slide" ref="2"'))
+    model = spec.compile()
+    tasks = [task_of(model), task_of(spec)]
+    model.qpos0[0] = spec.joint("j").ref = 5
+    assert [first_state(task)[0] for task in tasks] == pytest.approx([2, 2], abs=0.01)
+    spec.add_actuator(target="nothing", trntype=mujoco.mjtTrn.mjTRN_JOINT)
+    with pytest.raises(InputError, match="cannot load the model"):
+        task_of(spec)
+
+
+def slider(**keys):
+    frames = "".join(f'<key name="{name}" qpos="{place}"/>' for name, place in keys.items())
+    xml = scene(joint='type="slide" range="1 3"')
+    return xml.replace("</mujoco>", f"<keyframe>{frames}</keyframe></mujoco>")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("keys", [{"arm_home": 3, "home": 2}, {"rest": 3, "robot/Home": 2}])
+def test_episodes_start_from_the_home_keyframe(keys):
+    assert first_state(task_of(slider(**keys)))[0] == pytest.approx(2, abs=0.01)
+    nudged = task_of(slider(**keys), reset=lambda data, rng: data.qvel.fill(1))
+    assert first_state(nudged).tolist() == [2, 1]
+
+
+def test_a_default_start_beyond_the_limits_gets_a_warning():
+    with pytest.warns(UserWarning, match="joints 'j' start outside their range.*'home'"):
+        task_of(slider(rest=2))
+
+
 def test_a_target_that_cannot_be_seen_gets_a_warning():
     with pytest.warns(UserWarning, match="'goal' has no visible geom"):
         task = task_of(scene('<body name="goal" mocap="true"><site/></body>'))
@@ -246,11 +282,10 @@ CLOTH = (
     [
         (
             scene(
-                '<geom name="egg" type="ellipsoid" size="1 2 3"/><geom type="hfield" hfield="h"/>',
-                HILL,
+                '<geom name="a" type="hfield" hfield="h"/><geom type="hfield" hfield="h"/>', HILL
             ),
             {},
-            r"cannot draw geom 'egg' \(ellipsoid\), geom number 1 \(hfield\)",
+            r"cannot draw geom 'a' \(hfield\), geom number 1 \(hfield\)",
         ),
         (scene(CLOTH), {}, "cannot draw flex 'cloth'"),
         (scene(motor=""), {}, "needs a joint and an actuator"),
@@ -266,6 +301,7 @@ CLOTH = (
         (scene(), {"substeps": 0}, "substeps must be a whole number of at least 1"),
         (scene(), {"time_limit": 2.5}, "time_limit must be a whole number"),
         ("<mujoco><worldbody></mujoco>", {}, "cannot load the model: XML"),
+        (None, {}, "MjModel or a mujoco.MjSpec, got NoneType"),
         ("no-such-file.xml", {}, "cannot load the model.*no-such-file.xml"),
     ],
     ids=lambda value: "xml" if str(value).startswith("<") else None,
