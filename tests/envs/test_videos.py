@@ -236,6 +236,7 @@ def test_folders_without_two_good_clips_are_refused(folder, cache):
         return str(error.value)
 
     assert "No such file" in refusal(folder / "missing")
+    assert "user who is not known" in refusal(Path("~nosuchuser/clips"))
     assert "holds no clips" in refusal(folder)
     assert "only one clip, 'clip-0.mp4'" in refusal(write_clips(folder, 1))
     assert "Not a directory" in refusal(folder / "clip-0.mp4")

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from jaxrl_apdac.checks import parse_path
 from jaxrl_apdac.interface import InputError
 
 _VIDEOS = ("mp4", "m4v", "mov", "avi", "mkv", "webm", "gif")
@@ -53,7 +54,7 @@ _remembered: dict[Path, Survey] = {}
 
 def survey(folder: Path) -> Survey:
     """List the clips without decoding them. A large folder is listed once in a process."""
-    root = Path(os.path.realpath(folder.expanduser()))
+    root = Path(os.path.realpath(parse_path(folder)))
     if root in _remembered:
         return _remembered[root]
     try:
