@@ -18,7 +18,7 @@ from jaxrl_apdac.envs import registration  # noqa: F401
 from jaxrl_apdac.envs.control import TASKS
 from jaxrl_apdac.envs.gym_task import gymnasium_task
 from jaxrl_apdac.envs.mujoco_task import mujoco_task
-from jaxrl_apdac.envs.procgen import DIFFICULTIES, GAMES, SPEC, Levels, Procgen
+from jaxrl_apdac.envs.procgen import GAMES, SPEC, Levels, Procgen, choose_difficulty, fixed_levels
 from jaxrl_apdac.envs.task import Task
 from jaxrl_apdac.interface import EnvSpec, InputError, TimeStep
 from jaxrl_apdac.studies.atari_settings import AtariSettings
@@ -27,6 +27,8 @@ from jaxrl_apdac.training.machine import cores
 from jaxrl_apdac.training.seeds import streams_for
 
 __all__ = ["Batch", "Task", "atari", "control", "gymnasium_task", "mujoco_task", "procgen"]
+
+_PAPERS_LEVELS = range(200)
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,30 @@ class Batch:
 
 
 def procgen(
-    game: str, num_envs: int, *, seed: int = 0, levels: range = range(200), difficulty: str = "easy"
+    game: str,
+    num_envs: int,
+    *,
+    seed: int = 0,
+    levels: range = _PAPERS_LEVELS,
+    difficulty: str = "easy",
+    use_backgrounds: bool = True,
+    restrict_themes: bool = False,
+    use_monochrome_assets: bool = False,
 ) -> Batch:
-    game, difficulty = choose("game", game, GAMES), choose("difficulty", difficulty, DIFFICULTIES)
+    """The difficulty `exploration` is one fixed level, so it takes no `levels`."""
+    game = choose("game", game, GAMES)
+    difficulty = choose_difficulty(game, difficulty)
     if not isinstance(levels, range) or levels.step != 1:
         raise InputError(f"levels must be a range in steps of 1, got {levels!r}")
-    env = Procgen(Levels(game, difficulty, levels), _streams(seed, num_envs), cores())
+    if (fixed := fixed_levels(game, difficulty)) and levels not in (_PAPERS_LEVELS, fixed):
+        raise InputError("the difficulty exploration plays one fixed level, so leave out levels")
+    switches = {
+        "use_backgrounds": use_backgrounds,
+        "restrict_themes": restrict_themes,
+        "use_monochrome_assets": use_monochrome_assets,
+    }
+    chosen = Levels(game, difficulty, fixed or levels, switches)
+    env = Procgen(chosen, _streams(seed, num_envs), cores())
     return Batch(SPEC, env.reset, env.step)
 
 

@@ -1,23 +1,55 @@
 """Procgen's 16 games, through EnvPool."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import time
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxrl_apdac.checks import choose
+from jaxrl_apdac.envs.episodes import episode_seed
 from jaxrl_apdac.envs.pool import Pool, PoolStep
-from jaxrl_apdac.interface import EnvSpec, InputError, TimeStep
+from jaxrl_apdac.interface import EnvSpec, InputError, TimeStep, Tree
 
 GAMES = (
     *("bigfish", "bossfight", "caveflyer", "chaser", "climber", "coinrun", "dodgeball"),
     *("fruitbot", "heist", "jumper", "leaper", "maze", "miner", "ninja", "plunder", "starpilot"),
 )
-DIFFICULTIES = ("easy", "hard")
+_EXPLORATION_LEVELS = {
+    "caveflyer": 1259048185,
+    "climber": 1561126160,
+    "coinrun": 1949448038,
+    "heist": 876640971,
+    "jumper": 1434825276,
+    "leaper": 1318677581,
+    "maze": 158988835,
+    "ninja": 1123500215,
+}
+"""Procgen's exploration mode is one hard level of the game."""
+DIFFICULTIES = {
+    "easy": GAMES,
+    "hard": GAMES,
+    "extreme": ("chaser", "dodgeball", "leaper", "starpilot"),
+    "memory": ("caveflyer", "dodgeball", "heist", "jumper", "maze", "miner"),
+    "exploration": tuple(_EXPLORATION_LEVELS),
+}
+"""The games that have each."""
+SWITCHES = {
+    "use_backgrounds": "no-backgrounds",
+    "restrict_themes": "one-theme",
+    "use_monochrome_assets": "monochrome",
+}
+"""Procgen's options for how a game looks, each with a word for a run that changes it."""
 SPEC = EnvSpec(jax.ShapeDtypeStruct((64, 64, 3), np.uint8), num_actions=15)
 ALL_LEVELS = range(2**31 - 1)
+
+_ERA_STEPS = 2048  # checkpoints depend on it
+_TIMED_ROUNDS = 4
+_SECONDS_WITHOUT_WARNING = 60
 
 
 @dataclass(frozen=True)
@@ -27,6 +59,7 @@ class Levels:
     game: str
     difficulty: str
     numbers: range
+    switches: Mapping[str, bool] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not 0 <= self.numbers.start < self.numbers.stop <= ALL_LEVELS.stop:
@@ -36,39 +69,59 @@ class Levels:
             )
 
 
+def choose_difficulty(game: str, given: str) -> str:
+    difficulty = choose("difficulty", given, DIFFICULTIES)
+    if game not in (games := DIFFICULTIES[difficulty]):
+        raise InputError(f"{game} has no {difficulty} mode; only {', '.join(games)} have one")
+    return difficulty
+
+
+def fixed_levels(game: str, difficulty: str) -> range | None:
+    """Those of a mode that leaves no choice."""
+    if difficulty != "exploration":
+        return None
+    return range(_EXPLORATION_LEVELS[game], _EXPLORATION_LEVELS[game] + 1)
+
+
 class Procgen:
     """A `VectorEnv` whose `info` tags each frame with its `level` and `episode_step`.
 
-    A game's state cannot be read out. But it follows from the stream, the number of episodes
+    A game's state cannot be read out. But it follows from the pool's seed, the number of episodes
     begun and the actions of the current one, so a snapshot holds those and `restore` replays them.
+
+    To keep that replay short, each environment's steps are divided into eras, and an episode is
+    played in the pool of the era in which it begins. Each era's pool has seeds of its own.
     """
 
     def __init__(self, levels: Levels, streams: NDArray[np.int32], threads: int = 1) -> None:
-        self._pool = Pool(
-            f"{levels.game.capitalize()}{levels.difficulty.capitalize()}-v0",
-            ("level_seed",),
-            len(streams),
-            threads,
-            env_seed=streams.tolist(),
-            start_level=levels.numbers.start,
-            num_levels=len(levels.numbers),
-            channel_first=False,
-        )
-        self._episodes = np.zeros(len(streams), np.int32)
+        self._levels, self._streams, self._threads = levels, streams.tolist(), threads
+        self._pools: dict[int, Pool] = {}
+        self._ids = np.arange(len(streams), dtype=np.int32)
+        self._clock = np.zeros(len(streams), np.int32)  # steps before the current episode
+        self._episodes = np.zeros(len(streams), np.int32)  # begun in the current one's era
         self._lengths = np.zeros(len(streams), np.int32)
         self._actions = np.zeros((len(streams), 256), np.uint8)  # widens to the longest episode
 
     def reset(self) -> TimeStep:
-        return self._tag(self._reset(self._pool.ids))
+        self._reset(self._ids, rows := self._blank())
+        return self._tag(rows)
 
     def step(self, actions: NDArray[Any], active: NDArray[np.bool_] | None = None) -> TimeStep:
-        rows = self._pool.step_all(actions, active)
-        ids = self._pool.ids if active is None else self._pool.ids[active]
-        self._record(np.asarray(actions)[ids], ids, (rows.terminated | rows.truncated)[ids])
+        before = self._eras()
+        actions = self._pool(int(before[0])).check(actions)
+        ids = self._ids if active is None else self._ids[active]
+        parts = [(own, pool.step(actions[own], own)) for pool, own in self._by_pool(ids)]
+        rows = parts[0][1] if len(parts) == 1 and len(ids) == len(actions) else self._blank(parts)
+        self._record(actions[ids], ids, (rows.terminated | rows.truncated)[ids])
+        if (moved := self._ids[self._eras() > before]).size:
+            self._episodes[moved] = 0
+            self._reset(moved, rows)
+            self._pools = {era: pool for era, pool in self._pools.items() if era in self._eras()}
         return self._tag(rows)
 
     def snapshot(self) -> dict[str, NDArray[Any]]:
         return {
+            "clock": self._clock.copy(),
             "episodes": self._episodes.copy(),
             "lengths": self._lengths.copy(),
             "actions": self._actions[:, : max(1, self._lengths.max())].copy(),
@@ -77,24 +130,56 @@ class Procgen:
     def restore(
         self, snapshot: Mapping[str, NDArray[Any]], progress: Callable[[float], None]
     ) -> TimeStep:
+        """A snapshot without a clock is from before there were eras: it is all in the first."""
         episodes, lengths = snapshot["episodes"], snapshot["lengths"]
+        self._clock[:] = snapshot.get("clock", 0)
         rows, rounds = self._blank(), int(episodes.max() + lengths.max())
+        times = []
         for episode in range(episodes.max()):
-            ids = self._pool.ids[episodes > episode]
-            _place(rows, ids, self._reset(ids))
+            self._reset(self._ids[episodes > episode], rows)
+            times.append(time.perf_counter())
+            if episode == _TIMED_ROUNDS:  # not counting the first, which makes the pools
+                _warn_if_slow((times[-1] - times[0]) / _TIMED_ROUNDS * episodes.mean())
             progress(episode / rounds)
         for step in range(lengths.max()):
-            ids = self._pool.ids[lengths > step]
-            actions = snapshot["actions"][ids, step].astype(np.int32)
-            _place(rows, ids, self._pool.step(actions, ids))
-            self._record(actions, ids, (rows.terminated | rows.truncated)[ids])
+            for pool, ids in self._by_pool(self._ids[lengths > step]):
+                actions = snapshot["actions"][ids, step].astype(np.int32)
+                _place(rows, ids, pool.step(actions, ids))
+                self._record(actions, ids, (rows.terminated | rows.truncated)[ids])
             progress((episodes.max() + step) / rounds)
         return self._tag(rows)
 
-    def _reset(self, ids: NDArray[np.int32]) -> PoolStep:
+    def _eras(self) -> NDArray[np.int32]:
+        return self._clock // _ERA_STEPS
+
+    def _pool(self, era: int) -> Pool:
+        if era not in self._pools:
+            levels = self._levels
+            mode = "hard" if levels.difficulty == "exploration" else levels.difficulty
+            self._pools[era] = Pool(
+                f"{levels.game.capitalize()}{mode.capitalize()}-v0",
+                ("level_seed",),
+                len(self._streams),
+                self._threads,
+                env_seed=[episode_seed(own, era) if era else own for own in self._streams],
+                start_level=levels.numbers.start,
+                num_levels=len(levels.numbers),
+                channel_first=False,
+                **levels.switches,
+            )
+        return self._pools[era]
+
+    def _by_pool(self, ids: NDArray[np.int32]) -> list[tuple[Pool, NDArray[np.int32]]]:
+        eras = self._eras()[ids]
+        return [(self._pool(era), ids[eras == era]) for era in np.unique(eras).tolist()]
+
+    def _reset(self, ids: NDArray[np.int32], rows: PoolStep) -> None:
+        """Begin episodes, and write their first frames and levels into `rows`."""
         self._episodes[ids] += 1
         self._lengths[ids] = 0
-        return self._pool.reset(ids)
+        for pool, own in self._by_pool(ids):
+            first = pool.reset(own)
+            _place((rows.obs, rows.info), own, (first.obs, first.info))
 
     def _record(
         self, actions: NDArray[Any], ids: NDArray[np.int32], ended: NDArray[np.bool_]
@@ -102,21 +187,37 @@ class Procgen:
         if self._lengths.max() == self._actions.shape[1]:
             self._actions = np.pad(self._actions, ((0, 0), (0, self._actions.shape[1])))
         self._actions[ids, self._lengths[ids]] = actions
-        self._episodes[ids] += ended
-        self._actions[ids[ended]] = 0
-        self._lengths[ids] = np.where(ended, 0, self._lengths[ids] + 1)
+        self._lengths[ids] += 1
+        over = ids[ended]
+        self._clock[over] += self._lengths[over]
+        self._episodes[over] += 1
+        self._actions[over] = self._lengths[over] = 0
 
-    def _blank(self) -> PoolStep:
-        n = len(self._pool.ids)
+    def _blank(self, parts: Iterable[tuple[NDArray[np.int32], PoolStep]] = ()) -> PoolStep:
+        """Zeros for every environment that is not in `parts`."""
+        n = len(self._ids)
         obs, level = np.zeros((n, *SPEC.obs.shape), np.uint8), np.zeros(n, np.int32)
         ends = np.zeros((2, n), bool)
-        return PoolStep(obs, np.zeros(n, np.float32), ends[0], ends[1], {"level_seed": level})
+        rows = PoolStep(obs, np.zeros(n, np.float32), ends[0], ends[1], {"level_seed": level})
+        for ids, part in parts:
+            _place(rows, ids, part)
+        return rows
 
     def _tag(self, rows: PoolStep) -> TimeStep:
         info = {"level": rows.info["level_seed"], "episode_step": self._lengths.copy()}
         return TimeStep(rows.obs, rows.reward, rows.terminated, rows.truncated, info)
 
 
-def _place(whole: PoolStep, ids: NDArray[np.int32], rows: PoolStep) -> None:
+def _warn_if_slow(seconds: float) -> None:
+    if seconds > _SECONDS_WITHOUT_WARNING:
+        warnings.warn(
+            f"replaying these games to resume exactly will take about {seconds / 60:,.0f} min. To "
+            "begin new episodes at once instead, stop now and add --fresh-games; nothing that "
+            "was learned is lost.",
+            stacklevel=1,
+        )
+
+
+def _place(whole: Tree, ids: NDArray[np.int32], rows: Tree) -> None:
     for column, part in zip(jax.tree.leaves(whole), jax.tree.leaves(rows), strict=True):
         column[ids] = part

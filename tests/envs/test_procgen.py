@@ -1,10 +1,13 @@
+import envpool
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jaxrl_apdac import environments
+from jaxrl_apdac.envs import procgen
 from jaxrl_apdac.envs.pool import Pool
-from jaxrl_apdac.envs.procgen import GAMES, Levels, Procgen
+from jaxrl_apdac.envs.procgen import DIFFICULTIES, GAMES, Levels, Procgen
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.training.seeds import streams_for
 from tests.check_traces import check_game, check_level_stream
@@ -58,6 +61,88 @@ def test_replay_restores_every_game_in_hard_mode(game):
 def test_hard_mode_is_another_game():
     easy, hard = (make("maze", difficulty=name).reset().obs for name in ("easy", "hard"))
     assert (easy != hard).any()
+
+
+def test_the_modes_are_those_of_envpool():
+    ours = {f"{g.title()}{mode.title()}-v0" for mode, games in DIFFICULTIES.items() for g in games}
+    names = tuple(f"{game.title()}{end}" for game in GAMES for end in "EHM")
+    assert ours == {name for name in envpool.list_all_envs() if name.startswith(names)}
+
+
+@pytest.mark.parametrize(
+    ("game", "mode"),
+    [("maze", "memory"), ("chaser", "extreme")]
+    + [(game, "exploration") for game in DIFFICULTIES["exploration"]],
+)
+def test_a_mode_plays_as_envpools_does(game, mode):
+    levels = {} if mode == "exploration" else {"num_levels": 200}
+    seeds = streams_for(0, "train", 0, 2).tolist()
+    pool = Pool(f"{game.title()}{mode.title()}-v0", (), 2, 1, env_seed=seeds, **levels)
+    ours = environments.procgen(game, 2, difficulty=mode).reset().obs
+    np.testing.assert_array_equal(ours, pool.reset(pool.ids).obs.transpose(0, 2, 3, 1))
+
+
+def test_each_switch_changes_the_picture_and_not_the_level():
+    changes = [
+        {"use_backgrounds": False},
+        {"restrict_themes": True},
+        {"use_monochrome_assets": True},
+    ]
+    steps = [environments.procgen("coinrun", 4, **change).reset() for change in [{}, *changes]]
+    assert len({step.obs.tobytes() for step in steps}) == 4
+    assert len({step.info["level"].tobytes() for step in steps}) == 1
+
+
+@pytest.mark.parametrize(
+    ("game", "options", "message"),
+    [
+        ("bigfish", {"difficulty": "memory"}, "no memory mode; only caveflyer, dodgeball"),
+        ("maze", {"difficulty": "exploration", "levels": range(5)}, "one fixed level"),
+    ],
+)
+def test_a_mode_that_would_abort_envpool_is_refused(game, options, message):
+    with pytest.raises(InputError, match=message):
+        environments.procgen(game, 1, **options)
+
+
+@pytest.mark.parametrize(("era", "steps"), [(20, 150), (100, 260)])
+def test_eras_bound_the_replay_and_leave_each_environment_on_its_own(monkeypatch, era, steps):
+    monkeypatch.setattr(procgen, "_ERA_STEPS", era)
+    env, copy, alone = (make("miner", n, range(2**31 - 1)) for n in (6, 6, 1))
+    script = np.random.default_rng(0).integers(15, size=(steps, 6))
+    played = [env.reset(), *map(env.step, script)]
+    ended = np.array([now.terminated | now.truncated for now in played[1:]])
+    assert len({level for now in played for level in now.info["level"]}) == 6 + ended.sum()
+    for ours, own in zip(played, [alone.reset(), *map(alone.step, script[:, :1])], strict=True):
+        np.testing.assert_equal((ours.obs[:1], ours.reward[:1]), (own.obs, own.reward))
+
+    snapshot = env.snapshot()
+    starts = [np.flatnonzero([True, *column]) for column in ended.T]
+    assert snapshot["clock"].tolist() == [own[-1] for own in starts]
+    assert snapshot["episodes"].tolist() == [sum(own // era == own[-1] // era) for own in starts]
+    assert 1 < len(set(snapshot["clock"] // era)) == len(env._pools)
+    restored = copy.restore(snapshot, lambda share: None)
+    np.testing.assert_equal((restored.obs, restored.info), (played[-1].obs, played[-1].info))
+    np.testing.assert_equal(play(copy, 6, 120), play(env, 6, 120))
+
+
+def test_a_snapshot_without_a_clock_restores_and_says_first_if_that_is_slow():
+    env = make()
+    env.reset()
+    last, snapshot = play(env, 4, 200)[-1], env.snapshot()
+    del snapshot["clock"]
+    np.testing.assert_array_equal(make().restore(snapshot, lambda share: None).obs, last.obs)
+
+    def stop(share):
+        if share > 1e-8:  # ten episodes in
+            raise KeyboardInterrupt
+
+    snapshot["episodes"][:] = 10**9
+    with (
+        pytest.warns(UserWarning, match=r"\d min.*--fresh-games"),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        make().restore(snapshot, stop)
 
 
 @settings(max_examples=8)

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxrl_apdac.envs.procgen import GAMES
+from jaxrl_apdac.envs.procgen import GAMES, SWITCHES
+from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
 
 
@@ -49,3 +50,24 @@ def test_a_flag_beats_the_preset_and_both_count_as_departures():
 def test_names_ignore_case_dashes_and_underscores(game, cut, mark, upper):
     typed = game[:cut].title() + mark + game[cut:]
     assert resolve(env=typed.upper() if upper else typed, algo="AP-DAC") == resolve(env=game)
+
+
+def test_a_switch_is_recorded_and_named_only_when_it_is_changed():
+    assert not resolve().record().keys() & SWITCHES
+    bare = resolve(use_backgrounds=False, restrict_themes=True, difficulty="hard")
+    changed = {"use_backgrounds": False, "restrict_themes": True}
+    assert bare.record() == resolve(difficulty="hard").record() | changed
+    assert bare.run_name() == "apdac-hard-no-backgrounds-one-theme"
+    assert [levels.switches for levels in bare.levels().values()] == [changed] * 2
+    assert resolve(**bare.record()) == bare
+
+
+def test_exploration_trains_and_tests_on_its_one_level():
+    settings = resolve(env="maze", difficulty="Exploration")
+    assert [list(levels.numbers) for levels in settings.levels().values()] == [[158988835]] * 2
+    assert (settings.start_level, settings.num_levels) == (158988835, 1)
+    assert resolve(**settings.record()) == settings
+    with pytest.raises(InputError, match="leave out --start-level and --num-levels"):
+        resolve(env="maze", difficulty="exploration", num_levels=500)
+    with pytest.raises(InputError, match="bigfish has no exploration mode"):
+        resolve(difficulty="exploration")
