@@ -38,7 +38,8 @@ class Tuning:
         """For that many seeds on up to that many devices, with the cores shared out."""
         seeds = max(seeds, 1)
         devices = min(devices, seeds)
-        groups = math.ceil(self.groups / devices) if on_cpu() else self.groups
+        # All groups' threads share one interpreter lock, so more devices get fewer groups each.
+        groups = math.ceil(self.groups / devices)
         # An accelerator's groups take turns at its share of the cores. A CPU's all work at once.
         busy = min(seeds, devices * groups) if on_cpu() else devices
         return replace(self, devices=devices, groups=groups, threads=math.ceil(cores() / busy))

@@ -182,8 +182,9 @@ def test_a_host_trains_its_own_seeds_and_one_with_none_ends_cleanly(tmp_path, ca
         ("cpu", 1, 1, (1, 8, 32)),
         ("cpu", 10, 1, (1, 8, 4)),
         ("cpu", 10, 4, (4, 2, 4)),
-        ("gpu", 10, 4, (4, 3, 8)),
-        ("gpu", 2, 8, (2, 3, 16)),
+        ("gpu", 10, 1, (1, 3, 32)),
+        ("gpu", 10, 4, (4, 1, 8)),
+        ("gpu", 2, 8, (2, 2, 16)),
     ],
 )
 def test_pools_share_the_cores(monkeypatch, platform, seeds, devices, expected):
