@@ -38,7 +38,9 @@ def forgiving_output() -> Iterator[None]:
     while (nowhere := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(nowhere, True)
     with os.fdopen(nowhere, "w") as null:
-        streams = [stream or null for stream in (sys.stdout, sys.stderr)]
+        streams = [
+            null if not s or getattr(s, "closed", False) else s for s in (sys.stdout, sys.stderr)
+        ]
         out, err = (cast(TextIO, _Forgiving(stream)) for stream in streams)
         try:
             with redirect_stdout(out), redirect_stderr(err):

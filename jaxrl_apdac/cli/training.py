@@ -32,7 +32,7 @@ def run_study(run: Run, command: Sequence[str]) -> int:
 
     def warn(plan: Plan) -> None:
         if caveat := _untrained(plan):
-            print(f"warning: {caveat}", file=sys.stderr)
+            print(f"Warning: {caveat}", flush=True)
 
     def begin(plan: Plan) -> None:
         announce(plan)

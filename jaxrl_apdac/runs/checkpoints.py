@@ -42,13 +42,17 @@ class Checkpoints:
         from orbax.checkpoint import v1 as ocp
 
         contents = {"arrays": arrays, "check": {"crc32": _checksum(arrays)}}
+        # As a second tree of arrays, the checksum would take more time and more open files.
+        context, handlers = ocp.Context(), ocp.handlers.local_registry()
+        handlers.add(ocp.handlers.JsonHandler, checkpointable_name="check")
+        context.checkpointables.registry = handlers
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            with _ORBAX, _plainly_named(self._folder) as folder:
+            with _ORBAX, context, _plainly_named(self._folder) as folder:
                 ocp.save_checkpointables(folder / str(step), contents)
             self.load(step)
         except Exception as error:  # Orbax and TensorStore give I/O errors many types
-            self._tidy()
+            self._tidy([step] if isinstance(error, Damaged) else [])
             raise OSError(
                 f"could not save step {step} in {self._folder}: {_outside_cause(error) or error}. "
                 "Earlier checkpoints are intact."
@@ -97,7 +101,7 @@ class Checkpoints:
             "from the start."
         )
 
-    def _tidy(self, unwanted: Sequence[int] = ()) -> None:
+    def _tidy(self, unwanted: Sequence[int]) -> None:
         for step in unwanted:
             # Renamed first, so that a kill cannot leave half a checkpoint under a step's name.
             (self._folder / str(step)).rename(self._folder / f"{step}.old")

@@ -2,7 +2,7 @@
 
 import fcntl
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,8 +29,8 @@ class SeedFolder:
     The records of an earlier command change only once this one has something to add to them.
     """
 
-    def __init__(self, path: Path, seed: int, run: Record, closing: ExitStack) -> None:
-        self.path, self.seed, self._closing = path, seed, closing
+    def __init__(self, path: Path, seed: int, run: Record) -> None:
+        self.path, self.seed = path, seed
         kind = LoneCheckpoints if jax.process_count() > 1 else Checkpoints
         self._checkpoints = kind(path / records.CHECKPOINTS)
         self._given = {"format_version": records.FORMAT_VERSION, "seed": seed, **run}
@@ -44,15 +44,22 @@ class SeedFolder:
     def resume(
         self, warn: Callable[[str], None], weights: Callable[[Named], Named]
     ) -> Named | None:
-        """Find the seed's step, mend what can be mended, and return any checkpoint that was read.
+        """Find the seed's step, mend what can be mended, and return any checkpoint to train from.
 
         `weights` takes the policy's out of a checkpoint.
         """
-        stored, budget, arrays = Stored.read(self.path), self._given["steps"], None
+        stored, budget = Stored.read(self.path), self._given["steps"]
         stored.check(self.seed, self._given)
-        if stored.checkpoint and (stored.can_mend_policy or not stored.is_finished(budget)):
-            checkpoint, arrays = self._checkpoints.load_newest(warn)
-            stored = replace(stored, checkpoint=checkpoint)
+        try:
+            checkpoint, arrays = (
+                self._checkpoints.load_newest(warn) if stored.checkpoint else (0, {})
+            )
+        except InputError:
+            if not stored.is_finished(budget):
+                raise
+            warn(f"{self.path} is finished, but cannot be extended: its checkpoints are damaged.")
+            checkpoint, arrays = 0, {}
+        stored = replace(stored, checkpoint=checkpoint)
         self._stored, self._run, self.step = stored, stored.run or {}, stored.step(budget)
         if not self.step:
             self._begin()
@@ -60,7 +67,6 @@ class SeedFolder:
             if not stored.run:
                 self._restore_run(warn)
             if mend := stored.can_mend_policy:
-                assert arrays is not None
                 self._save_policy(stored.checkpoint, weights(arrays))
             # A kill between a checkpoint and its policy leaves an older one, which is no damage.
             if not stored.policy:
@@ -70,7 +76,7 @@ class SeedFolder:
             if missing := records.missing_rows(rows, self._given["settings"], self.step):
                 warn(f"{self.path / METRICS} lacks {missing}, so its curves have a gap.")
         self.on_saved(self.path, self.step)
-        return arrays
+        return arrays if 0 < self.step < budget else None
 
     def load(self) -> Named:
         return self._checkpoints.load(self.step)
@@ -97,7 +103,7 @@ class SeedFolder:
     def save_scores(self, scores: Record) -> None:
         if not self._log:
             self._keep_result()
-            self._open_log()
+            self._log = MetricsLog(self.path, self.step)
         episodes = {"episodes": self._given["evaluation"]["episodes"]}
         self._amend(steps=self.step, evaluation=self._run["evaluation"] | episodes, failure=None)
         records.write_json(self.path / SCORES, {"step": self.step} | scores)
@@ -126,11 +132,7 @@ class SeedFolder:
                 fresh_games=restarts + self._fresh_games,
                 failure=None,
             )
-        return self._log or self._open_log()
-
-    def _open_log(self) -> MetricsLog:
-        self._log = MetricsLog(self.path, self.step)
-        self._closing.callback(_close_quietly, self._log)
+            self._log = MetricsLog(self.path, self.step)
         return self._log
 
     def _keep_result(self) -> None:
@@ -180,7 +182,7 @@ def open_seeds(folder: Path, seeds: Sequence[int], run: Record) -> Iterator[list
         for path in sorted(paths.values(), key=lambda path: not path.exists()):
             _lock(path, closing)
         check_settings(folder, run)
-        yield [SeedFolder(path, seed, run, closing) for seed, path in paths.items()]
+        yield [SeedFolder(path, seed, run) for seed, path in paths.items()]
 
 
 def _lock(seed: Path, closing: ExitStack) -> None:
@@ -194,8 +196,3 @@ def _lock(seed: Path, closing: ExitStack) -> None:
         ) from None
     except OSError as error:
         raise InputError(f"cannot write to {seed}: {error.strerror}. Change --out.") from None
-
-
-def _close_quietly(log: MetricsLog) -> None:
-    with suppress(OSError):  # only a write that already failed, and was reported, is left to flush
-        log.close()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import struct
 import time
 from pathlib import Path
 
@@ -11,18 +12,16 @@ from jaxrl_apdac.runs.records import METRICS, Record, read_metrics, write_atomic
 class MetricsLog:
     def __init__(self, seed: Path, step: int) -> None:
         """Continue after `step`, dropping any rows that a killed run wrote beyond it."""
-        from tensorboardX import RecordWriter
-
         # With no checkpoint, a row for step 0 is written again too.
         rows = [row for row in read_metrics(seed)[0] if step and row["step"] <= step]
         self._path = seed / METRICS
         write_atomically(self._path, b"".join(map(_line, rows)))
 
-        board = seed.absolute() / "tensorboard"
+        board = seed / "tensorboard"
         board.mkdir(exist_ok=True)
         for old in board.glob("events.out.tfevents.*.jaxrl_apdac"):
             old.unlink()
-        self._board = RecordWriter(f"{board}/events.out.tfevents.{time.time_ns()}.jaxrl_apdac")
+        self._board = board / f"events.out.tfevents.{time.time_ns()}.jaxrl_apdac"
         self._show(rows)
 
     def append(self, row: Record) -> None:
@@ -35,18 +34,21 @@ class MetricsLog:
         with self._path.open("ab") as file:
             os.fsync(file.fileno())
 
-    def close(self) -> None:
-        self._board.close()
-
     def _show(self, rows: list[Record]) -> None:
-        from tensorboardX.proto.event_pb2 import Event
+        with self._board.open("ab") as file:
+            file.writelines(map(_event, rows))
 
-        for row in rows:
-            tags = [tag for tag in row if tag != "step" and isinstance(row[tag], int | float)]
-            values = [{"tag": tag, "simple_value": row[tag]} for tag in tags]
-            event = Event(wall_time=time.time(), step=row["step"], summary={"value": values})
-            self._board.write(event.SerializeToString())
-        self._board.flush()
+
+def _event(row: Record) -> bytes:
+    """As a TFRecord. TensorBoardX's own writer would hold a file open for every seed."""
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.record_writer import masked_crc32c
+
+    tags = [tag for tag in row if tag != "step" and isinstance(row[tag], int | float)]
+    summary = {"value": [{"tag": tag, "simple_value": row[tag]} for tag in tags]}
+    data = Event(wall_time=time.time(), step=row["step"], summary=summary).SerializeToString()
+    parts = (struct.pack("<Q", len(data)), data)
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
 
 
 def _line(row: Record) -> bytes:

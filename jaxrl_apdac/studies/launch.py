@@ -19,7 +19,7 @@ from jaxrl_apdac.runs.records import Record, read_metrics
 from jaxrl_apdac.runs.stored import check_settings, stored_seeds
 from jaxrl_apdac.runs.wandb_view import WandbView, check_wandb
 from jaxrl_apdac.studies.catalog import Run
-from jaxrl_apdac.studies.study import RunOptions, Study
+from jaxrl_apdac.studies.study import RunOptions, Study, check_counts
 from jaxrl_apdac.training import machine
 from jaxrl_apdac.training.disk import Disk, check_disk, check_writable
 from jaxrl_apdac.training.hosts import Host, wait_for_other_hosts
@@ -79,6 +79,7 @@ def launch(
     It prints nothing and changes nothing global. `announce` hears the plan once all checks have
     passed, which is where a dry run ends, and `during` surrounds the training.
     """
+    check_counts(run.settings)
     options, status = run.options, status or Status()
     seeds = Host.find(options.host).share(options.seed_numbers())
     tuning = Tuning.choose(options.precision, options.seed_batching)

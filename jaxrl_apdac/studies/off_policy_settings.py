@@ -55,7 +55,6 @@ class OffPolicySettings:
 
     def __post_init__(self) -> None:
         check_range(self, "num_envs rollout_steps updates replay_size batch_size", 1)
-        check_range(self, "num_envs rollout_steps updates batch_size", 1, 2**31 - 1)
         check_range(self, "warmup_steps", 0, 2**31 - 1)
         check_range(self, "gamma polyak", 0, 1)
         check_range(self, "adam_b1 adam_b2", 0, 0.999999)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
-from jaxrl_apdac.checks import check_range
+from jaxrl_apdac.checks import check_range, flag
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.training.hosts import Host
@@ -33,6 +33,13 @@ class Settings(Protocol):
         """The default name of the run's folder."""
 
     def default_steps(self) -> int: ...
+
+
+def check_counts(settings: Settings) -> None:
+    """Arrays are sized and indexed with 32 bits."""
+    for name, value in settings.record().items():
+        if isinstance(value, int) and value >= 2**31:
+            raise InputError(f"{flag(name)} must be at most {2**31 - 1}, got {value}")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.runs.stored import check_settings
 from jaxrl_apdac.studies.catalog import run_from
+from jaxrl_apdac.studies.study import check_counts
 from jaxrl_apdac.sweep.file import Grid, Sweep
 from jaxrl_apdac.sweep.naming import Point, name_runs
 from jaxrl_apdac.training.hosts import Host
@@ -89,7 +90,8 @@ def _point(grid: Grid, chosen: Record, swept: set[str]) -> Point:
         # The command line reads None as no name at all.
         if (name := given.get("name", "")) == "None" or not name.isprintable():
             raise InputError(f"name must be the name of one folder, got {name!r}")
-        return Point(grid.command, given, run_from(grid.command, given), swept)
+        check_counts((run := run_from(grid.command, given)).settings)
+        return Point(grid.command, given, run, swept)
     except InputError as error:
         where = ", ".join(f"{key} = {value}" for key, value in chosen.items())
         raise InputError(f"with {where}: {error}" if where else error) from None

@@ -11,7 +11,7 @@ from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.training import machine
 from jaxrl_apdac.training.machine import Memory, gigabytes
 
-_FILES_PER_SEED = 4  # its lock and TensorBoard's file, and as many again for everything else
+_FILES_PER_SEED = 4  # its lock, and room for its environments and W&B
 _FILES_TO_SAVE = 24  # what Orbax has open at once
 _FEWEST_FILES = 32
 

@@ -78,6 +78,8 @@ def test_a_killed_run_resumes_to_exactly_the_uninterrupted_one(run, tmp_path):
 def test_a_run_killed_before_any_checkpoint_logs_step_zero_once(tmp_path):
     seed = train(tmp_path, "--steps", "24", algo="state")
     shutil.rmtree(seed / "checkpoints")
+    for name in ("policy.safetensors", "scores.json"):
+        (seed / name).unlink()
     assert [row["step"] for row in curves(train(tmp_path, "--steps", "24", algo="state"))] == [
         0,
         24,

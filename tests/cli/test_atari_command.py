@@ -80,3 +80,20 @@ def test_evaluating_films_the_attention_and_asks_for_the_clips_if_they_are_gone(
     with Image.open(home / SEED / "evaluation/test-0.gif") as film:
         assert film.width > 3.9 * 192
         assert film.n_frames > 1
+
+
+@pytest.mark.slow
+def test_a_seed_that_diverges_leaves_its_neighbours_games_alone(tmp_path, command, monkeypatch):
+    monkeypatch.setattr("jaxrl_apdac.training.tuning.cores", lambda: 1)  # so they share a group
+    flags = [*TRAIN, "--background=none", "--seeds=2", "--name=run"]
+    assert command(*flags, "--steps=16", "--out", tmp_path / "calm").status == 0
+    shutil.copytree(tmp_path / "calm", tmp_path / "troubled")
+    calm, troubled = (tmp_path / name / "pong/run" for name in ("calm", "troubled"))
+    checkpoints = Checkpoints(troubled / "seed-001/checkpoints")
+    arrays = checkpoints.load(16)
+    shutil.rmtree(troubled / "seed-001/checkpoints")
+    checkpoints.save(16, {k: x * np.nan if ".params." in k else x for k, x in arrays.items()})
+    assert command(*flags, "--steps=40", "--out", tmp_path / "calm").status == 0
+    assert "seed 1 has no score" in command(*flags, "--steps=40", "--out", troubled.parents[1]).err
+    tiny.assert_same_seed(troubled / "seed-000", calm / "seed-000")
+    assert json.loads((troubled / "seed-000/run.json").read_text())["fresh_games"] == [16]

@@ -22,12 +22,14 @@ def test_signs_are_spelled_out_for_an_ascii_reader(tmp_path, monkeypatch):
     assert rb"\xe9/count/run" in out.buffer.getvalue()
 
 
-@pytest.mark.parametrize("how", ["closed", "unread"])
+@pytest.mark.parametrize("how", ["absent", "closed", "unread"])
 def test_a_run_goes_on_when_nobody_can_read_it(tmp_path, monkeypatch, how):
     reader, writer = os.pipe()
     os.close(reader)
     with os.fdopen(writer, "w") as pipe:  # closing it would fail on anything left to flush
-        monkeypatch.setattr(sys, "stdout", pipe if how == "unread" else None)
+        monkeypatch.setattr(sys, "stdout", None if how == "absent" else pipe)
+        if how == "closed":
+            pipe.close()
         run_in_program(counting_run(tmp_path), quiet=False)
     assert_complete(tmp_path / "count/run/seed-000", 20)
 

@@ -55,8 +55,13 @@ def test_nothing_is_deleted_for_a_save_that_cannot_be_read(two_saved, monkeypatc
     monkeypatch.setattr(ocp, "save_checkpointables", lambda path, contents: path.mkdir())
     with pytest.raises(OSError, match=r"could not save step 3.*Earlier checkpoints are intact"):
         two_saved.save(3, ARRAYS)
-    assert two_saved.steps()[:2] == [1, 2]
-    assert two_saved.load_newest(lambda message: None)[0] == 2
+    assert two_saved.steps() == [1, 2]
+
+
+def test_a_first_save_that_was_killed_is_no_obstacle(tmp_path):
+    (tmp_path / "1.orbax-checkpoint-tmp/arrays").mkdir(parents=True)
+    Checkpoints(tmp_path).save(1, ARRAYS)
+    assert [path.name for path in tmp_path.iterdir()] == ["1"]
 
 
 @pytest.mark.parametrize(

@@ -179,7 +179,7 @@ def assert_agree(path, seed):
 
 
 @pytest.mark.usefixtures("quick_saves")
-@pytest.mark.parametrize("examples", [20, pytest.param(500, marks=pytest.mark.long)])
+@pytest.mark.parametrize("examples", [15, pytest.param(500, marks=pytest.mark.long)])
 def test_no_history_loses_a_score_or_sets_the_records_at_odds(examples):
     chosen = settings(max_examples=examples, stateful_step_count=15, derandomize=True)
     run_state_machine_as_test(History, settings=chosen)

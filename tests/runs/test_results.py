@@ -135,6 +135,16 @@ def test_an_older_checkpoint_never_stands_in_for_a_finished_seed(tmp_path, seed)
     assert read_header(seed / POLICY)["step"] == 40
 
 
+@pytest.mark.parametrize("steps", [[40], [30, 40]])
+def test_a_finished_seeds_damaged_checkpoints_are_named_and_cost_no_result(tmp_path, seed, steps):
+    for step in steps:
+        (seed / f"checkpoints/{step}/contents").write_bytes(b"")
+    result = {path: path.read_bytes() for path in seed.glob("*.*")}
+    assert train(tmp_path, 40, said=(said := [])) == []
+    assert "damaged" in said[0]
+    assert {path: path.read_bytes() for path in seed.glob("*.*")} == result
+
+
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
@@ -187,8 +197,8 @@ def test_scores_from_within_the_warm_up_are_called_untrained(tmp_path, capsys):
         run_in_program(counting_run(tmp_path, study=study), quiet=True)
     assert read_scores(folder(tmp_path))["untrained"]
     assert run_study(counting_run(tmp_path, study=study), ["count"]) == 0
-    assert "untrained policy's. Raise --steps to 30" in capsys.readouterr().err
+    assert "untrained policy's. Raise --steps to 30" in capsys.readouterr().out
     for steps in (30, 20):
         assert run_study(counting_run(tmp_path, study=study, steps=steps), ["count"]) == 0
-        assert not capsys.readouterr().err
+        assert "untrained" not in capsys.readouterr().out
     assert_complete(folder(tmp_path), 30)

@@ -83,7 +83,7 @@ def test_a_sweep_is_interrupted_orphaned_and_started_twice_and_still_ends(
     text = last.stdout.read()
     assert last.wait() == 1, text
     assert states(file) == ["done", "failed", "done"]
-    assert f"error: {damaged} failed: no checkpoint in " in text
+    assert f"error: {damaged} failed: {damaged.folder}/seed-000 has no run.json" in text
     log = tmp_path / "runs/sweep/jobs" / good.run / "seeds-0.log"
     assert log.read_text().count("=== ") == 2
     assert re.search(r"learning.rate ?= ?0.0005", (tmp_path / "runs/report/index.html").read_text())

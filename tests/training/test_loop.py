@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import pytest
 from orbax.checkpoint import v1 as ocp
+from tensorboardX import RecordWriter
 from tensorboardX.proto.event_pb2 import Event
 
 from jaxrl_apdac.interface import InputError
@@ -124,6 +125,15 @@ def tensorboard_steps(seed):
         event, data = Event.FromString(data[12:end]), data[end + 4 :]
         steps += [event.step for value in event.summary.value if value.tag == "count"]
     return steps
+
+
+def test_tensorboards_file_is_framed_as_its_own_writer_frames_it(tmp_path):
+    run(tmp_path, [0], 10)
+    [file] = (tmp_path / "seed-000/tensorboard").iterdir()
+    writer = RecordWriter(str(tmp_path / "theirs"))
+    writer.write(file.read_bytes()[12:-4])
+    writer.close()
+    assert file.read_bytes() == (tmp_path / "theirs").read_bytes()
 
 
 def damage(checkpoint, how):
