@@ -16,6 +16,13 @@ class _Forgiving:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
+    def __eq__(self, other: object) -> bool:
+        """When logging is set up anew, absl closes its stream unless it equals a standard one."""
+        return other is self or other == self._stream
+
+    def __hash__(self) -> int:
+        return hash(self._stream)
+
     def write(self, text: str) -> int:
         with suppress(OSError):
             try:

@@ -32,7 +32,7 @@ class Request:
     num_levels: int | None = None
     """Procgen: the length of that range; 0 is all later levels. Default: 1."""
     difficulty: str | None = None
-    """Procgen: easy or hard. Default: the run's."""
+    """Procgen: easy, hard, or another mode that the game has. Default: the run's."""
     eval_seed: int | None = None
     """Procgen, Atari: fixes the random draws. Default: that of the run's own score."""
     clips: Path | None = None

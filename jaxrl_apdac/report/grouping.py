@@ -37,8 +37,8 @@ def drop_copies(seeds: Sequence[Seed]) -> tuple[list[Seed], list[Note]]:
 
 def cohorts(seeds: Sequence[Seed], study: Study) -> tuple[list[Cohort], list[Note]]:
     """One study's seeds as sets of comparable methods, the largest set first."""
-    found, notes = [], []
-    for task in group(seeds, lambda seed: literal([seed.settings[k] for k in study.conditions])):
+    found, notes, keys = [], [], [*study.conditions, *study.switches]
+    for task in group(seeds, lambda seed: literal([seed.settings.get(k) for k in keys])):
         for members in _by_budget(task):
             methods = _methods(members, study)
             notes += _tell_apart(methods)

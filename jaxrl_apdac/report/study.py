@@ -97,6 +97,8 @@ class Study(NamedTuple):
     default_preset: str | None
     """If there is one, only runs of this preset take their algorithm's style."""
     sections: Callable[[Cohort, Options], list[Section]]
+    switches: Sequence[str] = ()
+    """Further conditions, which a run records only if they are not at their defaults."""
     chosen: Callable[[Seed], Collection[str]] = lambda seed: seed.departures
     """The settings that the user changed. The others may differ between one method's games."""
     relabel: Callable[[list[Seed]], list[Seed]] = lambda seeds: seeds

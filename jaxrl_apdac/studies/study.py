@@ -57,7 +57,7 @@ class RunOptions:
     out: Path = Path("runs")
     """Runs go to OUT/ENV/NAME."""
     name: str | None = None
-    """Default: the algorithm, with any other preset or difficulty."""
+    """Default: the algorithm, with any other preset, difficulty or look."""
     eval_episodes: int = 100
     """Episodes per seed and set in the final score."""
     curve_episodes: int = 10

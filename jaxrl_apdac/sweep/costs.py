@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from jaxrl_apdac.envs.procgen import GAMES
+from jaxrl_apdac.envs.procgen import GAMES, SWITCHES
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.studies.study import Study
 from jaxrl_apdac.sweep.naming import Point
@@ -11,7 +11,7 @@ from jaxrl_apdac.sweep.plan import Job
 from jaxrl_apdac.training.machine import Memory
 from jaxrl_apdac.training.tuning import Tuning
 
-_SHAPELESS = {"value_epochs", "value_every", "num_levels", "start_level", "difficulty"}
+_SHAPELESS = {"value_epochs", "value_every", "num_levels", "start_level", "difficulty", *SWITCHES}
 
 
 class Cost(NamedTuple):

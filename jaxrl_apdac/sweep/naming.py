@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from jaxrl_apdac.envs.procgen import SWITCHES
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.report.words import literal
 from jaxrl_apdac.runs import records
@@ -15,7 +16,7 @@ from jaxrl_apdac.runs.finding import seeds_of
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.catalog import Run
 
-_IN_DEFAULT_NAMES = {"algo", "preset", "difficulty", "background"}
+_IN_DEFAULT_NAMES = {"algo", "preset", "difficulty", "background", *SWITCHES}
 _LONGEST = 200  # bytes; file systems allow 255
 
 

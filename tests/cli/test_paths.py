@@ -1,6 +1,7 @@
 """Every command reads a path the same way."""
 
 import pytest
+import submitit  # noqa: F401  # it sets up logging, which within a test closes pytest's capture
 
 from jaxrl_apdac import InputError, train
 from tests import tiny

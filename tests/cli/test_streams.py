@@ -7,8 +7,10 @@ import subprocess
 import sys
 
 import pytest
+from absl.logging import PythonHandler
 
 from jaxrl_apdac.cli.signals import handling_stops
+from jaxrl_apdac.cli.streams import forgiving_output
 from jaxrl_apdac.cli.training import run_in_program, run_study
 from jaxrl_apdac.runs.stored import Stored
 from tests import tiny
@@ -32,6 +34,14 @@ def test_a_run_goes_on_when_nobody_can_read_it(tmp_path, monkeypatch, how):
             pipe.close()
         run_in_program(counting_run(tmp_path), quiet=False)
     assert_complete(tmp_path / "count/run/seed-000", 20)
+
+
+def test_a_logger_that_is_closed_meanwhile_leaves_the_real_stream_open(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", stream := io.StringIO())
+    handler = PythonHandler(stream)
+    with forgiving_output():
+        handler.close()
+    assert not stream.closed
 
 
 def test_a_hangup_saves_unless_it_is_ignored_as_under_nohup(tmp_path):

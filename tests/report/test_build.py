@@ -149,7 +149,13 @@ def test_a_copy_under_another_name_is_pointed_out(add, report):
 
 @pytest.mark.parametrize(
     "change",
-    [{"steps": 10_000_000}, {"num_levels": 500}, {"start_level": 7}, {"difficulty": "hard"}],
+    [
+        {"steps": 10_000_000},
+        {"num_levels": 500},
+        {"start_level": 7},
+        {"difficulty": "hard"},
+        {"use_backgrounds": False},
+    ],
 )
 def test_another_budget_or_task_gets_a_part_of_its_own(add, report, change):
     add(seed=0, test=2.0)
@@ -228,6 +234,7 @@ def test_a_game_without_a_range_is_scored_but_not_aggregated(add, report):
         ({"steps": 10**6}, True),
         ({"num_levels": 0}, True),
         ({"difficulty": "hard"}, True),
+        ({"restrict_themes": True}, True),
     ],
 )
 def test_published_scores_carry_a_warning_when_the_runs_differ(add, report, change, warned):

@@ -7,6 +7,7 @@
 import json
 from importlib.resources import files
 
+from jaxrl_apdac.envs.procgen import SWITCHES
 from jaxrl_apdac.report.content import Spread
 from jaxrl_apdac.report.study import Cohort
 
@@ -54,12 +55,13 @@ PIXELS = (
 
 
 def mismatch(cohort: Cohort) -> str | None:
-    """A warning, unless the runs have the published scores' difficulty, levels and budget."""
+    """A warning, unless the runs have the published scores' difficulty, levels, look and budget."""
     settings = cohort.seeds[0].settings
     same_task = (settings["difficulty"], settings["num_levels"]) == ("easy", 200)
+    same_task = same_task and not settings.keys() & SWITCHES
     if same_task and abs(cohort.budget / 25e6 - 1) <= 0.01:
         return None
     return (
-        "The published scores apply only to easy difficulty, 200 levels and 25M steps, "
-        f"and these runs differ ({cohort.title})."
+        "The published scores apply only to easy difficulty, 200 levels, the usual look and 25M "
+        f"steps, and these runs differ ({cohort.title})."
     )

@@ -1,5 +1,6 @@
 """The Procgen study: its methods, and the order of its sections."""
 
+from jaxrl_apdac.envs.procgen import SWITCHES
 from jaxrl_apdac.report import palette
 from jaxrl_apdac.report.content import Note, Picture, Section
 from jaxrl_apdac.report.learning import curve_figure, smoothing
@@ -16,7 +17,9 @@ _ABLATION = ("ppo", "pdac", "apdac")
 
 def _describe(settings: Record) -> str:
     start = f" from {settings['start_level']}" if settings["start_level"] else ""
-    return f"Procgen {settings['difficulty']}, {settings['num_levels'] or 'all'} levels{start}"
+    look = "".join(f", {word}" for name, word in SWITCHES.items() if name in settings)
+    levels = f"{settings['num_levels'] or 'all'} levels{start}"
+    return f"Procgen {settings['difficulty']}, {levels}{look}"
 
 
 def _sections(cohort: Cohort, options: Options) -> list[Section]:
@@ -75,6 +78,7 @@ def _measurement(cohort: Cohort, options: Options) -> str:
 
 PROCGEN = Study(
     conditions=("difficulty", "num_levels", "start_level"),
+    switches=tuple(SWITCHES),
     describe=_describe,
     algorithms={
         "ppo": ("PPO", Style(palette.BLUE, "s")),
