@@ -17,7 +17,7 @@ from jaxrl_apdac.networks.layers import Conv, Kernels
 from jaxrl_apdac.networks.outputs import checked_output, weights_only
 from jaxrl_apdac.ops.images import median_colour
 from jaxrl_apdac.ops.moments import Moments
-from jaxrl_apdac.ops.strides import depth_to_space
+from jaxrl_apdac.kernels.strides import depth_to_space
 
 _OUTPUT_LIMIT = 0.003
 _STATE_LIMIT = 5.0

@@ -30,8 +30,8 @@ class DuelingNetwork(nn.Module):
         kernels = self.kernels or Kernels.for_this_device()
         for number, (channels, size, stride) in enumerate(self.layers, 1):
             conv = Conv(channels, size, "valid", self.dtype, kernels, stride, name=f"conv{number}")
-            x = nn.relu(conv(x))
-        x = x.reshape(x.shape[0], -1)
+            x = conv(x, relu=number > 1)
+        x = (nn.relu(x) if self.layers else x).reshape(x.shape[0], -1)
         value = self._stream(x, "value", 1)[:, 0]
         return dueling_values(value, self._stream(x, "advantage", self.num_actions))
 

@@ -11,8 +11,10 @@ from jax.typing import DTypeLike
 from jaxtyping import Float, UInt8
 
 from jaxrl_apdac.interface import Prediction
-from jaxrl_apdac.networks.layers import Conv, Kernels
-from jaxrl_apdac.ops.pooling import max_pool, max_pool_with_winners
+from jaxrl_apdac.kernels.choices import Kernels
+from jaxrl_apdac.kernels.convolution import convolution, residual
+from jaxrl_apdac.kernels.plain import Form
+from jaxrl_apdac.networks.layers import ConvWeights
 
 _CHANNELS = (16, 32, 32)
 _STAGES = len(_CHANNELS)
@@ -27,11 +29,13 @@ class _SqueezeExcite(nn.Module):
     """Channel attention: one gate per channel, from the channels' means."""
 
     @nn.compact
-    def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B H W C"]:
+    def __call__(
+        self, x: Float[Array, "B H W C"], means: Float[Array, "B C"]
+    ) -> Float[Array, "B H W C"]:
         channels = x.shape[-1]
         init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
         layer = partial(nn.Dense, use_bias=False, kernel_init=init)
-        squeezed = layer(channels // _REDUCTION, name="down")(x.mean((1, 2), dtype=jnp.float32))
+        squeezed = layer(channels // _REDUCTION, name="down")(means)
         gate = nn.sigmoid(layer(channels, name="up")(nn.relu(squeezed)))
         self.sow("intermediates", "gate", gate)
         return x * gate.astype(x.dtype)[:, None, None]
@@ -43,10 +47,13 @@ class _Residual(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B H W C"]:
-        conv = partial(Conv, x.shape[-1], dtype=x.dtype, kernels=self.kernels)
-        x = nn.relu(x)  # the skip carries this too, as in the authors' code
-        y = conv(name="conv2")(nn.relu(conv(name="conv1")(x)))
-        return x + (_SqueezeExcite(name="se")(y) if self.attention else y)
+        first, second = (ConvWeights(x.shape[-1], name=name)(x) for name in ("conv1", "conv2"))
+        if not self.attention:
+            return residual(x, first, second, self.kernels)
+        hidden, _ = convolution(x, first, Form(relu=True, kernels=self.kernels))
+        y, means = convolution(hidden, second, Form(relu=True, means=True, kernels=self.kernels))
+        # The skip carries the ReLU too, as in the authors' code.
+        return nn.relu(x) + _SqueezeExcite(name="se")(y, means)
 
 
 class _Stage(nn.Module):
@@ -57,11 +64,12 @@ class _Stage(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B H2 W2 D"]:
         if self.attention:
-            x = _SqueezeExcite(name="se_in")(x)
-        x = Conv(self.channels, dtype=x.dtype, kernels=self.kernels, name="conv")(x)
+            x = _SqueezeExcite(name="se_in")(x, x.mean((1, 2), dtype=jnp.float32))
+        form = Form(pool=True, means=self.attention, kernels=self.kernels)
+        x, means = convolution(x, ConvWeights(self.channels, name="conv")(x), form)
         if self.attention:
-            x = _SqueezeExcite(name="se_conv")(x)
-        x = max_pool_with_winners(x) if self.kernels.pool_winners else max_pool(x)
+            # The paper gates before the pool. Gates are positive, so the order changes nothing.
+            x = _SqueezeExcite(name="se_conv")(x, means)
         for name in ("res1", "res2"):
             x = _Residual(self.attention, self.kernels, name=name)(x)
         return x

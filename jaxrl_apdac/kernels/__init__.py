@@ -1,0 +1,1 @@
+"""Convolution, pooling and layer norm, in the form that is fastest on each device."""
