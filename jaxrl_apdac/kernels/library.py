@@ -18,7 +18,7 @@ import jaxlib
 from jaxrl_apdac.caching import cache_root
 
 _SOURCE = Path(__file__).with_name("source")
-_FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-math-errno", "-fPIC", "-pthread", "-w")
+_FLAGS = ("-std=c++17", "-O2", "-ffp-contract=fast", "-fno-math-errno", "-fPIC", "-pthread", "-w")
 _LOCK = threading.Lock()
 
 

@@ -5,6 +5,7 @@ source could not be compiled. An array that a call does not need has no columns.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -94,12 +95,27 @@ def residual_gradients(
     x: Array, hidden: Array, dy: Array, kernel1: Array, kernel2: Array, *, form: Form
 ) -> tuple[Array, ...]:
     """The gradients of `residual`'s five arguments."""
-    none = _nothing(x, x.dtype)
+    none = _nothing(x, x.dtype)  # neither convolution has winners or means
     dhidden, *second = convolution_gradients(
         hidden, none, dy, none, kernel2, form=form, of_input=True
     )
     dx, *first = convolution_gradients(x, none, dhidden, none, kernel1, form=form, of_input=True)
     return dx + jnp.where(x > 0, dy, 0), *first, *second
+
+
+def norm_relu(x: Array, scale: Array, bias: Array, *, local: bool) -> tuple[Array]:
+    """Flax's layer norm, over each pixel if `local` and else over each image, and then a ReLU."""
+    wide, axes = x.astype(jnp.promote_types(x.dtype, jnp.float32)), (3,) if local else (1, 2, 3)
+    mean, square = (power.mean(axes, keepdims=True) for power in (wide, wide * wide))
+    gain = jax.lax.rsqrt(jnp.maximum(0, square - mean * mean) + 1e-6) * scale[None, None, None]
+    return (jax.nn.relu(((wide - mean) * gain + bias[None, None, None]).astype(x.dtype)),)
+
+
+def norm_relu_gradients(
+    x: Array, dy: Array, scale: Array, bias: Array, *, local: bool
+) -> tuple[Array, ...]:
+    """The gradients of `norm_relu`'s three arguments."""
+    return tuple(jax.vjp(partial(norm_relu, local=local), x, scale, bias)[1]((dy,)))
 
 
 def _products(x: Array, kernel: Array, form: Form) -> Array:

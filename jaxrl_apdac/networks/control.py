@@ -13,7 +13,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Float, UInt8
 
 from jaxrl_apdac.interface import Tree
-from jaxrl_apdac.networks.layers import Conv, Kernels
+from jaxrl_apdac.networks.layers import Conv, Kernels, NormRelu
 from jaxrl_apdac.networks.outputs import checked_output, weights_only
 from jaxrl_apdac.ops.images import median_colour
 from jaxrl_apdac.ops.moments import Moments
@@ -96,11 +96,10 @@ def _convolve(
     module: "PixelAttention | PixelActor", x: Array, padding: Literal["same", "valid"], local: bool
 ) -> Array:
     """The norms take their statistics from each pixel if `local`, else from the whole map."""
-    axes, kernels = (3,) if local else (1, 2, 3), module.kernels or Kernels.for_this_device()
+    kernels = module.kernels or Kernels.for_this_device()
     for number, (channels, size, stride) in enumerate(module.layers, 1):
         x = Conv(channels, size, padding, module.dtype, kernels, stride, name=f"conv{number}")(x)
-        norm = nn.LayerNorm(reduction_axes=axes, dtype=module.dtype, name=f"norm_conv{number}")
-        x = nn.relu(norm(x))
+        x = NormRelu(local, kernels, name=f"norm_conv{number}")(x)
     return x
 
 

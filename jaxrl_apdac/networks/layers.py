@@ -1,4 +1,4 @@
-"""A convolution layer that runs in whichever form is fastest on the device."""
+"""Layers that run in whichever form is fastest on the device."""
 
 from typing import Literal
 
@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from jaxrl_apdac.kernels.choices import Kernels as Kernels
 from jaxrl_apdac.kernels.convolution import Weights, convolution
+from jaxrl_apdac.kernels.norm import norm_relu
 from jaxrl_apdac.kernels.plain import Form
 
 
@@ -43,6 +44,20 @@ class Conv(nn.Module):
         x, same = jnp.asarray(x, self.dtype), self.padding == "same"
         form = Form(stride=self.stride, same=same, relu=relu, kernels=self.kernels)
         return convolution(x, _weights(self, x, self.features, self.size), form)[0]
+
+
+class NormRelu(nn.Module):
+    """A layer norm with a scale and a bias for each channel, and then a ReLU."""
+
+    local: bool
+    """Take the statistics from each pixel, and not from the whole image."""
+    kernels: Kernels
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B H W C"]:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:], jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:], jnp.float32)
+        return norm_relu(x, jnp.asarray(scale), jnp.asarray(bias), self.local, self.kernels)
 
 
 def _weights(module: nn.Module, x: Array, features: int, size: int) -> Weights:
