@@ -6,6 +6,7 @@
 #include <string>
 
 #include "images.h"
+#include "upcoming.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace ffi = xla::ffi;
@@ -51,6 +52,10 @@ struct Batch {
   template <class Array>
   float* optional_channels(const char* name, Array array) const {
     return is_left_out(array) ? nullptr : checked(name, array, {images, size.channels});
+  }
+
+  Upcoming::Range part(const float* array, Index first, Index count) const {
+    return {array, first * size.floats(), count * size.floats()};
   }
 
   // An array of one number for each channel, repeated along a row.

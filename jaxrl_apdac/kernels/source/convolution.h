@@ -67,13 +67,14 @@ inline void convolution(ffi::ThreadPool threads, In x_array, In kernel, In bias_
     for (Index task; queue.take(task);)
       tasks.for_turns(task, [&](Index first, Index images) {
         copy_in(x + first * in.size.floats(), with_relu, images, in.size, worker.x());
-        const View products = worker.run(images);
+        const View products =
+            worker.run(images, {out.part(y, first, images), in.part(x, first + images, images)});
         for (Index i = 0; i < images; i++) {
           const View image = products.image(i);
           const Index at = (first + i) * out.size.floats();
           if (means) take_means(image, means + (first + i) * size.channels);
           if (with_pool)
-            pool(image, size, bias, y + at, winners ? winners + at : nullptr);
+            (winners ? pool<true> : pool<false>)(image, size, bias, y + at, winners ? winners + at : nullptr);
           else
             add_bias(image, y + at);
         }
@@ -126,7 +127,9 @@ inline void convolution_gradients(ffi::ThreadPool threads, In x_array, ffi::Buff
         const Index at = first * in.size.floats();
         copy_in(x + at, with_relu, images, in.size, worker.x());
         for (Index i = 0; i < images; i++) put_dy(first + i, worker.dy().image(i));
-        const View gradient = worker.run(images);
+        const View gradient = 
+            worker.run(images, {in.part(dx, first, images), in.part(x, first + images, images),
+                                out.part(dy, first + images, images)});
         if (!dx) return;
         for_rows(gradient, images, in.size, [=](float* row, Index offset) {
           for_floats(in.size.row(), [=](Index i, auto zero) {

@@ -37,35 +37,40 @@ class Direct {
     for_weights([&](Index plain, Index place) { add_to(weights + plain, packed + place, f_.outputs); });
   }
 
-  void convolve(View in, const float* packed, Index images, View out) const {
+  void convolve(View in, const float* packed, Index images, View out, Upcoming upcoming) const {
     const Index in_step = pixels_ * f_.stride * f_.inputs, out_step = pixels_ * f_.outputs;
-    for (Index image = 0; image < images; image++)
-      for (Index y = 0; y < f_.height; y++)
-        for_column_pairs(vectors_, [&](Index vector, auto columns) {
-          for_even_parts<kSums / 2 + 2 / columns()>(positions_, [&](Index first, auto rows) {
-            multiply<rows(), columns()>(
-                in.row(image, y * f_.stride) + first * in_step, in_step, in.row_step,
-                packed + vector * kLanes,
-                out.row(image, y) + first * out_step + vector * kLanes, out_step);
+    upcoming.spread_over(images * f_.height);
+    for_column_pairs(vectors_, [&](Index vector, auto columns) {
+      const Split<Multiply> parts = multiplies<columns()>(in_step);
+      for (Index image = 0; image < images; image++)
+        for (Index y = 0; y < f_.height; y++) {
+          if (vector == 0) upcoming.fetch_some();
+          parts.for_each([&](Index first, Multiply multiply) {
+            multiply(*this, in.row(image, y * f_.stride) + first * in_step, in.row_step,
+                     packed + vector * kLanes, out.row(image, y) + first * out_step + vector * kLanes);
           });
-        });
+        }
+    });
   }
 
   // Adds the gradient of the packed weights to `total`. `dy` must hold zeros beyond its width.
-  void add_gradient(View in, View dy, Index images, float* total) const {
+  void add_gradient(View in, View dy, Index images, float* total, Upcoming upcoming) const {
     // A band of rows is used many times, so it should stay in the first cache.
     const Index band = std::max<Index>(1, 4096 / (dy.row_step + f_.stride * in.row_step));
+    upcoming.spread_over(images * divide_up(f_.height, band));
+    const Split<Correlate> singles = correlates<1>(), pairs = correlates<2>();
     for (Index image = 0; image < images; image++)
-      for (Index y = 0; y < f_.height; y += band)
+      for (Index y = 0; y < f_.height; y += band) {
+        upcoming.fetch_some();
         for (Index tap = 0; tap < f_.size; tap++)
-          for_column_pairs(vectors_, [&](Index vector, auto columns) {
-            for_even_parts<std::min(12, kSums / columns())>(length_, [&](Index first, auto rows) {
-              correlate<rows(), columns()>(
-                  in.row(image, y * f_.stride + tap) + first, f_.stride * in.row_step,
-                  dy.row(image, y) + vector * kLanes, dy.row_step, std::min(band, f_.height - y),
-                  total + ((tap * length_ + first) * vectors_ + vector) * kLanes);
+          for_column_pairs(vectors_, [&](Index vector, int columns) {
+            (columns == 1 ? singles : pairs).for_each([&](Index first, Correlate correlate) {
+              correlate(*this, in.row(image, y * f_.stride + tap) + first, f_.stride * in.row_step,
+                        dy.row(image, y) + vector * kLanes, dy.row_step, std::min(band, f_.height - y),
+                        total + ((tap * length_ + first) * vectors_ + vector) * kLanes);
             });
           });
+      }
   }
 
  private:
@@ -84,34 +89,78 @@ class Direct {
         }
   }
 
-  // Calls `run(first, size)` over `count` things, in parts of at most Most and of nearly equal size.
-  template <int Most, class Run>
-  static INLINE void for_even_parts(Index count, Run run) {
-    for (int first = 0, parts = divide_up(count, Most), size; parts; first += size, parts--) {
-      size = (int(count) - first + parts - 1) / parts;
-      with_constant<Most>(size, [&](auto constant) { run(first, constant); });
+  // A loop cut into parts of at most Most turns. They differ by at most one, so two functions that
+  // keep their sums in registers serve them all.
+  template <class Function>
+  struct Split {
+    Index count, size, longer;  // That many parts come first, and have one turn more.
+    Function functions[2];
+
+    template <int Most, class Pick>
+    static Split of(Index turns, Pick pick) {
+      const Index count = divide_up(turns, Most);
+      Split parts = {count, turns / count, turns % count};
+      for (int more : {0, 1})
+        with_constant<Most>(parts.size + more, [&](auto rows) { parts.functions[more] = pick(rows); });
+      return parts;
     }
+
+    template <class Run>
+    INLINE void for_each(Run run) const {
+      for (Index i = 0; i < count; i++) run(i * size + std::min(i, longer), functions[i < longer]);
+    }
+  };
+
+  // Step is the distance between the inputs of neighbouring positions, or 0 if it is not a constant.
+  template <int Rows, int Columns, int Step>
+  static void multiply(const Direct& d, const float* in, Index row_step, const float* weights,
+                       float* out) {
+    const Index step = Step ? Step : d.pixels_ * d.f_.stride * d.f_.inputs;
+    Sums<Rows, Columns> sums;
+    for (Index tap = 0; tap < d.f_.size; tap++, in += row_step)
+      for (const float* next = in; next < in + d.length_; advance(next, 1)) {
+        sums.add(next, step, weights, kLanes);
+        weights += d.vectors_ * kLanes;
+      }
+    sums.write(out, d.pixels_ * d.f_.outputs, kLanes);
+  }
+  using Multiply = decltype(&multiply<1, 1, 0>);
+
+  template <int Columns>
+  Split<Multiply> multiplies(Index step) const {
+    auto with_step = [&](auto known) {
+      constexpr int kMost = Columns == 2 ? kSums / 2 : known() ? 12 : 10;
+      return Split<Multiply>::template of<kMost>(
+          positions_, [](auto rows) { return multiply<rows(), Columns, decltype(known)::value>; });
+    };
+    // With one column each product has a load of its own, which is cheaper at a constant offset.
+    if constexpr (Columns == 1) {
+      if (step == 3) return with_step(Constant<3>{});
+      if (step == 8) return with_step(Constant<8>{});
+      if (step == 16) return with_step(Constant<16>{});
+    }
+    return with_step(Constant<0>{});
   }
 
   template <int Rows, int Columns>
-  OUTLINE void multiply(const float* in, Index in_step, Index row_step,
-                                          const float* weights, float* out, Index out_step) const {
+  static void correlate(const Direct& d, const float* in, Index in_row_step, const float* dy,
+                        Index dy_row_step, Index height, float* total) {
+    const Index in_step = d.pixels_ * d.f_.stride * d.f_.inputs, dy_step = d.pixels_ * d.f_.outputs;
     Sums<Rows, Columns> sums;
-    for (Index tap = 0; tap < f_.size; tap++, in += row_step)
-      for (Index k = 0; k < length_; k++, weights += vectors_ * kLanes)
-        sums.add(in + k, in_step, weights, kLanes);
-    sums.write(out, out_step, kLanes);
+    sums.read(total, d.vectors_ * kLanes, kLanes);
+    for (Index y = 0; y < height; y++, in += in_row_step, dy += dy_row_step) {
+      const float* next = in;
+      for (Index x = 0; x < d.positions_; x++, advance(next, in_step))
+        sums.add(next, 1, dy + x * dy_step, kLanes);
+    }
+    sums.write(total, d.vectors_ * kLanes, kLanes);
   }
+  using Correlate = decltype(&correlate<1, 1>);
 
-  template <int Rows, int Columns>
-  OUTLINE void correlate(const float* in, Index in_row_step, const float* dy,
-                                           Index dy_row_step, Index height, float* total) const {
-    const Index in_step = pixels_ * f_.stride * f_.inputs, dy_step = pixels_ * f_.outputs;
-    Sums<Rows, Columns> sums;
-    sums.read(total, vectors_ * kLanes, kLanes);
-    for (Index y = 0; y < height; y++, in += in_row_step, dy += dy_row_step)
-      for (Index x = 0; x < positions_; x++) sums.add(in + x * in_step, 1, dy + x * dy_step, kLanes);
-    sums.write(total, vectors_ * kLanes, kLanes);
+  template <int Columns>
+  Split<Correlate> correlates() const {
+    return Split<Correlate>::template of<std::min(12, kSums / Columns)>(
+        length_, [](auto rows) { return correlate<rows(), Columns>; });
   }
 
   Filter f_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "images.h"
+#include "upcoming.h"
 
 // An unpadded convolution, whose weights are laid out as [size][size][inputs][outputs].
 struct Filter {

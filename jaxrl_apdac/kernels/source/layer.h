@@ -60,12 +60,12 @@ class Forward {
     View x() const { return x_.at(pass_.layer_.top, pass_.layer_.left); }
 
     // The output, without bias.
-    View run(Index images) {
+    OUTLINE View run(Index images, Upcoming upcoming) {
       const View in = x_.at(0, 0), out = y_.at(0, 0);
       if (pass_.winograd_)
-        pass_.winograd_->convolve(in, pass_.packed_.data(), images, out, scratch_.data());
+        pass_.winograd_->convolve(in, pass_.packed_.data(), images, out, scratch_.data(), upcoming);
       else
-        pass_.direct_.convolve(in, pass_.packed_.data(), images, out);
+        pass_.direct_.convolve(in, pass_.packed_.data(), images, out, upcoming);
       return out;
     }
 
@@ -114,19 +114,19 @@ class Backward {
     View dy() const { return dy_.at(pass_.dy_top_, pass_.dy_left_); }
 
     // Gives the input's gradient, if that was asked for, and keeps a sum of the weights' gradient.
-    View run(Index images) {
+    OUTLINE View run(Index images, Upcoming upcoming) {
       const Index s = pass_.layer_.stride;
       const View in = dy_.at(0, 0), out = dx_.at(0, 0);
       if (pass_.winograd_) {
-        pass_.winograd_->convolve(in, pass_.packed_[0].data(), images, out, scratch_.data(), x(),
-                                  gradient_.data());
+        pass_.winograd_->convolve(in, pass_.packed_[0].data(), images, out, scratch_.data(),
+                                  upcoming, x(), gradient_.data());
         return out;
       }
-      pass_.forward_.add_gradient(x_.at(0, 0), dy(), images, gradient_.data());
+      pass_.forward_.add_gradient(x_.at(0, 0), dy(), images, gradient_.data(), upcoming);
       if (pass_.packed_.empty()) return {};
       for (Index row = 0; row < s; row++)
         pass_.backward_.convolve(in, pass_.packed_[row].data(), images,
-                                 {out.row(0, row), s * out.row_step, out.image_step});
+                                 {out.row(0, row), s * out.row_step, out.image_step}, {});
       return dx_.at(pass_.layer_.top % s, pass_.layer_.left % s);
     }
 

@@ -34,7 +34,8 @@ inline void residual(ffi::ThreadPool threads, In x_array, In kernel1, In bias1, 
         const Index at = first * size.floats();
         const float *b1 = biases1.data(), *b2 = biases2.data();
         copy_in(x + at, true, images, size, one.x());
-        for_row_pairs(one.run(images), two.x(), images, size, [=](float* from, float* to, Index offset) {
+        View out = one.run(images, {batch.part(hidden, first, images), batch.part(y, first, images)});
+        for_row_pairs(out, two.x(), images, size, [=](float* from, float* to, Index offset) {
           for_floats(size.row(), [=](Index i, auto zero) {
             using V = decltype(zero);
             V value = load<V>(from + i) + load<V>(b1 + i);
@@ -42,7 +43,8 @@ inline void residual(ffi::ThreadPool threads, In x_array, In kernel1, In bias1, 
             if (hidden) store(hidden + at + offset + i, value);
           });
         });
-        for_row_pairs(two.run(images), one.x(), images, size, [=](float* from, float* skip, Index offset) {
+        out = two.run(images, {batch.part(x, first + images, images)});
+        for_row_pairs(out, one.x(), images, size, [=](float* from, float* skip, Index offset) {
           for_floats(size.row(), [=](Index i, auto zero) {
             using V = decltype(zero);
             store(y + at + offset + i, load<V>(skip + i) + (load<V>(from + i) + load<V>(b2 + i)));
@@ -78,7 +80,8 @@ inline void residual_gradients(ffi::ThreadPool threads, In x_array, In hidden_ar
         float* sums = sums1.data();
         copy_in(hidden + at, true, images, size, two.x());
         copy_in_and_sum(dy + at, images, size, two.dy(), sums2.data());
-        for_row_pairs(two.run(images), one.dy(), images, size, [=](float* from, float* to, Index offset) {
+        View out = two.run(images, {batch.part(x, first, images), batch.part(dx, first, images)});
+        for_row_pairs(out, one.dy(), images, size, [=](float* from, float* to, Index offset) {
           for_floats(size.row(), [=](Index i, auto zero) {
             using V = decltype(zero);
             V value = load<V>(hidden + at + offset + i) > 0.f ? load<V>(from + i) : zero;
@@ -86,7 +89,9 @@ inline void residual_gradients(ffi::ThreadPool threads, In x_array, In hidden_ar
           });
         });
         copy_in(x + at, true, images, size, one.x());
-        for_row_pairs(one.run(images), two.dy(), images, size, [=](float* from, float* skip, Index offset) {
+        const Index next = first + images;
+        out = one.run(images, {batch.part(hidden, next, images), batch.part(dy, next, images)});
+        for_row_pairs(out, two.dy(), images, size, [=](float* from, float* skip, Index offset) {
           for_floats(size.row(), [=](Index i, auto zero) {
             using V = decltype(zero);
             V value = load<V>(from + i) + load<V>(skip + i);

@@ -11,11 +11,14 @@
 #include <new>
 #include <type_traits>
 
-#define INLINE inline __attribute__((always_inline))
+#define ALWAYS __attribute__((always_inline))
+#define INLINE inline ALWAYS
 #define OUTLINE __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 16")
 
 using Index = std::ptrdiff_t;
+template <int N>
+using Constant = std::integral_constant<int, N>;
 
 // kSums is how many vectors of running sums fit in registers beside their operands.
 #if defined(__AVX512F__)
@@ -37,16 +40,27 @@ struct Lanes {
 };
 using Vector = Lanes<kLanes>::Floats;
 
+template <class V>
+struct __attribute__((packed, may_alias)) Unaligned {
+  V value;
+};
+
 template <class V = Vector>
 INLINE V load(const void* from) {
-  V value;
-  std::memcpy(&value, from, sizeof value);
-  return value;
+  return static_cast<const Unaligned<V>*>(from)->value;
 }
 
 template <class V>
 INLINE void store(void* to, V value) {
-  std::memcpy(to, &value, sizeof value);
+  static_cast<Unaligned<V>*>(to)->value = value;
+}
+
+// Moves a pointer on, and hides that from the compiler. It would otherwise work out all the
+// addresses of an unrolled loop beforehand, and run out of registers to keep them in.
+template <class T>
+INLINE void advance(T*& pointer, Index step) {
+  pointer += step;
+  asm("" : "+r"(pointer));
 }
 
 // A NaN stays a NaN, so that a diverged run is noticed.
@@ -83,7 +97,7 @@ INLINE void with_constant(Index n, Run run) {
   if constexpr (Most > 1) {
     if (n < Most) return with_constant<Most - 1>(n, run);
   }
-  run(std::integral_constant<int, Most>{});
+  run(Constant<Most>{});
 }
 
 // Floats that start as zeros, on a cache line of their own.
@@ -151,6 +165,6 @@ struct Sums {
 // Calls `run(first, columns)` over `vectors` vectors, two at a time where it can, from the last.
 template <class Run>
 INLINE void for_column_pairs(Index vectors, Run run) {
-  if (vectors % 2) run(--vectors, std::integral_constant<int, 1>{});
-  while (vectors) run(vectors -= 2, std::integral_constant<int, 2>{});
+  if (vectors % 2) run(--vectors, Constant<1>{});
+  while (vectors) run(vectors -= 2, Constant<2>{});
 }

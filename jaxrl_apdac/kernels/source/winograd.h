@@ -20,14 +20,12 @@ class Winograd {
   explicit Winograd(Filter filter)
       : f_(filter),
         in_vectors_(divide_up(f_.inputs, kLanes)),
-        out_vectors_(divide_up(f_.outputs, kLanes)),
-        // The spare vector keeps the 36 points out of each other's cache sets.
-        point_step_(std::max(in_vectors_, out_vectors_) * kBlock + kLanes) {}
+        out_vectors_(divide_up(f_.outputs, kLanes)) {}
 
   // The sizes of the canvases that it reads and writes.
   Size input() const { return f_.input_for(output()); }
   Size output() const { return {round_up(f_.height, 4), round_up(f_.width, 4), f_.outputs}; }
-  Index scratch_floats() const { return (2 * kPoints + 1) * point_step_; }
+  Index scratch_floats() const { return 2 * std::max(in_vectors_, out_vectors_) * kVectorStep; }
   Index gradient_floats() const { return kPoints * gradient_step(); }
 
   // Transformed weights, as [point][input][output].
@@ -58,11 +56,12 @@ class Winograd {
   // Given a `gradient`, it also adds to that the weights' gradient for the output's gradient `dout`,
   // since both need the same transformed input. `dout` must hold zeros beyond its edges.
   void convolve(View in, const float* packed, Index images, View out, float* scratch,
-                View dout = {}, float* gradient = nullptr) const {
+                Upcoming upcoming, View dout = {}, float* gradient = nullptr) const {
     // Each point's products overwrite the previous point's inputs, which saves cache.
-    float *products = scratch, *inputs = scratch + point_step_;
-    float* douts = inputs + kPoints * point_step_;
+    float *products = scratch, *inputs = scratch + kPointStep;
+    float* douts = scratch + scratch_floats() / 2;
     const Index across = divide_up(f_.width, 4), down = divide_up(f_.height, 4);
+    upcoming.spread_over(divide_up(images * down * across, kTiles) * kPoints);
     Tile next = {};
     for (Index left = images * down * across; left > 0; left -= kTiles) {
       const Index count = std::min<Index>(kTiles, left);
@@ -75,7 +74,8 @@ class Winograd {
       to_points<FromPatch>(in, f_.inputs, tiles, count, inputs);
       if (gradient) to_points<FromTile>(dout, f_.outputs, tiles, count, douts);
       for (Index point = 0; point < kPoints; point++) {
-        const Index at = point * point_step_;
+        const Index at = point * kPointStep;
+        upcoming.fetch_some();
         if (gradient) correlate(douts + at, inputs + at, count, gradient + point * gradient_step());
         multiply(inputs + at, packed + point * weight_step(), count, products + at);
       }
@@ -84,8 +84,10 @@ class Winograd {
   }
 
  private:
-  // A point's values are laid out as [vector of channels][tile][lane], in blocks of this size.
-  static constexpr int kBlock = kTiles * kLanes;
+  // The scratch is laid out as [vector of channels][point][tile][lane]. A spare tile keeps the
+  // points out of each other's cache sets, and a spare point makes room for the products.
+  static constexpr Index kPointStep = (kTiles + 1) * kLanes;
+  static constexpr Index kVectorStep = (kPoints + 1) * kPointStep;
 
   struct Tile {
     Index image, y, x;
@@ -140,12 +142,12 @@ class Winograd {
   static INLINE void transform(const float* in, Index in_down, Index in_right, float* out,
                                Index out_down, Index out_right) {
     Vector half[Along::to][Along::from], before[Along::from], after[Along::to];
-    UNROLL for (int x = 0; x < Along::from; x++, in += in_right) {
+    UNROLL for (int x = 0; x < Along::from; x++, advance(in, in_right)) {
       UNROLL for (int y = 0; y < Along::from; y++) before[y] = load(in + y * in_down);
       Along::run(before, after);
       UNROLL for (int y = 0; y < Along::to; y++) half[y][x] = after[y];
     }
-    UNROLL for (int y = 0; y < Along::to; y++, out += out_down) {
+    UNROLL for (int y = 0; y < Along::to; y++, advance(out, out_down)) {
       Along::run(half[y], after);
       UNROLL for (int x = 0; x < Along::to; x++) store(out + x * out_right, after[x]);
     }
@@ -154,23 +156,22 @@ class Winograd {
   template <class Along>
   OUTLINE void to_points(View image, Index channels, const Tile* tiles,
                                            Index count, float* points) const {
-    const Index step = point_step_;
     for (Index t = 0; t < count; t++) {
       const float* corner = image.row(tiles[t].image, tiles[t].y) + tiles[t].x * channels;
       for (Index c = 0; c < channels; c += kLanes)
-        transform<Along>(corner + c, image.row_step, channels, points + c * kTiles + t * kLanes,
-                         6 * step, step);
+        transform<Along>(corner + c, image.row_step, channels, 
+                         points + c / kLanes * kVectorStep + t * kLanes, 6 * kPointStep, kPointStep);
     }
   }
 
   OUTLINE void from_points(const float* points, const Tile* tiles, Index count,
                                              View image) const {
-    const Index step = point_step_, channels = f_.outputs;
+    const Index channels = f_.outputs;
     for (Index t = 0; t < count; t++) {
       float* corner = image.row(tiles[t].image, tiles[t].y) + tiles[t].x * channels;
       for (Index c = (out_vectors_ - 1) * kLanes; c >= 0; c -= kLanes)
-        transform<ToTile>(points + c * kTiles + t * kLanes, 6 * step, step, corner + c,
-                          image.row_step, channels);
+        transform<ToTile>(points + c / kLanes * kVectorStep + t * kLanes, 6 * kPointStep,
+                          kPointStep, corner + c, image.row_step, channels);
     }
   }
 
@@ -184,11 +185,11 @@ class Winograd {
         Sums<kRows, columns()> sums;
         const float* row = weights + vector * kLanes;
         for (Index first = 0; first < channels; first += kLanes) {
-          const float* scalars = inputs + first * kTiles + t * kLanes;
+          const float* scalars = inputs + first / kLanes * kVectorStep + t * kLanes;
           const float* end = scalars + std::min<Index>(kLanes, channels - first);
           for (; scalars < end; scalars++, row += width) sums.add(scalars, kLanes, row, kLanes);
         }
-        sums.write(products + vector * kBlock + t * kLanes, kLanes, kBlock);
+        sums.write(products + vector * kVectorStep + t * kLanes, kLanes, kVectorStep);
       }
     });
   }
@@ -200,18 +201,18 @@ class Winograd {
     for_column_pairs(in_vectors_, [&](Index vector, auto columns) {
       constexpr int kRows = kLanes * columns() <= kSums ? kLanes : kLanes / 2;
       for (Index output = 0; output < f_.outputs; output += kRows) {
-        const float* scalars = douts + output / kLanes * kBlock + output % kLanes;
-        const float* vectors = inputs + vector * kBlock;
+        const float* scalars = douts + output / kLanes * kVectorStep + output % kLanes;
+        const float* vectors = inputs + vector * kVectorStep;
         float* total = gradient + output * width + vector * kLanes;
         Sums<kRows, columns()> sums;
         sums.read(total, width, kLanes);
         for (Index t = 0; t < count; t++, scalars += kLanes, vectors += kLanes)
-          sums.add(scalars, 1, vectors, kBlock);
+          sums.add(scalars, 1, vectors, kVectorStep);
         sums.write(total, width, kLanes);
       }
     });
   }
 
   Filter f_;
-  Index in_vectors_, out_vectors_, point_step_;
+  Index in_vectors_, out_vectors_;
 };
