@@ -24,10 +24,13 @@ from jaxrl_apdac.interface import (
     Stages,
     Tree,
 )
+from jaxrl_apdac.kernels.library import is_available
 from jaxrl_apdac.networks.outputs import as_prediction, weights_only
 from jaxrl_apdac.ops import policy_losses as losses
 from jaxrl_apdac.ops.returns import RewardScale, generalized_advantages, scale_rewards, standardize
 from jaxrl_apdac.ops.trees import map_slices, mean_of_slices
+
+MOST_CPU_ROWS = 64
 
 type Params = dict[str, Tree]
 type Samples = dict[str, Array]
@@ -267,8 +270,14 @@ def value_loss(config: OnPolicyConfig, value: Array, batch: Samples) -> Array:
 
 
 def slice_rows() -> int | None:
-    """A CPU is faster on slices whose activations stay in its cache."""
-    return 16 if jax.default_backend() == "cpu" else None
+    """How many rows a network takes at a time, or None for all of them.
+
+    On a CPU, XLA's convolutions are fastest on a few rows, whose activations stay in the cache. The
+    native kernels go image by image anyway, and need more rows to share out among the cores.
+    """
+    if jax.default_backend() != "cpu":
+        return None
+    return MOST_CPU_ROWS if is_available() else 16
 
 
 def _shuffle(key: Array, rows: int, passes: int, minibatches: int) -> Array:

@@ -22,6 +22,12 @@ _FLAGS = ("-std=c++17", "-O2", "-ffp-contract=fast", "-fno-math-errno", "-fPIC",
 _LOCK = threading.Lock()
 
 
+def is_available() -> bool:
+    """Whether the kernels can be used here. The first call on a machine compiles them."""
+    with _LOCK:
+        return _load() is not None
+
+
 def target_of(symbol: str) -> str | None:
     """The name by which XLA calls one of the kernels, or None if they cannot be built here."""
     with _LOCK:  # several threads may lower their first programs at once

@@ -9,7 +9,7 @@ import optax
 
 from jaxrl_apdac.agents.daac import daac
 from jaxrl_apdac.agents.idaac import idaac
-from jaxrl_apdac.agents.on_policy import OnPolicyState, slice_rows
+from jaxrl_apdac.agents.on_policy import MOST_CPU_ROWS, OnPolicyState
 from jaxrl_apdac.agents.ppo import ppo
 from jaxrl_apdac.interface import Agent, EnvSpec, Rollout
 from jaxrl_apdac.networks.described import PolicyNetwork
@@ -19,7 +19,7 @@ from jaxrl_apdac.studies.on_policy_settings import OnPolicySettings
 from jaxrl_apdac.studies.study import RunOptions, Study, seed_disk
 from jaxrl_apdac.training.evaluate import WAVE, Evaluator
 from jaxrl_apdac.training.job import Job, Tick, in_parts
-from jaxrl_apdac.training.machine import Memory
+from jaxrl_apdac.training.machine import Memory, on_cpu
 from jaxrl_apdac.training.on_policy import OnPolicy
 from jaxrl_apdac.training.tuning import Tuning
 
@@ -155,8 +155,9 @@ def _memory(
     tuning, samples = trainer.tuning, trainer.steps_per_iteration
     state, frames = bytes_of(trainer.template), samples * bytes_of(spec.obs)
     minibatch = samples // settings.minibatches
-    rows = min(slice_rows() or minibatch, minibatch) * (2 if settings.algo == "idaac" else 1)
-    row = 4e6 * _pixels(spec) * (settings.width or 1)
+    rows = min(MOST_CPU_ROWS, minibatch) if on_cpu() else minibatch
+    rows *= 2 if settings.algo == "idaac" else 1
+    row = (1e6 if on_cpu() else 4e6) * _pixels(spec) * (settings.width or 1)
     activations = rows * row * (1 if tuning.precision == "float32" else 0.5)
     learners = seeds if tuning.learning.mode == "vmap" else min(seeds, tuning.groups)
     device = seeds * (3 * state + frames) * (2 if tuning.stacked else 1) + learners * activations
@@ -168,4 +169,4 @@ def _steps_per_core_second(settings: OnPolicySettings) -> float:
     """APDAC's speed, scaled by the passes through the network and by its width."""
     passes = (settings.epochs or 1) * (2.5 if settings.algo == "idaac" else 1)
     passes += (settings.value_epochs or 0) / (settings.value_every or 1)
-    return float(100 * 4 / (1 + 3 * passes) / (settings.width or 1) ** 1.5)
+    return float(300 * 4 / (1 + 3 * passes) / (settings.width or 1) ** 1.5)
