@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from os import PathLike
-from pathlib import Path
 
 import flax.linen as nn
 import jax
@@ -11,12 +10,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl_apdac.checks import check_arrays
+from jaxrl_apdac.checks import check_arrays, parse_path
 from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.networks.described import AprilActors, PolicyNetwork
-from jaxrl_apdac.networks.layers import Kernels
 from jaxrl_apdac.ops.trees import Named
-from jaxrl_apdac.runs.policy_file import read_policy
+from jaxrl_apdac.runs.policy_file import describing_a_policy, read_policy
 from jaxrl_apdac.runs.records import POLICY, Record
 
 
@@ -62,7 +61,10 @@ class Policy:
 def load_policy(path: str | PathLike[str], *, network: nn.Module | None = None) -> Policy:
     """Load a `policy.safetensors`, or the one in a seed's folder.
 
-    `network` is the one that `train` was given, if any.
+    `network` is the one that `train` was given, if any. A module that the file names is never
+    imported.
     """
-    file = Path(path).expanduser()
-    return Policy(*read_policy(file / POLICY if file.is_dir() else file), network)
+    file = parse_path(path)
+    file = file / POLICY if file.is_dir() else file
+    with describing_a_policy(file):
+        return Policy(*read_policy(file), network)

@@ -11,6 +11,7 @@ import jax
 import pytest
 
 from jaxrl_apdac.cli.main import main
+from jaxrl_apdac.kernels.library import is_available
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25)
 hypothesis.settings.load_profile("seeded")
@@ -28,9 +29,17 @@ def pytest_configure(config):
         cache = tempfile.TemporaryDirectory()
         config.add_cleanup(cache.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
+    # The native kernels are built once, beside the compiled programs.
+    os.environ["XDG_CACHE_HOME"] = os.environ["JAX_COMPILATION_CACHE_DIR"]
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share any GPU
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def native_kernels():
+    """They are loaded before any test points the cache at a folder of its own."""
+    is_available()
 
 
 @pytest.fixture

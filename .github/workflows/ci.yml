@@ -14,7 +14,7 @@ jobs:
   checks:
     if: github.event_name != 'schedule'
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -45,4 +45,5 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version-file: .python-version
-      - run: pip install uv && uv run pytest -n 0 -m long --ignore tests/sweep/test_slurm.py
+      - run: pip install uv && uv run --with vizdoom,minigrid,ale-py pytest -n 0 -m long --ignore tests/sweep/test_slurm.py
+      - run: uv run tests/kernels/sanitize.sh native haswell

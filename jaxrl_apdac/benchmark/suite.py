@@ -2,6 +2,7 @@
 
 import importlib.util
 import math
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,6 +13,7 @@ import jax
 from jaxrl_apdac.benchmark.april import april_iteration
 from jaxrl_apdac.benchmark.atari import atari_loop, ddqn_alone, emulators_alone
 from jaxrl_apdac.benchmark.isolation import Result, isolated, side_by_side
+from jaxrl_apdac.benchmark.one_core import share_of_peak
 from jaxrl_apdac.benchmark.procgen import games_alone, learner_alone, whole_trainer
 from jaxrl_apdac.envs.control import TASKS
 from jaxrl_apdac.interface import InputError
@@ -56,7 +58,7 @@ class Suite:
 
     def peer(self) -> Iterator[Result]:
         if not importlib.util.find_spec("stable_baselines3"):
-            yield Result("peer", 0, 0, note="not installed: uv run --group peer ...")
+            yield Result("peer", 0, 0, note="not installed: uv run --with stable-baselines3 ...")
             return
         most = min(self.setup.cores, self.seeds)
         for count in sorted({most, *(2**i for i in range(most.bit_length()))}):
@@ -69,6 +71,15 @@ class Suite:
                 sum(copy.device_bytes for copy in copies),
                 copies[0].note,
             )
+
+    def kernels(self) -> Iterator[Result]:
+        """The learner on one core, with the native kernels and without."""
+        if not self.setup.cpu or sys.platform != "linux":
+            yield Result("one core", 0, 0, note="this part is for a CPU under Linux")
+            return
+        for name, native in (("one core, native kernels", True), ("one core, plain JAX", False)):
+            tuning = _change(self.setup.tuning, "native", native)
+            yield isolated(partial(share_of_peak, name, self.settings, tuning))
 
     def april(self) -> Iterator[Result]:
         """One seed of `small` on a CPU, and the paper's five of `full` elsewhere."""

@@ -82,8 +82,7 @@ class NativeCall:
         mapped = {i: jnp.moveaxis(arrays[i], a, 0) for i, a in enumerate(axes) if a is not None}
 
         def call(changed: Mapping[int, Array]) -> Any:
-            arguments = [changed.get(i, array) for i, array in enumerate(arrays)]
-            return self._primitive.bind(*arguments, **options)
+            return self._primitive.bind(*_replaced(arrays, changed), **options)
 
         if self._row_wise and list(mapped) == list(range(self._rows)):
             joined = call({i: jax.lax.collapse(array, 0, 2) for i, array in mapped.items()})
@@ -96,8 +95,16 @@ class NativeCall:
         self, arrays: Sequence[Array], tangents: Sequence[Any], **options: Any
     ) -> Any:
         """Only a gradient of a gradient comes here, since a first one has kernels of its own."""
-        dense = tuple(map(ad.instantiate_zeros, tangents))
-        return jax.jvp(partial(self._plain, **options), tuple(arrays), dense)
+        moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+
+        def plain(changed: Mapping[int, Array]) -> Sequence[Array]:
+            return self._plain(*_replaced(arrays, changed), **options)
+
+        return jax.jvp(plain, [{i: arrays[i] for i in moving}], [{i: tangents[i] for i in moving}])
+
+
+def _replaced(arrays: Sequence[Array], changed: Mapping[int, Array]) -> list[Array]:
+    return [changed.get(i, array) for i, array in enumerate(arrays)]
 
 
 @cache

@@ -35,7 +35,7 @@ class Form:
     """Apply IMPALA's pool to the output."""
     means: bool = False
     """Also give the mean of each output channel, taken before any pool."""
-    kernels: Kernels = Kernels()
+    kernels: Kernels
 
 
 def convolution(

@@ -68,6 +68,6 @@ def off_policy_costs(
     disk = seed_disk(
         agent + math.ceil(filled * (replay - (1 - packed) * pixels)), policy, iterations
     )
-    # An update is about four passes, and a core does about 15 G multiplications a second.
-    seconds = 1e-3 + 4 * cadence.batch_size * (products + agent / 16) / 15e9
+    # An update is about four passes, and a core does about 40 G multiplications a second.
+    seconds = 1e-3 + 4 * cadence.batch_size * (products + agent / 16) / 40e9
     return Costs(memory, disk, trainer.steps_per_iteration / (cadence.updates * seconds))

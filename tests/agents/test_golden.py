@@ -1,6 +1,7 @@
 """Against outputs of the authors' PyTorch programs. Every input comes from the file."""
 
 import zlib
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -34,7 +35,9 @@ def close(actual, expected, atol, rtol=0.0):
 
 
 class Golden:
-    def __init__(self, file):
+    def __init__(self, file, native):
+        tuning = Tuning.choose("float32")
+        self.tuning = replace(tuning, kernels=replace(tuning.kernels, native=native))
         self.file, self.hyper = file, file["hyperparameters"]
         self.actions = np.array(file["actions"], np.int32)
         count = len(self.actions)
@@ -62,7 +65,7 @@ class Golden:
         settings |= {name: value for name, value in self.hyper.items() if name not in unused}
         sizes = {"num_envs": len(self.frames), "rollout_steps": 1, "minibatches": 1}
         resolved = ProcgenSettings(env="maze", algo=algo, **sizes | settings).resolve()
-        network, trainer = on_policy_trainer(resolved, Tuning.choose("float32"))
+        network, trainer = on_policy_trainer(resolved, self.tuning)
         kind = DecoupledLearner if "daac" in algo else Learner
         learner = kind(resolved.agent_config(), network.module, SPEC)
         return trainer, learner, self.params(trainer.template.params, classifier)
@@ -97,10 +100,10 @@ def check_terms(metrics, expected):
     close([metrics[TERMS[name]] for name in expected], list(expected.values()), 1e-3)
 
 
-@pytest.fixture(scope="module")
-def golden(data):
+@pytest.fixture(scope="module", params=["native", pytest.param("plain", marks=pytest.mark.slow)])
+def golden(data, request):
     with jax.default_matmul_precision("highest"):
-        yield Golden(data("golden_procgen.json"))
+        yield Golden(data("golden_procgen.json"), native=request.param == "native")
 
 
 def test_golden_inputs_follow_the_recipe(golden):

@@ -12,7 +12,7 @@ CASES = int(os.environ.get("KERNEL_CASES", 10))
 """Random shapes for each property. Each costs a compilation, so the default is small."""
 
 needs_compiler = pytest.mark.skipif(
-    jax.default_backend() != "cpu" or not shutil.which(os.environ.get("CXX", "c++")),
+    jax.default_backend() != "cpu" or not shutil.which("c++"),
     reason="the native kernels need a CPU and a C++ compiler",
 )
 

@@ -4,6 +4,7 @@
 """
 
 from dataclasses import replace
+from functools import partial
 
 import flax.linen as nn
 import jax
@@ -13,17 +14,18 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from jaxrl_apdac.kernels import plain
 from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.kernels.convolution import convolution, residual
 from jaxrl_apdac.kernels.library import target_of
 from jaxrl_apdac.kernels.norm import norm_relu
-from jaxrl_apdac.kernels.plain import Form
 from jaxrl_apdac.kernels.pooling import max_pool
 from tests.april_tiny import quick_compiles as quick_compiles
 from tests.kernels.comparing import CASES, assert_close, draw, needs_compiler, with_gradients
 
 pytestmark = needs_compiler
 NATIVE = Kernels.for_platform("cpu")
+Form = partial(plain.Form, kernels=NATIVE)
 CHANNELS = st.sampled_from([1, 2, 3, 4, 5, 8, 9, 12, 16, 18, 24, 32, 48, 64])
 BATCHES = st.tuples(st.integers(1, 7), st.integers(1, 21), st.integers(1, 21))
 
@@ -47,7 +49,9 @@ def compare_convolutions(x, kernel, bias, form, tolerance=2e-5):
 
 def test_the_kernels_are_built_and_called():
     def run(x, kernel, bias):
-        y = residual(convolution(x, (kernel, bias), Form(kernels=NATIVE))[0], *[(kernel, bias)] * 2, NATIVE)
+        y = residual(
+            convolution(x, (kernel, bias), Form(kernels=NATIVE))[0], *[(kernel, bias)] * 2, NATIVE
+        )
         return (norm_relu(y, bias, bias, True, NATIVE) ** 2).sum()
 
     text = jax.jit(jax.grad(run)).lower(*draw((1, 4, 4, 2), (3, 3, 2, 2), (2,))).as_text()

@@ -7,8 +7,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxrl_apdac.kernels.xla_convolution import convolve, convolve_with_written_gradient
 from jaxrl_apdac.kernels.pooling import max_pool, max_pool_with_winners
+from jaxrl_apdac.kernels.xla_convolution import convolve, convolve_with_written_gradient
 
 
 def with_gradients(fn, *args):

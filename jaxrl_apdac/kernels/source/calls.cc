@@ -1,6 +1,7 @@
 // The kernels as XLA calls them. This is the one file that is compiled.
 #include "convolution.h"
 #include "norm.h"
+#include "peak.h"
 #include "residual.h"
 
 namespace {

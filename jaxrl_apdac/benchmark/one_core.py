@@ -1,0 +1,48 @@
+"""The learner on one core of a CPU, beside the most that the core can multiply and add."""
+
+import ctypes
+from dataclasses import replace
+
+import jax
+import psutil
+
+from jaxrl_apdac.benchmark.isolation import Result
+from jaxrl_apdac.benchmark.procgen import learner_alone
+from jaxrl_apdac.benchmark.timing import seconds_per_call
+from jaxrl_apdac.envs.procgen import SPEC
+from jaxrl_apdac.kernels.choices import Kernels
+from jaxrl_apdac.kernels.library import build
+from jaxrl_apdac.studies.on_policy import on_policy_trainer
+from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
+from jaxrl_apdac.training.tuning import Tuning
+
+
+def share_of_peak(name: str, settings: ProcgenSettings, tuning: Tuning) -> Result:
+    """Run it `isolated`, since it confines its process to one core before JAX starts threads."""
+    process = psutil.Process()
+    process.cpu_affinity(process.cpu_affinity()[:1])
+    result = learner_alone(name, settings, 1, replace(tuning, threads=1))
+    reached, peak = result.steps_per_second * _operations_per_step(settings, tuning), _peak()
+    note = f"{reached / 1e9:.0f} GFLOP/s, {reached / peak:.0%} of the peak of {peak / 1e9:.0f}"
+    return result._replace(note=note)
+
+
+def _operations_per_step(settings: ProcgenSettings, tuning: Tuning) -> float:
+    """XLA's count for plain JAX, which Winograd's convolutions undercut."""
+    network, _ = on_policy_trainer(settings, replace(tuning, kernels=Kernels()))
+
+    def outputs(weights: object) -> jax.Array:
+        logits, value, _ = network.module.apply({"params": weights}, SPEC.blank_obs(1))
+        return jax.numpy.sum(logits) + jax.numpy.sum(value)
+
+    programs = (
+        jax.jit(function).lower(network.shapes) for function in (outputs, jax.grad(outputs))
+    )
+    return float(sum(program.cost_analysis()["flops"] for program in programs))
+
+
+def _peak() -> float:
+    run = ctypes.CDLL(build()).jaxrl_apdac_multiply_adds
+    run.restype = ctypes.c_double
+    arguments = (ctypes.c_int64(10**7), ctypes.c_float(0.5), ctypes.byref(ctypes.c_float()))
+    return float(run(*arguments)) / seconds_per_call(lambda: run(*arguments))

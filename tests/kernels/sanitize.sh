@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Runs the kernels' property tests under AddressSanitizer, for each processor that is named:
+#
+#   uv run tests/kernels/sanitize.sh native haswell
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+runtime="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)"
+for processor in "${@:-native}"; do
+    # Python and XLA keep memory until they end, which would count as leaks.
+    CXX="env -u LD_PRELOAD g++" CXXFLAGS="-march=$processor -fsanitize=address" \
+        KERNEL_CASES=${KERNEL_CASES:-100} LD_PRELOAD=$runtime ASAN_OPTIONS=detect_leaks=0 \
+        python -m pytest -n 0 -q -s tests/kernels/test_native.py
+done

@@ -1,0 +1,45 @@
+"""The README's commands need no package that they do not install."""
+
+import os
+import shutil
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+ROOT = Path(__file__).parents[1]
+TEXT = (ROOT / "pyproject.toml").read_text()
+PROJECT = tomllib.loads(TEXT)["project"]
+[CHECKOUT] = tomllib.loads(TEXT)["tool"]["uv"]["dependency-metadata"]
+
+
+def test_a_checkout_pins_every_dependency_to_a_version_that_the_package_allows():
+    # Under another name or version, uv would ignore the list.
+    for key in ("name", "version", "requires-python"):
+        assert CHECKOUT[key] == PROJECT[key]
+    pins = {pin.name: pin.specifier for pin in map(Requirement, CHECKOUT["requires-dist"])}
+    extras = [PROJECT["optional-dependencies"][name] for name in CHECKOUT["provides-extras"]]
+    for needs in (PROJECT["dependencies"], *extras):
+        for need in map(Requirement, needs):
+            [pin] = pins[need.name]
+            assert pin.operator == "=="
+            assert pin.version in need.specifier, need
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("uv"), reason="it needs uv")
+def test_uv_resolves_a_checkout_although_an_extra_names_a_package_that_does_not_exist(tmp_path):
+    extras = "[project.optional-dependencies]\n"
+    text = TEXT.replace(extras, extras + 'absent = ["jaxrl-apdac-no-such-package"]\n')
+    assert text != TEXT
+    (tmp_path / "pyproject.toml").write_text(text)
+    # The tests' own cache folder would hide what uv has already downloaded.
+    env = {name: value for name, value in os.environ.items() if name != "XDG_CACHE_HOME"}
+    subprocess.run([shutil.which("uv"), "lock", "--project", tmp_path], env=env, check=True)
+    names = {own["name"] for own in tomllib.loads((tmp_path / "uv.lock").read_text())["package"]}
+    assert {"jax", "pytest"} <= names
+    assert not [
+        name for name in names if name.startswith(("libtpu", "nvidia", "torch", "jax-cuda"))
+    ]
