@@ -8,6 +8,7 @@ from jaxrl_apdac.cli.streams import forgiving_output
 from jaxrl_apdac.interface import InputError
 
 COMMANDS = {
+    "quickstart": "a first run that a CPU finishes in minutes, with a film of its policy",
     "apdac": "train the PPO family on Procgen or a Gymnasium environment",
     "april": "train APRiL on NavWorld, JacoReach, Walker2D or Atari",
     "evaluate": "score saved policies, and record videos",

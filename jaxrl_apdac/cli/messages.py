@@ -46,24 +46,33 @@ def announce(plan: Plan, *, advise: bool = True) -> None:
     if machine.unused_nvidia_gpu():
         print(
             "\nAn NVIDIA GPU is present, but JAX is using the CPU. Install CUDA support with\n"
-            '  uv run --extra cuda ...   or   pip install "jax[cuda13]"\n'
+            '  uv run --with "jax[cuda13]" ...   or   pip install "jax[cuda13]"\n'
             "(jax[cuda12] for drivers before 580), and leave JAX_PLATFORMS unset."
         )
     seconds = len(seeds) * record["steps"] / (study.steps_per_core_second * machine.cores())
     if advise and machine.on_cpu() and seconds > 3600:
-        env = record["settings"].get("gymnasium_id", record["settings"]["env"])
-        trial = f"--env {shlex.quote(env)} {study.short_run} --out "
-        program = "uv run " if "UV_RUN_RECURSION_DEPTH" in os.environ else ""
-        program += (
-            "jaxrl-apdac " if sys.argv[0].endswith("jaxrl-apdac") else "python -m experiments."
-        )
         print(
-            f"\nOn this CPU the whole run takes roughly {duration(seconds)}; it needs a GPU or "
-            f"TPU. To try a few minutes:\n  {program}{record['command'][1]} "
-            + trial
-            + shlex.quote(str(options.out.expanduser().absolute()) + "-try")
+            f"\nOn this CPU the whole run takes roughly {duration(seconds)}; a GPU or TPU is far "
+            f"faster. To try a few minutes:\n  {_short_run(plan)}"
         )
     print(flush=True)
+
+
+def command_line(command: str, *words: str) -> str:
+    """A command to paste, which starts the program the way that this one was started."""
+    program = "uv run " if "UV_RUN_RECURSION_DEPTH" in os.environ else ""
+    program += "jaxrl-apdac " if sys.argv[0].endswith("jaxrl-apdac") else "python -m experiments."
+    return program + shlex.join([command, *words])
+
+
+def _short_run(plan: Plan) -> str:
+    record, out = plan.record, ("--out", f"{plan.options.out.absolute()}-try")
+    if record["study"] == "procgen":
+        return command_line("quickstart", *out)
+    env = record["settings"].get("gymnasium_id", record["settings"]["env"])
+    return command_line(
+        record["command"][1], "--env", env, *shlex.split(plan.study.short_run), *out
+    )
 
 
 def _span(seeds: range) -> str:

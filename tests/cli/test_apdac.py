@@ -12,6 +12,7 @@ import pytest
 
 import jaxrl_apdac
 from jaxrl_apdac.checks import parse_count
+from jaxrl_apdac.cli import apdac
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.checkpoints import Checkpoints
 from jaxrl_apdac.runs.folder import open_seeds
@@ -177,9 +178,13 @@ def test_a_full_run_on_a_cpu_offers_a_short_one_in_another_folder(command, tmp_p
     assert "24,985,600 steps each, 1,199,088 parameters" in out
     assert re.search(r"takes roughly \d+ (days|weeks)", out)
     trial = shlex.split(re.search(r"python -m experiments\.(.*)", out)[1])
-    short = command(*trial, "--dry-run").out
+    assert trial == ["quickstart", "--out", str(tmp_path / "runs-try")]
+    train = apdac.run
+    monkeypatch.setattr(apdac, "run", lambda words: train([*words, "--dry-run"]) or 130)
+    status, short, _ = command(*trial)
+    assert status == 130
     assert "takes roughly" not in short
-    assert re.search(r"Run +\S*runs-try/bigfish/apdac", short)
+    assert re.search(r"Run +\S*runs-try/starpilot/quickstart", short)
     assert not list(tmp_path.iterdir())
 
 
@@ -189,7 +194,7 @@ def test_an_idle_nvidia_gpu_gets_an_install_hint(command, tmp_path, monkeypatch)
     assert "NVIDIA" not in command(*TRAIN, "--dry-run").out
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: NVIDIA H100'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
-    assert "--extra cuda" in command(*TRAIN, "--dry-run").out
+    assert '--with "jax[cuda13]"' in command(*TRAIN, "--dry-run").out
 
 
 def test_variants_get_folders_of_their_own_and_print_their_settings(command):

@@ -1,26 +1,31 @@
-import jax
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
+from PIL import Image
 
-from jaxrl_apdac.envs.procgen import Levels, Procgen
+from jaxrl_apdac.envs.procgen import Levels
+from jaxrl_apdac.playback.chance import lead_in_standard_errors, random_returns
 from jaxrl_apdac.runs.records import read_scores
-from jaxrl_apdac.training.evaluate import Evaluator
-from jaxrl_apdac.training.tuning import Tuning
 
-FLAGS = """--env=fruitbot --num-levels=3 --steps=32k --width=0.25 --num-envs=8 --rollout-steps=64
---minibatches=8 --learning-rate=1e-3 --gamma=0.95 --eval-every=1M --curve-episodes=1
---eval-episodes=128"""
+
+def test_a_lead_counts_the_errors_of_both_means():
+    # The variances are 2 and 8, so the difference of 6 has an error of √(2/2 + 8/2).
+    assert lead_in_standard_errors([7, 9], [0, 4]) == pytest.approx(6 / np.sqrt(5))
 
 
 @pytest.mark.slow
-def test_apdac_beats_a_random_policy_by_four_standard_errors(command, tmp_path):
-    assert command("apdac", *FLAGS.split(), "--out", tmp_path).status == 0
-    learned = np.array(read_scores(tmp_path / "fruitbot/apdac/seed-000")["returns"]["train"])
-
-    chance = Evaluator(lambda _, obs, key: jax.random.randint(key, (1,), 0, 15), Tuning.choose())
-    levels = Levels("fruitbot", "easy", range(3))
-    [random] = chance.play(lambda ids: Procgen(levels, ids), "train", [0], 0, [0], 400).returns
-
-    error = np.sqrt(learned.var(ddof=1) / len(learned) + random.var(ddof=1) / len(random))
-    print(f"learned {learned.mean():.2f}, random {random.mean():.2f}, standard error {error:.2f}")
-    assert learned.mean() - random.mean() > 4 * error
+def test_the_quickstart_beats_random_play_by_four_standard_errors(command, tmp_path):
+    status, out, _ = command("quickstart", "--out", tmp_path)
+    assert status == 0
+    learned = read_scores(tmp_path / "starpilot/quickstart/seed-000")["returns"]["train"]
+    random = random_returns(Levels("starpilot", "easy", range(1)), 128)
+    lead = lead_in_standard_errors(learned, random)
+    assert lead > 4
+    row = f"{np.mean(learned):.2f} ± .* {np.mean(random):.2f} ± .* {lead:.1f} standard errors"
+    assert re.search(f"the level it trained on +{row}", out)
+    with Image.open(Path(re.search(r"\S+\.gif", out)[0])) as film:
+        assert film.n_frames > 20
+    following = out.splitlines()[-1].split("python -m experiments.")[1].split()
+    assert command(*following, "--dry-run").status == 0

@@ -1,0 +1,6 @@
+import sys
+
+from jaxrl_apdac.cli.main import main
+
+if __name__ == "__main__":
+    sys.exit(main(["quickstart", *sys.argv[1:]]))

@@ -1,0 +1,77 @@
+"""`quickstart`: a first run that a CPU finishes in minutes, with a result to look at."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxrl_apdac.checks import check_range
+from jaxrl_apdac.cli import apdac
+from jaxrl_apdac.cli.display import mean_with_interval
+from jaxrl_apdac.cli.messages import command_line
+from jaxrl_apdac.cli.parsing import parse
+from jaxrl_apdac.playback.chance import lead_in_standard_errors, random_returns
+from jaxrl_apdac.playback.procgen import procgen_player
+from jaxrl_apdac.playback.saved import Request, read_saved
+from jaxrl_apdac.runs.records import POLICY, read_scores, seed_path, write_atomically
+from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
+from jaxrl_apdac.training.tuning import Tuning
+
+_GAME, _LEVELS, _NAME = "starpilot", 1, "quickstart"
+# One level, half the width and frequent small updates let it learn within so few steps.
+_RECIPE = f"""--env {_GAME} --num-levels {_LEVELS} --name {_NAME} --steps 40k --width 0.5
+--num-envs 32 --rollout-steps 16 --minibatches 8 --learning-rate 0.001 --gamma 0.97
+--gae-lambda 0.9 --entropy-coef 0.001 --eval-episodes 32 --curve-episodes 4"""
+_RANDOM_EPISODES = 128
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Flags:
+    """Train a small APDAC on one level of StarPilot, compare it with random play, and film it."""
+
+    out: Path = Path("runs-try")
+    """The run goes to OUT/starpilot/quickstart."""
+    seed: int = 0
+    """The number of the seed to train."""
+
+    def __post_init__(self) -> None:
+        check_range(self, "seed", 0, 2**31 - 1)
+
+
+def run(argv: Sequence[str]) -> int:
+    flags = parse(_Flags, "quickstart", argv)
+    words = [*_RECIPE.split(), "--first-seed", str(flags.seed), f"--out={flags.out}"]
+    print(f"This takes a few minutes. The training is that of\n  {command_line('apdac', *words)}\n")
+    if status := apdac.run(words):
+        return status
+    folder = seed_path(flags.out / _GAME / _NAME, flags.seed)
+    print("\nPlaying at random for comparison, and filming the policy.", flush=True)
+    film = _film(folder)
+    _compare(folder)
+    print(f"\nWatch it play, beside the pixels that it reacts to:\n  {film}")
+    print(
+        "\nNext, train the paper's APDAC on 200 levels, which teaches it to play unseen ones too:"
+    )
+    print(f"  {command_line('apdac', '--env', _GAME, '--steps', '1M')}")
+    return 0
+
+
+def _compare(folder: Path) -> None:
+    scores = read_scores(folder)
+    assert scores is not None, "a run that ends well has its scores"
+    sets = ProcgenSettings(env=_GAME, num_levels=_LEVELS).levels()
+    print(f"\n{'Mean return, 95% interval':<28}{'APDAC':<15}{'random play':<15}APDAC's lead")
+    for name, label in (("train", "the level it trained on"), ("test", "levels it never saw")):
+        learned, random = scores["returns"][name], random_returns(sets[name], _RANDOM_EPISODES)
+        lead = f"{lead_in_standard_errors(learned, random):.1f} standard errors"
+        print(
+            f"  {label:<26}{mean_with_interval(learned):<15}{mean_with_interval(random):<15}{lead}"
+        )
+
+
+def _film(folder: Path) -> Path:
+    saved, request = read_saved(folder / POLICY), Request(videos=1)
+    name, gif = next(procgen_player(saved.header, request, Tuning.choose()).film("train", saved))
+    path = folder / "evaluation" / name
+    path.parent.mkdir(exist_ok=True)
+    write_atomically(path, gif)
+    return path
