@@ -23,6 +23,7 @@ nav:
       - environments.md
       - results.md
       - performance.md
+      - kernels.md
       - run-format.md
   - Your own code:
       - api.md

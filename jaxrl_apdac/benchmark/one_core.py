@@ -2,6 +2,7 @@
 
 import ctypes
 from dataclasses import replace
+from typing import Any
 
 import jax
 import psutil
@@ -10,6 +11,7 @@ from jaxrl_apdac.benchmark.isolation import Result
 from jaxrl_apdac.benchmark.procgen import learner_alone
 from jaxrl_apdac.benchmark.timing import seconds_per_call
 from jaxrl_apdac.envs.procgen import SPEC
+from jaxrl_apdac.interface import Tree
 from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.kernels.library import build
 from jaxrl_apdac.studies.on_policy import on_policy_trainer
@@ -31,14 +33,15 @@ def _operations_per_step(settings: ProcgenSettings, tuning: Tuning) -> float:
     """XLA's count for plain JAX, which Winograd's convolutions undercut."""
     network, _ = on_policy_trainer(settings, replace(tuning, kernels=Kernels()))
 
-    def outputs(weights: object) -> jax.Array:
-        logits, value, _ = network.module.apply({"params": weights}, SPEC.blank_obs(1))
-        return jax.numpy.sum(logits) + jax.numpy.sum(value)
+    def outputs(weights: Tree) -> Any:
+        prediction: Any = network.module.apply({"params": weights}, SPEC.blank_obs(1))
+        return prediction.logits.sum() + prediction.value.sum()
 
-    programs = (
-        jax.jit(function).lower(network.shapes) for function in (outputs, jax.grad(outputs))
-    )
-    return float(sum(program.cost_analysis()["flops"] for program in programs))
+    counts: list[Any] = [
+        jax.jit(function).lower(network.shapes).cost_analysis()
+        for function in (outputs, jax.grad(outputs))
+    ]
+    return float(sum(count["flops"] for count in counts))
 
 
 def _peak() -> float:

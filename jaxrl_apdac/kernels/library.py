@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path
 
 import jax
-import jaxlib
+import jaxlib.version
 
 from jaxrl_apdac.caching import cache_root
 
@@ -47,7 +47,7 @@ def build() -> Path:
     # The predefined macros name the compiler's version, and every instruction set that it will use.
     macros = _run([*compiler, "-dM", "-E", "-x", "c++", os.devnull])
     sources = [path.read_text("utf-8") for path in sorted(_SOURCE.iterdir())]
-    identity = repr((compiler, sorted(macros.splitlines()), jaxlib.__version__, sources))
+    identity = repr((compiler, sorted(macros.splitlines()), jaxlib.version.__version__, sources))
     library = cache_root() / "kernels" / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.so"
     if not library.exists():
         library.parent.mkdir(parents=True, exist_ok=True)

@@ -38,8 +38,8 @@ def pool_and_find_winners(x: Float[Array, "B H W C"]) -> tuple[Array, Int8[Array
 def unpool(size: tuple[int, ...], winners: Array, dy: Array) -> Float[Array, "B H W C"]:
     """The gradient of the pool's input, whose height and width are `size`."""
     shares = [jnp.where(winners == place, dy, 0) for place in range(9)]
-    rows = [_merge_thirds(*shares[first : first + 3], axis=2) for first in (0, 3, 6)]
-    return _merge_thirds(*rows, axis=1)[:, : size[0], : size[1]]
+    rows = [_merge_thirds(shares[first : first + 3], axis=2) for first in (0, 3, 6)]
+    return _merge_thirds(rows, axis=1)[:, : size[0], : size[1]]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1,))
@@ -59,8 +59,9 @@ def _thirds(x: Array, axis: int) -> list[Array]:
     return [jax.lax.slice_in_dim(padded, i, i + 2 * windows - 1, 2, axis) for i in range(3)]
 
 
-def _merge_thirds(first: Array, middle: Array, last: Array, axis: int) -> Array:
+def _merge_thirds(thirds: list[Array], axis: int) -> Array:
     """The transpose of `_thirds`. One window's last pixel is the next window's first."""
+    first, middle, last = thirds
     odd = last + _pad(first, axis, -1, 1, 0)
     return jax.lax.collapse(jnp.stack([middle, odd], axis + 1), axis, axis + 2)
 

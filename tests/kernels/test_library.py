@@ -36,7 +36,7 @@ def test_it_is_built_once_and_again_when_a_header_or_jaxlib_changes(source, monk
     assert (answer(), library.build().stat().st_mtime_ns) == (42, made)
     (source / "answer.h").write_text("constexpr int N = 43;")
     assert answer() == 43
-    monkeypatch.setattr("jaxlib.__version__", "9.9")
+    monkeypatch.setattr("jaxlib.version.__version__", "9.9")
     library.build()
     assert len(list(first.parent.iterdir())) == 3
 

@@ -43,14 +43,29 @@ auto with_form(Binding binding) {
 
 EXPORT(convolution,
        with_form(threads().Arg<In>().Arg<In>().Arg<In>().Ret<In>().Ret<In>().Ret<Winners>()));
-EXPORT(convolution_gradients,
-       with_form(threads().Arg<In>().Arg<Winners>().Arg<In>().Arg<In>().Arg<In>()
-                     .Ret<In>().Ret<In>().Ret<In>()));
+EXPORT(convolution_gradients, with_form(threads()
+                                            .Arg<In>()
+                                            .Arg<Winners>()
+                                            .Arg<In>()
+                                            .Arg<In>()
+                                            .Arg<In>()
+                                            .Ret<In>()
+                                            .Ret<In>()
+                                            .Ret<In>()));
 EXPORT(residual, threads().Arg<In>().Arg<In>().Arg<In>().Arg<In>().Arg<In>().Ret<In>().Ret<In>());
-EXPORT(residual_gradients,
-       threads().Arg<In>().Arg<In>().Arg<In>().Arg<In>().Arg<In>()
-           .Ret<In>().Ret<In>().Ret<In>().Ret<In>().Ret<In>());
+EXPORT(residual_gradients, threads()
+                               .Arg<In>()
+                               .Arg<In>()
+                               .Arg<In>()
+                               .Arg<In>()
+                               .Arg<In>()
+                               .Ret<In>()
+                               .Ret<In>()
+                               .Ret<In>()
+                               .Ret<In>()
+                               .Ret<In>());
 EXPORT(norm_relu, threads().Arg<In>().Arg<In>().Arg<In>().Ret<In>().Attr<int64_t>("local"));
-EXPORT(norm_relu_gradients,
-       threads().Arg<In>().Arg<In>().Arg<In>().Arg<In>().Ret<In>().Ret<In>().Ret<In>()
-           .Attr<int64_t>("local"));
+EXPORT(
+    norm_relu_gradients,
+    threads().Arg<In>().Arg<In>().Arg<In>().Arg<In>().Ret<In>().Ret<In>().Ret<In>().Attr<int64_t>(
+        "local"));

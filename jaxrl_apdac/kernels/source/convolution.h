@@ -53,7 +53,8 @@ inline void convolution(ffi::ThreadPool threads, In x_array, In kernel, In bias_
       for_rows(image, 1, size, [&](float* row, Index) { add_to(sums.data(), row, size.row()); });
       std::fill_n(to, size.channels, 0.f);
       sums.drain_into(to);
-      for (Index c = 0; c < size.channels; c++) to[c] = to[c] / (size.height * size.width) + bias[c];
+      for (Index c = 0; c < size.channels; c++)
+        to[c] = to[c] / (size.height * size.width) + bias[c];
     };
     auto add_bias = [&, more = biases.data()](View image, float* to) {
       for_rows(image, 1, size, [=](float* row, Index offset) {
@@ -74,7 +75,8 @@ inline void convolution(ffi::ThreadPool threads, In x_array, In kernel, In bias_
           const Index at = (first + i) * out.size.floats();
           if (means) take_means(image, means + (first + i) * size.channels);
           if (with_pool)
-            (winners ? pool<true> : pool<false>)(image, size, bias, y + at, winners ? winners + at : nullptr);
+            (winners ? pool<true> : pool<false>)(image, size, bias, y + at,
+                                                 winners ? winners + at : nullptr);
           else
             add_bias(image, y + at);
         }
@@ -82,10 +84,11 @@ inline void convolution(ffi::ThreadPool threads, In x_array, In kernel, In bias_
   });
 }
 
-inline void convolution_gradients(ffi::ThreadPool threads, In x_array, ffi::Buffer<ffi::S8> winners_array,
-                                  In dy_array, In dmeans_array, In kernel, Out dx_array,
-                                  Out dkernel_array, Out dbias_array, int64_t stride, int64_t same,
-                                  int64_t with_relu, int64_t with_pool) {
+inline void convolution_gradients(ffi::ThreadPool threads, In x_array,
+                                  ffi::Buffer<ffi::S8> winners_array, In dy_array, In dmeans_array,
+                                  In kernel, Out dx_array, Out dkernel_array, Out dbias_array,
+                                  int64_t stride, int64_t same, int64_t with_relu,
+                                  int64_t with_pool) {
   const Batch in = Batch::of(x_array);
   const Layer layer = layer_for(in.size, kernel, stride, same);
   const Size size = layer.output;
@@ -110,7 +113,8 @@ inline void convolution_gradients(ffi::ThreadPool threads, In x_array, ffi::Buff
       const Index at = image * out.size.floats();
       if (dmeans) shares.fill(dmeans + image * size.channels, 1.f / (size.height * size.width));
       if (with_pool) {
-        for_rows(to, 1, size, [&](float* row, Index) { std::copy_n(shares.data(), size.row(), row); });
+        for_rows(to, 1, size,
+                 [&](float* row, Index) { std::copy_n(shares.data(), size.row(), row); });
         unpool(dy + at, winners + at, size, to);
         for (Index y = 0; y < out.size.height; y++)
           add_to(sums.data(), dy + at + y * out.size.row(), out.size.row());
@@ -127,7 +131,7 @@ inline void convolution_gradients(ffi::ThreadPool threads, In x_array, ffi::Buff
         const Index at = first * in.size.floats();
         copy_in(x + at, with_relu, images, in.size, worker.x());
         for (Index i = 0; i < images; i++) put_dy(first + i, worker.dy().image(i));
-        const View gradient = 
+        const View gradient =
             worker.run(images, {in.part(dx, first, images), in.part(x, first + images, images),
                                 out.part(dy, first + images, images)});
         if (!dx) return;

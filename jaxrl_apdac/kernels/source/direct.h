@@ -34,7 +34,8 @@ class Direct {
 
   // The reverse of `pack` for a gradient, which it adds to `weights`.
   void unpack(const float* packed, float* weights) const {
-    for_weights([&](Index plain, Index place) { add_to(weights + plain, packed + place, f_.outputs); });
+    for_weights(
+        [&](Index plain, Index place) { add_to(weights + plain, packed + place, f_.outputs); });
   }
 
   void convolve(View in, const float* packed, Index images, View out, Upcoming upcoming) const {
@@ -47,7 +48,8 @@ class Direct {
           if (vector == 0) upcoming.fetch_some();
           parts.for_each([&](Index first, Multiply multiply) {
             multiply(*this, in.row(image, y * f_.stride) + first * in_step, in.row_step,
-                     packed + vector * kLanes, out.row(image, y) + first * out_step + vector * kLanes);
+                     packed + vector * kLanes,
+                     out.row(image, y) + first * out_step + vector * kLanes);
           });
         }
     });
@@ -66,7 +68,8 @@ class Direct {
           for_column_pairs(vectors_, [&](Index vector, int columns) {
             (columns == 1 ? singles : pairs).for_each([&](Index first, Correlate correlate) {
               correlate(*this, in.row(image, y * f_.stride + tap) + first, f_.stride * in.row_step,
-                        dy.row(image, y) + vector * kLanes, dy.row_step, std::min(band, f_.height - y),
+                        dy.row(image, y) + vector * kLanes, dy.row_step,
+                        std::min(band, f_.height - y),
                         total + ((tap * length_ + first) * vectors_ + vector) * kLanes);
             });
           });
@@ -77,7 +80,8 @@ class Direct {
   // How many input pixels of one row a position of that many pixels reads.
   Index span(Index pixels) const { return f_.size + (pixels - 1) * f_.stride; }
 
-  // Calls `run` with the offsets of each run of output channels in the plain and the packed weights.
+  // Calls `run` with the offsets of each run of output channels in the plain and the packed
+  // weights.
   template <class Run>
   void for_weights(Run run) const {
     for (Index tap = 0; tap < f_.size; tap++)
@@ -101,7 +105,8 @@ class Direct {
       const Index count = divide_up(turns, Most);
       Split parts = {count, turns / count, turns % count};
       for (int more : {0, 1})
-        with_constant<Most>(parts.size + more, [&](auto rows) { parts.functions[more] = pick(rows); });
+        with_constant<Most>(parts.size + more,
+                            [&](auto rows) { parts.functions[more] = pick(rows); });
       return parts;
     }
 
@@ -111,7 +116,8 @@ class Direct {
     }
   };
 
-  // Step is the distance between the inputs of neighbouring positions, or 0 if it is not a constant.
+  // Step is the distance between the inputs of neighbouring positions, or 0 if it is not a
+  // constant.
   template <int Rows, int Columns, int Step>
   static void multiply(const Direct& d, const float* in, Index row_step, const float* weights,
                        float* out) {

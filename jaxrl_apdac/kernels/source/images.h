@@ -21,8 +21,8 @@ struct View {
   View image(Index i) const { return {row(i, 0), row_step, image_step}; }
 };
 
-// Each row has a spare vector at its end. Where channels do not fill whole vectors, loads and stores
-// run over into the next pixel. Pixels are written from the left, so that this does no harm.
+// Each row has a spare vector at its end. Where channels do not fill whole vectors, loads and
+// stores run over into the next pixel. Pixels are written from the left, so that this does no harm.
 class Canvas {
  public:
   Canvas(Index images, Size size)

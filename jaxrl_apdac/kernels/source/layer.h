@@ -16,8 +16,12 @@ struct Layer {
 
   Layer(Size input, Index size, Index outputs, Index stride, bool same)
       : input(input), size(size), stride(stride) {
-    auto after = [&](Index n) { return same ? divide_up(n, stride) : divide_up(n - size + 1, stride); };
-    auto margin = [&](Index n) { return std::max<Index>((after(n) - 1) * stride + size - n, 0) / 2; };
+    auto after = [&](Index n) {
+      return same ? divide_up(n, stride) : divide_up(n - size + 1, stride);
+    };
+    auto margin = [&](Index n) {
+      return std::max<Index>((after(n) - 1) * stride + size - n, 0) / 2;
+    };
     output = {after(input.height), after(input.width), outputs};
     top = margin(input.height), left = margin(input.width);
   }
@@ -83,8 +87,8 @@ class Forward {
 };
 
 // The input's gradient is a stride-1 convolution of the output's gradient, with flipped weights.
-// Under a stride s, each position of that convolution gives a block of s × s pixels, and each row of
-// the block has weights of its own.
+// Under a stride s, each position of that convolution gives a block of s × s pixels, and each row
+// of the block has weights of its own.
 class Backward {
  public:
   Backward(Layer layer, const float* weights, bool of_input)
@@ -152,7 +156,10 @@ class Backward {
  private:
   static Filter flipped(Layer layer) {
     const Index s = layer.stride;
-    return {divide_up(layer.size, s), 1, layer.output.channels, s * layer.input.channels,
+    return {divide_up(layer.size, s),
+            1,
+            layer.output.channels,
+            s * layer.input.channels,
             divide_up(layer.top % s + layer.input.height, s),
             divide_up(layer.left % s + layer.input.width, s)};
   }

@@ -3,7 +3,9 @@
 
 #include "images.h"
 
-inline Size pooled(Size size) { return {(size.height + 1) / 2, (size.width + 1) / 2, size.channels}; }
+inline Size pooled(Size size) {
+  return {(size.height + 1) / 2, (size.width + 1) / 2, size.channels};
+}
 
 // The pixels of one window that lie inside the image. Most windows are known to be Whole.
 template <bool Whole>
@@ -38,7 +40,10 @@ INLINE void for_windows(View image, Size size, Run run) {
         for (Index x = 0; x < small.width; x++, at += size.channels, centre += 2 * size.channels) {
           const bool at_left = x == 0, at_right = 2 * x + 1 == size.width;
           if (at_top || at_bottom || at_left || at_right)
-            run(lanes, Window<false>{centre, image.row_step, size.channels, at_top, at_bottom, at_left, at_right}, c, at);
+            run(lanes,
+                Window<false>{centre, image.row_step, size.channels, at_top, at_bottom, at_left,
+                              at_right},
+                c, at);
           else
             run(lanes, Window<true>{centre, image.row_step, size.channels}, c, at);
         }

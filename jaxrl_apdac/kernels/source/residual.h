@@ -4,7 +4,8 @@
 #include "convolution.h"
 
 inline Layer residual_layer(Size size, In kernel1, In kernel2) {
-  for (In kernel : {kernel1, kernel2}) checked("kernel", kernel, {3, 3, size.channels, size.channels});
+  for (In kernel : {kernel1, kernel2})
+    checked("kernel", kernel, {3, 3, size.channels, size.channels});
   return Layer(size, 3, size.channels, 1, true);
 }
 
@@ -16,8 +17,8 @@ INLINE void for_row_pairs(View first, View second, Index images, Size size, Run 
       run(first.row(image, y), second.row(image, y), (image * size.height + y) * size.row());
 }
 
-inline void residual(ffi::ThreadPool threads, In x_array, In kernel1, In bias1, In kernel2, In bias2,
-                     Out y_array, Out hidden_array) {
+inline void residual(ffi::ThreadPool threads, In x_array, In kernel1, In bias1, In kernel2,
+                     In bias2, Out y_array, Out hidden_array) {
   const Batch batch = Batch::of(x_array);
   const Size size = batch.size;
   const Layer layer = residual_layer(size, kernel1, kernel2);
@@ -34,7 +35,8 @@ inline void residual(ffi::ThreadPool threads, In x_array, In kernel1, In bias1, 
         const Index at = first * size.floats();
         const float *b1 = biases1.data(), *b2 = biases2.data();
         copy_in(x + at, true, images, size, one.x());
-        View out = one.run(images, {batch.part(hidden, first, images), batch.part(y, first, images)});
+        View out =
+            one.run(images, {batch.part(hidden, first, images), batch.part(y, first, images)});
         for_row_pairs(out, two.x(), images, size, [=](float* from, float* to, Index offset) {
           for_floats(size.row(), [=](Index i, auto zero) {
             using V = decltype(zero);

@@ -39,8 +39,10 @@ class Tasks {
     friend class Tasks;
 
     void join(const std::function<void(Queue&)>* work) {
-      if (std::lock_guard<std::mutex> lock(mutex_); next_ < count_) working_++;
-      else return;  // The call may have ended, and `work` with it.
+      if (std::lock_guard<std::mutex> lock(mutex_); next_ < count_)
+        working_++;
+      else
+        return;  // The call may have ended, and `work` with it.
       try {
         (*work)(*this);
       } catch (const std::bad_alloc&) {

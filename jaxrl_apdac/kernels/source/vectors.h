@@ -141,7 +141,8 @@ template <int Rows, int Columns>
 struct Sums {
   Vector at[Rows][Columns] = {};
 
-  INLINE void add(const float* scalars, Index scalar_step, const float* vectors, Index vector_step) {
+  INLINE void add(const float* scalars, Index scalar_step, const float* vectors,
+                  Index vector_step) {
     Vector factors[Columns];
     UNROLL for (int c = 0; c < Columns; c++) factors[c] = load(vectors + c * vector_step);
     UNROLL for (int r = 0; r < Rows; r++) {
@@ -151,7 +152,8 @@ struct Sums {
 
   INLINE void read(const float* from, Index row_step, Index column_step) {
     UNROLL for (int r = 0; r < Rows; r++) {
-      UNROLL for (int c = 0; c < Columns; c++) at[r][c] = load(from + r * row_step + c * column_step);
+      UNROLL for (int c = 0; c < Columns; c++) at[r][c] =
+          load(from + r * row_step + c * column_step);
     }
   }
 

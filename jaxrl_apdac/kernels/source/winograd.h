@@ -35,7 +35,8 @@ class Winograd {
     for (Index row = 0; row < 9 * f_.inputs; row++)
       std::copy_n(weights + row * f_.outputs, f_.outputs, &wide[row * width]);
     for (Index i = 0; i < step; i += kLanes)
-      transform<FromWeights>(&wide[i], 3 * step, step, &packed[i], 6 * weight_step(), weight_step());
+      transform<FromWeights>(&wide[i], 3 * step, step, &packed[i], 6 * weight_step(),
+                             weight_step());
     return packed;
   }
 
@@ -53,8 +54,8 @@ class Winograd {
       }
   }
 
-  // Given a `gradient`, it also adds to that the weights' gradient for the output's gradient `dout`,
-  // since both need the same transformed input. `dout` must hold zeros beyond its edges.
+  // Given a `gradient`, it also adds to that the weights' gradient for the output's gradient
+  // `dout`, since both need the same transformed input. `dout` must hold zeros beyond its edges.
   void convolve(View in, const float* packed, Index images, View out, float* scratch,
                 Upcoming upcoming, View dout = {}, float* gradient = nullptr) const {
     // Each point's products overwrite the previous point's inputs, which saves cache.
@@ -154,18 +155,18 @@ class Winograd {
   }
 
   template <class Along>
-  OUTLINE void to_points(View image, Index channels, const Tile* tiles,
-                                           Index count, float* points) const {
+  OUTLINE void to_points(View image, Index channels, const Tile* tiles, Index count,
+                         float* points) const {
     for (Index t = 0; t < count; t++) {
       const float* corner = image.row(tiles[t].image, tiles[t].y) + tiles[t].x * channels;
       for (Index c = 0; c < channels; c += kLanes)
-        transform<Along>(corner + c, image.row_step, channels, 
-                         points + c / kLanes * kVectorStep + t * kLanes, 6 * kPointStep, kPointStep);
+        transform<Along>(corner + c, image.row_step, channels,
+                         points + c / kLanes * kVectorStep + t * kLanes, 6 * kPointStep,
+                         kPointStep);
     }
   }
 
-  OUTLINE void from_points(const float* points, const Tile* tiles, Index count,
-                                             View image) const {
+  OUTLINE void from_points(const float* points, const Tile* tiles, Index count, View image) const {
     const Index channels = f_.outputs;
     for (Index t = 0; t < count; t++) {
       float* corner = image.row(tiles[t].image, tiles[t].y) + tiles[t].x * channels;
@@ -177,7 +178,7 @@ class Winograd {
 
   // For one point: products[tile][output] = Σ inputs[tile][input] × weights[input][output].
   OUTLINE void multiply(const float* inputs, const float* weights, Index count,
-                                          float* products) const {
+                        float* products) const {
     const Index channels = f_.inputs, width = out_vectors_ * kLanes;
     for_column_pairs(out_vectors_, [&](Index vector, auto columns) {
       constexpr int kRows = kTiles / columns();
@@ -196,7 +197,7 @@ class Winograd {
 
   // For one point: gradient[output][input] += Σ douts[tile][output] × inputs[tile][input].
   OUTLINE void correlate(const float* douts, const float* inputs, Index count,
-                                           float* gradient) const {
+                         float* gradient) const {
     const Index width = in_vectors_ * kLanes;
     for_column_pairs(in_vectors_, [&](Index vector, auto columns) {
       constexpr int kRows = kLanes * columns() <= kSums ? kLanes : kLanes / 2;
