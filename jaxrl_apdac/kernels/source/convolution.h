@@ -15,8 +15,8 @@ inline Layer layer_for(Size input, In kernel, Index stride, bool same) {
   return Layer(input, shape[0], shape[3], stride, same);
 }
 
-inline Tasks tasks_for(Index images, Layer layer) {
-  return Tasks(images, layer.images_at_once(), layer.output.floats());
+inline Tasks tasks_for(Index images, Layer layer, Tasks::Grain grain) {
+  return Tasks(images, layer.images_at_once(), layer.output.floats(), grain);
 }
 
 // Copies a gradient onto a canvas, and adds its rows to `sums`.
@@ -44,7 +44,7 @@ inline void convolution(ffi::ThreadPool threads, In x_array, In kernel, In bias_
   const Forward pass(layer, kernel.typed_data());
   ChannelRow biases(size);
   biases.fill(bias);
-  const Tasks tasks = tasks_for(in.images, layer);
+  const Tasks tasks = tasks_for(in.images, layer, Tasks::kFine);
   tasks.share(threads, [&](Tasks::Queue& queue) {
     Forward::Worker worker(pass);
     ChannelRow sums(size);
@@ -102,7 +102,7 @@ inline void convolution_gradients(ffi::ThreadPool threads, In x_array,
   float* dbias = checked("dbias", *dbias_array, {size.channels});
 
   const Backward pass(layer, kernel.typed_data(), dx != nullptr);
-  const Tasks tasks = tasks_for(in.images, layer);
+  const Tasks tasks = tasks_for(in.images, layer, Tasks::kCoarse);
   const Parts dkernels(tasks, layer.filter().weights()), dbiases(tasks, size.channels);
   tasks.share(threads, [&](Tasks::Queue& queue) {
     Backward::Worker worker(pass);

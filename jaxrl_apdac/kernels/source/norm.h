@@ -101,7 +101,7 @@ inline void norm_relu(ffi::ThreadPool threads, In x_array, In scale, In bias, Ou
   const float* x = x_array.typed_data();
   float* y = batch.data("y", *y_array);
   const ChannelRow scales = batch.row_of("scale", scale), biases = batch.row_of("bias", bias);
-  const Tasks tasks(batch.images, 1, size.floats());
+  const Tasks tasks(batch.images, 1, size.floats(), Tasks::kFine);
   tasks.share(threads, [&](Tasks::Queue& queue) {
     for (Index task; queue.take(task);)
       tasks.for_turns(task, [&](Index image, Index) {
@@ -119,7 +119,7 @@ inline void norm_relu_gradients(ffi::ThreadPool threads, In x_array, In dy_array
   float *dx = batch.data("dx", *dx_array), *dbias = checked("dbias", *dbias_array, {size.channels});
   float* dscale = checked("dscale", *dscale_array, {size.channels});
   const ChannelRow scales = batch.row_of("scale", scale), biases = batch.row_of("bias", bias);
-  const Tasks tasks(batch.images, 1, size.floats());
+  const Tasks tasks(batch.images, 1, size.floats(), Tasks::kCoarse);
   const Parts dscales(tasks, size.channels), dbiases(tasks, size.channels);
   tasks.share(threads, [&](Tasks::Queue& queue) {
     ChannelRow of_scale(size), of_bias(size);

@@ -27,7 +27,7 @@ inline void residual(ffi::ThreadPool threads, In x_array, In kernel1, In bias1, 
   const ChannelRow biases1 = batch.row_of("bias", bias1), biases2 = batch.row_of("bias", bias2);
 
   const Forward pass1(layer, kernel1.typed_data()), pass2(layer, kernel2.typed_data());
-  const Tasks tasks = tasks_for(batch.images, layer);
+  const Tasks tasks = tasks_for(batch.images, layer, Tasks::kFine);
   tasks.share(threads, [&](Tasks::Queue& queue) {
     Forward::Worker one(pass1), two(pass2);
     for (Index task; queue.take(task);)
@@ -69,7 +69,7 @@ inline void residual_gradients(ffi::ThreadPool threads, In x_array, In hidden_ar
   for (In dbias : {*dbias1, *dbias2}) checked("dbias", dbias, {size.channels});
 
   const Backward pass1(layer, kernel1.typed_data(), true), pass2(layer, kernel2.typed_data(), true);
-  const Tasks tasks = tasks_for(batch.images, layer);
+  const Tasks tasks = tasks_for(batch.images, layer, Tasks::kCoarse);
   const Index weights = layer.filter().weights();
   const Parts dkernels1(tasks, weights), dbiases1(tasks, size.channels);
   const Parts dkernels2(tasks, weights), dbiases2(tasks, size.channels);

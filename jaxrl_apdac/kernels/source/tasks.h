@@ -14,10 +14,14 @@
 // not depend on how many threads there are, or on which of them takes a task.
 class Tasks {
  public:
+  // About the least work in a task, in floats. A gradient's task ends with a costly sum.
+  enum Grain : Index { kFine = 16'000, kCoarse = 64'000 };
+
   // A worker takes `at_once` images at a time, and each image has about that many `floats`.
-  Tasks(Index images, Index at_once, Index floats) : images_(images), at_once_(at_once) {
-    size_ = round_up(std::max(divide_up(kLeastFloats, floats), divide_up(images, kMost)), at_once);
-  }
+  Tasks(Index images, Index at_once, Index floats, Grain grain)
+      : images_(images),
+        at_once_(at_once),
+        size_(round_up(std::max(divide_up(grain, floats), divide_up(images, kMost)), at_once)) {}
 
   Index count() const { return divide_up(images_, size_); }
 
@@ -78,7 +82,6 @@ class Tasks {
   }
 
  private:
-  static constexpr Index kLeastFloats = 40'000;  // less work than this is not worth a thread
   static constexpr Index kMost = 64;
 
   Index images_, at_once_, size_;
