@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from time import sleep
 from typing import Any
 
 import jax
@@ -14,10 +15,11 @@ from jaxrl_apdac.interface import Agent, Extras, MakeEnv, Metrics, Rollout, Stag
 from jaxrl_apdac.ops.trees import Named, below, from_named, to_named
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.training.games import OWN, Games
-from jaxrl_apdac.training.job import Tick
+from jaxrl_apdac.training.job import Stopped, Tick
 from jaxrl_apdac.training.seeds import jit_init, key_for
 from jaxrl_apdac.training.tuning import Tuning
 
+_SECONDS_TO_HEAR_A_SIGNAL = 0.5
 _ACTING_SHARE = 0.25  # of an iteration's work; only the progress display depends on it
 
 
@@ -150,7 +152,16 @@ class _Collector:
         self._kept = self._games.snapshot()
 
     def advance(self, tick: Tick) -> list[Record]:
-        rollouts, played = self.collect(lambda share: tick(share * _ACTING_SHARE))
+        try:
+            rollouts, played = self.collect(lambda share: tick(share * _ACTING_SHARE))
+        except Stopped:
+            raise
+        except Exception:
+            # Ctrl-C and schedulers also end an environment's own processes. If that is why it
+            # failed, `tick` raises `Stopped`, and the seeds are saved.
+            sleep(_SECONDS_TO_HEAR_A_SIGNAL)
+            tick(0)
+            raise
         results = self._trainer.learn(
             self._states,
             rollouts,

@@ -4,6 +4,7 @@ They run in processes of their own, so that nothing is imported beforehand and a
 """
 
 import importlib.util
+import os
 import signal
 import time
 
@@ -55,15 +56,17 @@ def test_a_stock_id_trains_and_resumes(spawn, tmp_path, env, frame):
 
 @pytest.mark.long
 @needs("vizdoom")
-def test_vizdoom_saves_when_told_to_stop_and_leaves_no_process(spawn, tmp_path):
+@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["alone", "with its games"])
+def test_vizdoom_saves_when_told_to_stop_and_leaves_no_process(spawn, tmp_path, send):
     flags = ("--env=VizdoomBasic-v1", "--steps=1M", "--eval-every=1M", *FLAGS)
-    process, deadline = spawn("apdac", *flags, cwd=tmp_path), time.monotonic() + PATIENCE
+    process = spawn("apdac", *flags, cwd=tmp_path, start_new_session=True)
+    deadline = time.monotonic() + PATIENCE
     while not any(rows.stat().st_size for rows in tmp_path.glob("runs/**/metrics.jsonl")):
         assert process.poll() is None
         assert time.monotonic() < deadline
         time.sleep(0.2)
     games = psutil.Process(process.pid).children(recursive=True)
-    process.send_signal(signal.SIGTERM)
+    send(process.pid, signal.SIGTERM)
     said = process.communicate(timeout=PATIENCE)[0]
     assert process.returncode == 128 + signal.SIGTERM, said
     assert list(tmp_path.glob("runs/**/policy.safetensors"))
