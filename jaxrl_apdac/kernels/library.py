@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 import logging
 import os
+import platform
 import shlex
 import subprocess
 import tempfile
@@ -47,7 +48,8 @@ def build() -> Path:
     # The predefined macros name the compiler's version, and every instruction set that it will use.
     macros = _run([*compiler, "-dM", "-E", "-x", "c++", os.devnull])
     sources = [path.read_text("utf-8") for path in sorted(_SOURCE.iterdir())]
-    identity = repr((compiler, sorted(macros.splitlines()), jaxlib.version.__version__, sources))
+    versions = (jaxlib.version.__version__, platform.libc_ver())
+    identity = repr((compiler, sorted(macros.splitlines()), versions, sources))
     library = cache_root() / "kernels" / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.so"
     if not library.exists():
         library.parent.mkdir(parents=True, exist_ok=True)
