@@ -58,7 +58,7 @@ def test_a_hangup_saves_unless_it_is_ignored_as_under_nohup(tmp_path):
     assert Stored.read(tmp_path / "count/run/seed-000").checkpoint >= 10
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("ending", [">&- 2>&-", "2>&1 | true"])
 def test_a_command_ends_well_with_its_output_closed(tmp_path, ending):
     words = [
