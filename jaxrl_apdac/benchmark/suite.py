@@ -61,8 +61,9 @@ class Suite:
             yield Result("peer", 0, 0, note="not installed: uv run --with stable-baselines3 ...")
             return
         most = min(self.setup.cores, self.seeds)
+        iterations = 1 if self.setup.cpu else min(self.iterations, 3)  # each takes it many seconds
         for count in sorted({most, *(2**i for i in range(most.bit_length()))}):
-            task = partial(_peer, self.settings, min(self.iterations, 3), self.setup.cores // count)
+            task = partial(_peer, self.settings, iterations, self.setup.cores // count)
             copies = side_by_side(task, count)
             yield Result(
                 f"peer, {count} process{'es' if count > 1 else ''}",
@@ -154,8 +155,13 @@ class Suite:
         return isolated(partial(learner_alone, name, settings, seeds, tuning))
 
     def _trainer(self, name: str, seeds: int, tuning: Tuning) -> Result:
-        """It evaluates and saves at least as much, per step, as the default run."""
-        steps = self.iterations * self.settings.num_envs * self.settings.rollout_steps
+        """It evaluates and saves at least as much, per step, as the default run.
+
+        On a CPU a lone seed trains five times as long. It would otherwise end within seconds, most
+        of them spent on starting and saving.
+        """
+        iterations = self.iterations * (5 if self.setup.cpu and seeds == 1 else 1)
+        steps = iterations * self.settings.num_envs * self.settings.rollout_steps
         episodes = min(10, math.ceil(10 * steps / 500_000))
         options = RunOptions(seeds=seeds, steps=steps, eval_every=500_000, curve_episodes=episodes)
         return isolated(partial(whole_trainer, name, self.settings, options, tuning))
