@@ -74,13 +74,11 @@ class Suite:
             )
 
     def kernels(self) -> Iterator[Result]:
-        """The learner on one core, with the native kernels and without."""
-        if not self.setup.cpu or sys.platform != "linux":
-            yield Result("one core", 0, 0, note="this part is for a CPU under Linux")
-            return
-        for name, native in (("one core, native kernels", True), ("one core, plain JAX", False)):
-            tuning = _change(self.setup.tuning, "native", native)
-            yield isolated(partial(share_of_peak, name, self.settings, tuning))
+        name = "learner, one core"
+        if self.setup.cpu and sys.platform == "linux":
+            yield isolated(partial(share_of_peak, name, self.settings, self.setup.tuning))
+        else:
+            yield Result(name, 0, 0, note="this part is for a CPU under Linux")
 
     def april(self) -> Iterator[Result]:
         """One seed of `small` on a CPU, and the paper's five of `full` elsewhere."""
@@ -131,6 +129,7 @@ class Suite:
             ("acting", other[tuned.acting.mode]),
             ("learning", other[tuned.learning.mode]),
             ("written_gradient", not kernels.written_gradient),
+            *([("native", False)] if kernels.native else []),
             ("pool_winners", not kernels.pool_winners),
             *(("min_channels", n) for n in (0, 4, 8) if n != kernels.min_channels),
             *(("fold_up_to", n) for n in (0, 3, 16) if n != kernels.fold_up_to),

@@ -13,8 +13,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Float, UInt8
 
 from jaxrl_apdac.interface import Tree
+from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.kernels.strides import depth_to_space
-from jaxrl_apdac.networks.layers import Conv, Kernels, NormRelu
+from jaxrl_apdac.networks.layers import Conv, NormRelu
 from jaxrl_apdac.networks.outputs import checked_output, weights_only
 from jaxrl_apdac.ops.images import median_colour
 from jaxrl_apdac.ops.moments import Moments

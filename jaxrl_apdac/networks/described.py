@@ -11,6 +11,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxrl_apdac.interface import InputError, Tree
+from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.networks.control import (
     Actor,
     Layer,
@@ -22,7 +23,6 @@ from jaxrl_apdac.networks.control import (
 )
 from jaxrl_apdac.networks.dueling import DuelingNetwork, Greedy
 from jaxrl_apdac.networks.impala import ActorCritic
-from jaxrl_apdac.networks.layers import Kernels
 from jaxrl_apdac.ops.moments import Moments
 from jaxrl_apdac.ops.trees import Named, from_named
 

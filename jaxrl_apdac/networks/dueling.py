@@ -9,8 +9,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Float, Int
 
 from jaxrl_apdac.interface import Tree
+from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.networks.control import Actor, Layers, output_layer
-from jaxrl_apdac.networks.layers import Conv, Kernels
+from jaxrl_apdac.networks.layers import Conv
 from jaxrl_apdac.ops.value_losses import dueling_values
 
 

@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import DTypeLike
 from jaxtyping import Float
 
-from jaxrl_apdac.kernels.choices import Kernels as Kernels
+from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.kernels.convolution import Weights, convolution
 from jaxrl_apdac.kernels.norm import norm_relu
 from jaxrl_apdac.kernels.plain import Form

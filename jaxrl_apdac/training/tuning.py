@@ -6,7 +6,7 @@ from typing import Literal
 
 import jax
 
-from jaxrl_apdac.networks.layers import Kernels
+from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.training.machine import cores, on_cpu
 from jaxrl_apdac.training.seeds import Batching
 

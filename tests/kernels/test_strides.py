@@ -2,8 +2,9 @@ import jax
 import numpy as np
 import pytest
 
+from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.kernels.strides import depth_to_space, space_to_depth
-from jaxrl_apdac.networks.layers import Conv, Kernels
+from jaxrl_apdac.networks.layers import Conv
 from tests.april_tiny import quick_compiles as quick_compiles
 
 

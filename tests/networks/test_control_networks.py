@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.networks.control import Layer, PixelAttention, StateActor, normalize_state
-from jaxrl_apdac.networks.layers import Kernels
 from jaxrl_apdac.ops.moments import Moments
 from jaxrl_apdac.ops.trees import size_of
 from jaxrl_apdac.studies.april_settings import AprilSettings

@@ -5,8 +5,8 @@ import numpy as np
 import optax
 import pytest
 
+from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.networks.impala import ActorCritic
-from jaxrl_apdac.networks.layers import Kernels
 from jaxrl_apdac.ops.trees import size_of, to_named
 
 FRAMES = np.random.default_rng(0).integers(256, size=(4, 64, 64, 3), dtype=np.uint8)
