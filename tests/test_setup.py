@@ -1,6 +1,7 @@
 """The README's commands need no package that they do not install."""
 
 import os
+import re
 import shutil
 import subprocess
 import tomllib
@@ -26,6 +27,13 @@ def test_a_checkout_pins_every_dependency_to_a_version_that_the_package_allows()
             [pin] = pins[need.name]
             assert pin.operator == "=="
             assert pin.version in need.specifier, need
+
+
+def test_the_recipes_for_accelerators_name_the_tested_jax():
+    """Left free, uv would go back to an old JAX wherever an index lacks the plug-in."""
+    pages = "".join(page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
+    [pin] = set(re.findall(r'--with "jax\[\w+\](.*?)"', pages))
+    assert f"jax{pin}" in CHECKOUT["requires-dist"]
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import sys
 import textwrap
 from collections.abc import Collection
 
+import jax
 import numpy as np
 
 from jaxrl_apdac.cli.display import duration, mean_with_interval
@@ -44,9 +45,10 @@ def announce(plan: Plan, *, advise: bool = True) -> None:
             print(f"{'' if number else label:<11}{line}")
 
     if machine.unused_nvidia_gpu():
+        cuda = f'"jax[cuda13]=={jax.__version__}"'
         print(
             "\nAn NVIDIA GPU is present, but JAX is using the CPU. Install CUDA support with\n"
-            '  uv run --with "jax[cuda13]" ...   or   pip install "jax[cuda13]"\n'
+            f"  uv run --with {cuda} ...   or   pip install {cuda}\n"
             "(jax[cuda12] for drivers before 580), and leave JAX_PLATFORMS unset."
         )
     seconds = len(seeds) * record["steps"] / (study.steps_per_core_second * machine.cores())

@@ -194,7 +194,7 @@ def test_an_idle_nvidia_gpu_gets_an_install_hint(command, tmp_path, monkeypatch)
     assert "NVIDIA" not in command(*TRAIN, "--dry-run").out
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: NVIDIA H100'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
-    assert '--with "jax[cuda13]"' in command(*TRAIN, "--dry-run").out
+    assert f'--with "jax[cuda13]=={jax.__version__}"' in command(*TRAIN, "--dry-run").out
 
 
 def test_variants_get_folders_of_their_own_and_print_their_settings(command):
