@@ -142,7 +142,7 @@ def changed_policy(out, change):
     [
         (lambda header: header.pop("study"), "its study must be text"),
         (lambda header: header.update(seed=-1), "its seed must be a whole number"),
-        (lambda header: header.update(settings={}), "KeyError: 'difficulty'"),
+        (lambda header: header.update(settings={}), "KeyError: 'env'"),
         (lambda header: header["network"]["options"].update(dropout=0.1), "dropout"),
         (lambda header: header["network"]["options"].update(width="wide"), "cannot be built"),
         (lambda header: header["network"]["options"].update(embedding=8), "saved arrays lack"),

@@ -44,6 +44,8 @@ def both_labels(robot, folder, *, image_size, count, rounds):
 
 
 def _draw(folder, image_size):
+    from OpenGL.error import NullFunctionError  # which a missing OSMesa can also raise
+
     model = mujoco.MjModel.from_binary_path(str(folder / "model.mjb"))
     model.vis.quality.offsamples = 0  # multisampling would blend ids
     model.vis.quality.numslices = model.vis.quality.numstacks = 96
@@ -51,7 +53,7 @@ def _draw(folder, image_size):
     model.vis.global_.fovy = poses["fovy"][0]
     try:
         renderer = mujoco.Renderer(model, image_size, image_size)
-    except (ImportError, AttributeError, mujoco.FatalError):
+    except (ImportError, AttributeError, NullFunctionError, mujoco.FatalError):
         sys.exit(_NO_GL)
     with renderer:
         renderer.enable_segmentation_rendering()
