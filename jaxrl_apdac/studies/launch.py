@@ -166,7 +166,7 @@ def train_waves(plan: Plan, status: Status) -> None:
             remedy = plan.study.remedy + (fewer if len(seeds) > plan.schedule.devices else "")
             raise OSError(f"the device ran out of memory. {remedy}") from None
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise
             raise OSError(
                 f"could not write to {plan.folder}: {error.strerror}. Earlier checkpoints are "

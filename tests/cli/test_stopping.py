@@ -70,6 +70,9 @@ def test_a_run_stopped_in_every_way_ends_like_one_never_stopped(never_stopped, s
 
 def test_a_failed_save_ends_the_run_and_loses_no_checkpoint(never_stopped, spawn, tmp_path):
     assert main(["apdac", *FLAGS, "--steps=320", f"--out={tmp_path}"]) == 0
+    # A finished result is copied before it is extended, and that would fail before any checkpoint.
+    for scores in tmp_path.glob("*/*/seed-*/scores.json"):
+        scores.unlink()
     # It would cut the shared cache's files short too.
     reading_only = os.environ | {"JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": str(10**12)}
     process = spawn("apdac", *FLAGS, "--out", tmp_path, env=reading_only)
