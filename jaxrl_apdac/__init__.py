@@ -5,12 +5,12 @@ interface, which later releases keep. Every other submodule is private.
 """
 
 from jaxrl_apdac import losses, rendering
-from jaxrl_apdac.agents.april import AprilConfig, AprilNetworks, april
-from jaxrl_apdac.agents.april_ddqn import april_ddqn, ddqn
-from jaxrl_apdac.agents.daac import DAACConfig, daac
-from jaxrl_apdac.agents.double_q import DDQNConfig
-from jaxrl_apdac.agents.idaac import IDAACConfig, idaac
-from jaxrl_apdac.agents.ppo import PPOConfig, ppo
+from jaxrl_apdac.agents.off_policy.april import AprilConfig, AprilNetworks, april
+from jaxrl_apdac.agents.off_policy.april_ddqn import april_ddqn, ddqn
+from jaxrl_apdac.agents.off_policy.double_q import DDQNConfig
+from jaxrl_apdac.agents.on_policy.daac import DAACConfig, daac
+from jaxrl_apdac.agents.on_policy.idaac import IDAACConfig, idaac
+from jaxrl_apdac.agents.on_policy.ppo import PPOConfig, ppo
 from jaxrl_apdac.interface import (
     Agent,
     EnvSpec,

@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxrl_apdac.checks import choose
-from jaxrl_apdac.envs import registration  # noqa: F401
-from jaxrl_apdac.envs.control import TASKS
-from jaxrl_apdac.envs.gym_task import gymnasium_task
-from jaxrl_apdac.envs.mujoco_task import mujoco_task
+from jaxrl_apdac.envs.control import registration  # noqa: F401
+from jaxrl_apdac.envs.control.task import Task
+from jaxrl_apdac.envs.control.tasks import TASKS
+from jaxrl_apdac.envs.custom.gym_task import gymnasium_task
+from jaxrl_apdac.envs.custom.mujoco_task import mujoco_task
 from jaxrl_apdac.envs.procgen import GAMES, SPEC, Levels, Procgen, choose_difficulty, fixed_levels
-from jaxrl_apdac.envs.task import Task
 from jaxrl_apdac.interface import EnvSpec, InputError, TimeStep
 from jaxrl_apdac.studies.atari_settings import AtariSettings
 from jaxrl_apdac.studies.atari_trainer import Arcade

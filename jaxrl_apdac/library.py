@@ -8,7 +8,7 @@ import flax.linen as nn
 import optax
 
 if TYPE_CHECKING:
-    from jaxrl_apdac.envs.task import Task
+    from jaxrl_apdac.envs.control.task import Task
 
 
 def train(

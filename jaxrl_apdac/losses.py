@@ -1,6 +1,6 @@
 """Losses, targets and attention targets, as functions of arrays. This module is public."""
 
-from jaxrl_apdac.agents.ppo import ppo_loss
+from jaxrl_apdac.agents.on_policy.ppo import ppo_loss
 from jaxrl_apdac.ops.attention import alignment_loss, attention_target, mask_loss, object_weights
 from jaxrl_apdac.ops.policy_losses import (
     clipped_policy_loss,

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from jaxrl_apdac.checks import check_arrays, parse_path
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.kernels.choices import Kernels
-from jaxrl_apdac.networks.described import AprilActors, PolicyNetwork
+from jaxrl_apdac.networks.rebuilding import AprilActors, PolicyNetwork
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs.policy_file import describing_a_policy, read_policy
 from jaxrl_apdac.runs.records import POLICY, Record

@@ -68,7 +68,7 @@ def counting_run(out, trainer=None, study=(), **options):
         "short_run": "",
     }
     options = RunOptions(**{"out": out, "steps": 20, "eval_episodes": 1} | options)
-    return Run(options, settings, lambda tuning: Study(**fields | dict(study)))
+    return Run(options, settings, lambda execution: Study(**fields | dict(study)))
 
 
 def assert_complete(seed, steps):

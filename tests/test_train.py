@@ -11,13 +11,13 @@ import pytest
 from gymnasium.wrappers import TimeLimit
 
 from jaxrl_apdac import InputError, environments, load_policy, train
-from jaxrl_apdac.envs.gym_game import GymGame
+from jaxrl_apdac.envs.custom.gym_game import GymGame
 from jaxrl_apdac.runs.checkpoints import Checkpoints
 from jaxrl_apdac.runs.records import read_run, read_scores
 from jaxrl_apdac.studies.arguments import run_with
 from jaxrl_apdac.training.evaluate import Evaluator
+from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.seeds import key_for, streams_for
-from jaxrl_apdac.training.tuning import Tuning
 from tests import april_tiny, own_envs, tiny
 from tests.april_tiny import quick_compiles as quick_compiles
 
@@ -38,7 +38,7 @@ def train_own(out, env=DIAL, **flags):
 
 
 def evaluator(policy):
-    return Evaluator(lambda weights, frames, key: policy(frames, key), Tuning.choose())
+    return Evaluator(lambda weights, frames, key: policy(frames, key), Execution.choose())
 
 
 def test_ones_own_network_trains_resumes_exactly_and_scores_the_same_when_loaded(tmp_path, capsys):

@@ -16,10 +16,10 @@ from jaxrl_apdac.studies.atari import atari_study
 from jaxrl_apdac.studies.atari_settings import AtariSettings
 from jaxrl_apdac.studies.atari_trainer import Arcade, atari_trainer
 from jaxrl_apdac.studies.study import RunOptions
+from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.loop import SPEED
 from jaxrl_apdac.training.machine import cores, describe_memory
 from jaxrl_apdac.training.seeds import key_for, streams_for
-from jaxrl_apdac.training.tuning import Tuning
 
 
 def emulators_alone(name: str, settings: AtariSettings, seeds: int) -> Result:
@@ -32,13 +32,13 @@ def emulators_alone(name: str, settings: AtariSettings, seeds: int) -> Result:
     return measured(name, actions.size / seconds)
 
 
-def ddqn_alone(name: str, settings: AtariSettings, seeds: int, tuning: Tuning) -> Result:
+def ddqn_alone(name: str, settings: AtariSettings, seeds: int, execution: Execution) -> Result:
     """Acting, sampling and updating on real frames that are already on the device.
 
     The seeds are dealt to threads as in the trainer.
     """
-    trainer = atari_trainer(Arcade.for_training(settings), tuning)
-    groups = min(seeds, tuning.groups)
+    trainer = atari_trainer(Arcade.for_training(settings), execution)
+    groups = min(seeds, execution.groups)
 
     def prepare(share: range) -> Callable[[], object]:
         own = trainer.start(share, 0, None, fresh_games=False, tick=lambda share: None)
@@ -61,15 +61,15 @@ def ddqn_alone(name: str, settings: AtariSettings, seeds: int, tuning: Tuning) -
 
 
 def atari_loop(
-    name: str, settings: AtariSettings, seeds: int, iterations: int, tuning: Tuning
+    name: str, settings: AtariSettings, seeds: int, iterations: int, execution: Execution
 ) -> Result:
     """The command's loop as its own rows time it, with no evaluation or save under way."""
-    settings, tuning = replace(settings, warmup_steps=0), tuning.spread(seeds, devices=1)
+    settings, execution = replace(settings, warmup_steps=0), execution.spread(seeds, devices=1)
     stride = settings.record()["num_envs"] * settings.record()["rollout_steps"]
     options = RunOptions(seeds=seeds, steps=(iterations + 3) * stride)
-    study = atari_study(settings, options, tuning)
+    study = atari_study(settings, options, execution)
     study = study._replace(job=study.job._replace(curve=lambda seeds, *_: [{} for _ in seeds]))
     # The first two iterations compile, and by the last other seeds may have ended.
-    timed = [rows[2:-1] for rows in train_briefly(study, options, tuning).rows]
+    timed = [rows[2:-1] for rows in train_briefly(study, options, execution).rows]
     speed = sum(harmonic_mean([row[SPEED] for row in rows]) for rows in timed)
     return measured(name, speed, f"estimate: {describe_memory(study.memory(seeds))}")

@@ -16,22 +16,22 @@ from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.kernels.library import build
 from jaxrl_apdac.studies.on_policy import on_policy_trainer
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
-from jaxrl_apdac.training.tuning import Tuning
+from jaxrl_apdac.training.execution import Execution
 
 
-def share_of_peak(name: str, settings: ProcgenSettings, tuning: Tuning) -> Result:
+def share_of_peak(name: str, settings: ProcgenSettings, execution: Execution) -> Result:
     """Run it `isolated`, since it confines its process to one core before JAX starts threads."""
     process = psutil.Process()
     process.cpu_affinity(process.cpu_affinity()[:1])
-    result = learner_alone(name, settings, 1, replace(tuning, threads=1))
-    reached, peak = result.steps_per_second * _operations_per_step(settings, tuning), _peak()
+    result = learner_alone(name, settings, 1, replace(execution, threads=1))
+    reached, peak = result.steps_per_second * _operations_per_step(settings, execution), _peak()
     note = f"{reached / 1e9:.0f} GFLOP/s, {reached / peak:.0%} of the peak of {peak / 1e9:.0f}"
     return result._replace(note=note)
 
 
-def _operations_per_step(settings: ProcgenSettings, tuning: Tuning) -> float:
+def _operations_per_step(settings: ProcgenSettings, execution: Execution) -> float:
     """XLA's count for plain JAX, which Winograd's convolutions undercut."""
-    network, _ = on_policy_trainer(settings, replace(tuning, kernels=Kernels()))
+    network, _ = on_policy_trainer(settings, replace(execution, kernels=Kernels()))
 
     def outputs(weights: Tree) -> Any:
         prediction: Any = network.module.apply({"params": weights}, SPEC.blank_obs(1))

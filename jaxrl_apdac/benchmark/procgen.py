@@ -12,9 +12,9 @@ from jaxrl_apdac.envs.procgen import SPEC, Procgen
 from jaxrl_apdac.studies.on_policy import on_policy_study, on_policy_trainer
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
 from jaxrl_apdac.studies.study import RunOptions
+from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.machine import cores, describe_memory
 from jaxrl_apdac.training.seeds import key_for, streams_for
-from jaxrl_apdac.training.tuning import Tuning
 
 
 def games_alone(name: str, settings: ProcgenSettings, seeds: int) -> Result:
@@ -27,15 +27,15 @@ def games_alone(name: str, settings: ProcgenSettings, seeds: int) -> Result:
     return measured(name, len(streams) / seconds)
 
 
-def learner_alone(name: str, settings: ProcgenSettings, seeds: int, tuning: Tuning) -> Result:
+def learner_alone(name: str, settings: ProcgenSettings, seeds: int, execution: Execution) -> Result:
     """Acting and updating on real frames that are already on the device."""
-    _, trainer = on_policy_trainer(settings, tuning)
+    _, trainer = on_policy_trainer(settings, execution)
     collector = trainer.start(range(seeds), 0, None, fresh_games=False, tick=_ignore)
     rollouts, _ = collector.collect(_ignore)
     keys = [key_for(seed, "benchmark") for seed in range(seeds)]
     states = [trainer.init(key) for key in keys]
     last_frames = [rollout.last_obs for rollout in rollouts]
-    packs = tuning.acting.pack(list(zip(states, last_frames, keys, strict=True)))
+    packs = execution.acting.pack(list(zip(states, last_frames, keys, strict=True)))
 
     def act() -> None:
         for pack in packs:
@@ -51,14 +51,14 @@ def learner_alone(name: str, settings: ProcgenSettings, seeds: int, tuning: Tuni
 
 
 def whole_trainer(
-    name: str, settings: ProcgenSettings, options: RunOptions, tuning: Tuning
+    name: str, settings: ProcgenSettings, options: RunOptions, execution: Execution
 ) -> Result:
     """The loop that the command runs, without compiling and without the final score."""
-    tuning = tuning.spread(options.seeds, devices=1)  # as the ceilings are of one device
-    study = on_policy_study(settings, options, tuning)
-    warm_up = replace(options, steps=1, seeds=options.seeds if tuning.stacked else 1)
-    train_briefly(study, warm_up, tuning)
-    speed = train_briefly(study, options, tuning).steps_per_second
+    execution = execution.spread(options.seeds, devices=1)  # as the ceilings are of one device
+    study = on_policy_study(settings, options, execution)
+    warm_up = replace(options, steps=1, seeds=options.seeds if execution.stacked else 1)
+    train_briefly(study, warm_up, execution)
+    speed = train_briefly(study, options, execution).steps_per_second
     return measured(name, speed, f"estimate: {describe_memory(study.memory(options.seeds))}")
 
 

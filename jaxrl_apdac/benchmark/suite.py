@@ -15,15 +15,15 @@ from jaxrl_apdac.benchmark.atari import atari_loop, ddqn_alone, emulators_alone
 from jaxrl_apdac.benchmark.isolation import Result, isolated, side_by_side
 from jaxrl_apdac.benchmark.one_core import share_of_peak
 from jaxrl_apdac.benchmark.procgen import games_alone, learner_alone, whole_trainer
-from jaxrl_apdac.envs.control import TASKS
+from jaxrl_apdac.envs.control.tasks import TASKS
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.studies.april_settings import AprilSettings
 from jaxrl_apdac.studies.atari_settings import AtariSettings
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
 from jaxrl_apdac.studies.study import RunOptions
 from jaxrl_apdac.training import machine
+from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.seeds import Batching
-from jaxrl_apdac.training.tuning import Tuning
 
 GAMES, LEARNER = "EnvPool alone", "learner alone"
 
@@ -32,13 +32,13 @@ class Setup(NamedTuple):
     cpu: bool
     device: str
     cores: int
-    tuning: Tuning
+    execution: Execution
 
 
 def find_setup() -> Setup:
     """Run it `isolated`: a process that looks at a GPU takes most of its memory."""
     cpu = jax.default_backend() == "cpu"
-    return Setup(cpu, machine.describe_device(), machine.cores(), Tuning.choose())
+    return Setup(cpu, machine.describe_device(), machine.cores(), Execution.choose())
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,11 @@ class Suite:
 
     def ceilings(self) -> Iterator[Result]:
         yield isolated(partial(games_alone, GAMES, self.settings, self.seeds))
-        yield self._learner(LEARNER, self.settings, self.setup.tuning)
+        yield self._learner(LEARNER, self.settings, self.setup.execution)
 
     def trainer(self) -> Iterator[Result]:
         for seeds in sorted({1, self.seeds}):
-            yield self._trainer(trainer_name(seeds), seeds, self.setup.tuning)
+            yield self._trainer(trainer_name(seeds), seeds, self.setup.execution)
 
     def peer(self) -> Iterator[Result]:
         if not importlib.util.find_spec("stable_baselines3"):
@@ -76,7 +76,7 @@ class Suite:
     def kernels(self) -> Iterator[Result]:
         name = "learner, one core"
         if self.setup.cpu and sys.platform == "linux":
-            yield isolated(partial(share_of_peak, name, self.settings, self.setup.tuning))
+            yield isolated(partial(share_of_peak, name, self.settings, self.setup.execution))
         else:
             yield Result(name, 0, 0, note="this part is for a CPU under Linux")
 
@@ -89,24 +89,28 @@ class Suite:
                 f"APRiL {preset}, {task}",
             )
             try:
-                yield isolated(partial(april_iteration, name, settings, seeds, self.setup.tuning))
+                yield isolated(
+                    partial(april_iteration, name, settings, seeds, self.setup.execution)
+                )
             except InputError as error:  # MuJoCo is optional
                 yield Result(name, 0, 0, note=str(error))
 
     def atari(self) -> Iterator[Result]:
         """Pong behind noise: `small` on a CPU, with a seed a core, and five of `fast` elsewhere."""
         preset, most = ("small", self.setup.cores) if self.setup.cpu else ("fast", 5)
-        seeds, tuning = min(self.seeds, most), self.setup.tuning
+        seeds, execution = min(self.seeds, most), self.setup.execution
         pong = AtariSettings(env="pong", preset=preset)
         games = isolated(partial(emulators_alone, f"Pong, {GAMES}", pong.resolve(), seeds))
         yield games
         for algo in ("april", "baseline"):
             settings, name = replace(pong, algo=algo).resolve(), f"Pong, {preset} {algo}"
-            learner = isolated(partial(ddqn_alone, f"{name}, {LEARNER}", settings, seeds, tuning))
+            learner = isolated(
+                partial(ddqn_alone, f"{name}, {LEARNER}", settings, seeds, execution)
+            )
             yield learner
             ceiling = min(games.steps_per_second, learner.steps_per_second)
             label = f"{name}, {seeds} seed{'s' if seeds > 1 else ''}"
-            row = isolated(partial(atari_loop, label, settings, seeds, self.iterations, tuning))
+            row = isolated(partial(atari_loop, label, settings, seeds, self.iterations, execution))
             share = f"{row.steps_per_second / ceiling:.2f} × the slower ceiling"
             yield row._replace(note=f"{share}; {row.note}")
 
@@ -118,11 +122,11 @@ class Suite:
                 steps=iterations * 64, eval_every=640, save_every=640, curve_episodes=2
             )
             name = f"small run, {iterations} iterations"
-            yield isolated(partial(whole_trainer, name, small, options, self.setup.tuning))
+            yield isolated(partial(whole_trainer, name, small, options, self.setup.execution))
 
     def switches(self) -> Iterator[Result]:
         """Each internal choice, changed alone."""
-        tuned, kernels = self.setup.tuning, self.setup.tuning.kernels
+        tuned, kernels = self.setup.execution, self.setup.execution.kernels
         other = {"vmap": Batching("map"), "map": Batching("vmap")}
         changes: list[tuple[str, object]] = [
             ("precision", "float32" if tuned.precision == "bfloat16" else "bfloat16"),
@@ -144,16 +148,16 @@ class Suite:
 
     def overlap(self) -> Iterator[Result]:
         """The choices that only the whole trainer shows."""
-        tuned = self.setup.tuning
+        tuned = self.setup.execution
         groups = [("groups", n) for n in (1, 2, 3, 5) if n != tuned.groups and n <= self.seeds]
         for name, value in [*groups, ("pieces", not tuned.pieces)]:
             yield self._trainer(f"trainer, {name}={value}", self.seeds, _change(tuned, name, value))
 
-    def _learner(self, name: str, settings: ProcgenSettings, tuning: Tuning) -> Result:
+    def _learner(self, name: str, settings: ProcgenSettings, execution: Execution) -> Result:
         seeds = min(self.seeds, 2) if self.setup.cpu else self.seeds
-        return isolated(partial(learner_alone, name, settings, seeds, tuning))
+        return isolated(partial(learner_alone, name, settings, seeds, execution))
 
-    def _trainer(self, name: str, seeds: int, tuning: Tuning) -> Result:
+    def _trainer(self, name: str, seeds: int, execution: Execution) -> Result:
         """It evaluates and saves at least as much, per step, as the default run.
 
         On a CPU a lone seed trains five times as long. It would otherwise end within seconds, most
@@ -163,18 +167,18 @@ class Suite:
         steps = iterations * self.settings.num_envs * self.settings.rollout_steps
         episodes = min(10, math.ceil(10 * steps / 500_000))
         options = RunOptions(seeds=seeds, steps=steps, eval_every=500_000, curve_episodes=episodes)
-        return isolated(partial(whole_trainer, name, self.settings, options, tuning))
+        return isolated(partial(whole_trainer, name, self.settings, options, execution))
 
 
 def trainer_name(seeds: int) -> str:
     return f"trainer, {seeds} seed{'s' if seeds > 1 else ''}"
 
 
-def _change(tuning: Tuning, name: str, value: object) -> Tuning:
+def _change(execution: Execution, name: str, value: object) -> Execution:
     change: dict[str, Any] = {name: value}
-    if hasattr(tuning, name):
-        return replace(tuning, **change)
-    return replace(tuning, kernels=replace(tuning.kernels, **change))
+    if hasattr(execution, name):
+        return replace(execution, **change)
+    return replace(execution, kernels=replace(execution.kernels, **change))
 
 
 def _peer(

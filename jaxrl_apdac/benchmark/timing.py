@@ -13,8 +13,8 @@ from jaxrl_apdac.benchmark.isolation import Result, peak_host_bytes
 from jaxrl_apdac.runs.records import Record, read_metrics, seed_path
 from jaxrl_apdac.studies.launch import plan_run, train_waves
 from jaxrl_apdac.studies.study import RunOptions, Study
+from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.job import Status
-from jaxrl_apdac.training.tuning import Tuning
 
 
 class Trained(NamedTuple):
@@ -24,12 +24,12 @@ class Trained(NamedTuple):
     """Each seed's metrics."""
 
 
-def train_briefly(study: Study, options: RunOptions, tuning: Tuning) -> Trained:
+def train_briefly(study: Study, options: RunOptions, execution: Execution) -> Trained:
     """The loop that the command runs, in a temporary folder and without the final score."""
     job = study.job._replace(score=lambda seeds, *_: [{"returns": {}} for _ in seeds])
     with tempfile.TemporaryDirectory() as out:
         options = replace(options, out=Path(out))
-        plan = plan_run(study._replace(job=job), options, tuning, ["benchmark"])
+        plan = plan_run(study._replace(job=job), options, execution, ["benchmark"])
         began = time.perf_counter()
         train_waves(plan, Status())
         speed = options.seeds * plan.schedule.steps / (time.perf_counter() - began)

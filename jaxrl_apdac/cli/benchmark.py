@@ -58,7 +58,7 @@ def run(argv: Sequence[str]) -> int:
         minibatches=flags.minibatches or max(1, length // 16),
     ).resolve()
     suite = Suite(setup, settings, flags.seeds, flags.iterations or (4 if setup.cpu else 62))
-    print(f"{setup.device}, {setup.tuning.precision}; ", end="")
+    print(f"{setup.device}, {setup.execution.precision}; ", end="")
     print(", ".join(f"{name} {version}" for name, version in versions().items()))
     print(
         f"APDAC on {settings.env}: {settings.num_envs} environments × {length} steps, "

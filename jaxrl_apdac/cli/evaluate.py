@@ -24,9 +24,9 @@ from jaxrl_apdac.policy import Policy
 from jaxrl_apdac.runs.policy_file import describing_a_policy
 from jaxrl_apdac.runs.records import Record, seed_path, write_atomically
 from jaxrl_apdac.studies.launch import cache_compilations
-from jaxrl_apdac.training.tuning import Tuning
+from jaxrl_apdac.training.execution import Execution
 
-_PLAYERS: dict[str, Callable[[Record, Request, Tuning], Player]] = {
+_PLAYERS: dict[str, Callable[[Record, Request, Execution], Player]] = {
     "procgen": procgen_player,
     "gymnasium": gymnasium_player,
     "april": AprilPlayer,
@@ -90,7 +90,7 @@ def _player(saved: Saved, flags: _Flags) -> Player:
             flush=True,
         )
     with describing_a_policy(saved.file):
-        player = _PLAYERS[header["study"]](header, flags, Tuning.choose(flags.precision))
+        player = _PLAYERS[header["study"]](header, flags, Execution.choose(flags.precision))
         Policy(saved.weights, header)  # the weights fit the network, before anything is written
     return player
 

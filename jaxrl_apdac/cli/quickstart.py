@@ -14,7 +14,7 @@ from jaxrl_apdac.playback.procgen import procgen_player
 from jaxrl_apdac.playback.saved import Request, read_saved
 from jaxrl_apdac.runs.records import POLICY, read_scores, seed_path, write_atomically
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
-from jaxrl_apdac.training.tuning import Tuning
+from jaxrl_apdac.training.execution import Execution
 
 _GAME, _LEVELS, _NAME = "starpilot", 1, "quickstart"
 # One level, half the width and frequent small updates let it learn within so few steps.
@@ -70,7 +70,7 @@ def _compare(folder: Path) -> None:
 
 def _film(folder: Path) -> Path:
     saved, request = read_saved(folder / POLICY), Request(videos=1)
-    name, gif = next(procgen_player(saved.header, request, Tuning.choose()).film("train", saved))
+    name, gif = next(procgen_player(saved.header, request, Execution.choose()).film("train", saved))
     path = folder / "evaluation" / name
     path.parent.mkdir(exist_ok=True)
     write_atomically(path, gif)

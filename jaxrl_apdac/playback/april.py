@@ -7,25 +7,25 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl_apdac.envs.control import TASKS
+from jaxrl_apdac.envs.control.tasks import TASKS
 from jaxrl_apdac.interface import InputError, Tree
 from jaxrl_apdac.playback.film import Camera, attention_panels, gif, in_batches, newest_in_colour
 from jaxrl_apdac.playback.saved import OWN_ENVIRONMENT, Request, Saved, episode_rows
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.april_evaluation import ControlEvaluation
 from jaxrl_apdac.studies.april_settings import AprilSettings
-from jaxrl_apdac.training.tuning import Tuning
+from jaxrl_apdac.training.execution import Execution
 
 _FRAMES_PER_SECOND = {"navworld": 4, "jaco": 5, "walker": 20}
 
 
 class AprilPlayer:
-    def __init__(self, header: Record, request: Request, tuning: Tuning) -> None:
+    def __init__(self, header: Record, request: Request, execution: Execution) -> None:
         request.allow_only("a control task, whose scenes are fixed --sets")
         if header["settings"]["env"] not in TASKS:
             raise InputError(OWN_ENVIRONMENT)
         self._request, self._settings = request, AprilSettings(**header["settings"])
-        self._evaluation = ControlEvaluation(self._settings, tuning)
+        self._evaluation = ControlEvaluation(self._settings, execution)
         self.sets = request.chosen(self._evaluation.sets)
 
     def score(self, name: str, saved: Saved, episodes: int) -> list[Record]:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl_apdac.envs.videos import Bank, cached_bank, open_bank, survey
+from jaxrl_apdac.envs.atari.videos import Bank, cached_bank, open_bank, survey
 from jaxrl_apdac.interface import InputError, Tree
 from jaxrl_apdac.playback.film import (
     Camera,
@@ -23,8 +23,8 @@ from jaxrl_apdac.studies.atari_evaluation import SETS, AtariEvaluation
 from jaxrl_apdac.studies.atari_settings import AtariSettings
 from jaxrl_apdac.studies.atari_trainer import Arcade
 from jaxrl_apdac.training.evaluate import Episodes
+from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.seeds import streams_for
-from jaxrl_apdac.training.tuning import Tuning
 
 _FRAMES_PER_SECOND = 15  # the console's 60, at one step in four frames
 _VIEWS = ("image", "clean", "foreground")
@@ -32,15 +32,15 @@ _OPENING_STEPS = 60  # by when most games have put their sprites on the screen
 
 
 class AtariPlayer:
-    def __init__(self, header: Record, request: Request, tuning: Tuning) -> None:
+    def __init__(self, header: Record, request: Request, execution: Execution) -> None:
         settings = header["settings"]
         clips = ("clips",) * ("videos" in settings)
         request.allow_only("this Atari run", "eval_seed", *clips)
         self._request, self._settings = request, AtariSettings(**settings | {"videos": None})
         bank = cache(partial(_find_bank, settings, request))
-        self._arcade = Arcade(self._settings, bank, tuning.threads)
+        self._arcade = Arcade(self._settings, bank, execution.threads)
         self._arcade.background("test")  # missing clips are told of before anything is written
-        self._evaluation = AtariEvaluation(self._arcade, tuning)
+        self._evaluation = AtariEvaluation(self._arcade, execution)
         self._attend = jax.jit(self._evaluation.attend, static_argnums=0)
         self._purposes = {name + request.draw_suffix: name for name in request.chosen(SETS)}
         self.sets = list(self._purposes)

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 
 from jaxrl_apdac.interface import MakeEnv
-from jaxrl_apdac.networks.described import PolicyNetwork
+from jaxrl_apdac.networks.rebuilding import PolicyNetwork
 from jaxrl_apdac.playback.film import Camera, gif, in_batches, newest_in_colour
 from jaxrl_apdac.playback.saliency import gate_plot, look_inside, overlay
 from jaxrl_apdac.playback.saved import Request, Saved, episode_rows
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.training.evaluate import Episodes, Evaluator
-from jaxrl_apdac.training.tuning import Tuning
+from jaxrl_apdac.training.execution import Execution
 
 _FRAMES_PER_SECOND = 15  # the rate that Procgen is made for
 
@@ -24,14 +24,14 @@ type Sets = Mapping[str, tuple[str, MakeEnv]]
 
 class OnPolicyPlayer:
     def __init__(
-        self, header: Record, request: Request, tuning: Tuning, sets: Sets, *, levels: bool
+        self, header: Record, request: Request, execution: Execution, sets: Sets, *, levels: bool
     ) -> None:
         """With `levels`, each episode's level is listed."""
         self._request, self._sets, self._levels, self.sets = request, sets, levels, list(sets)
         self._network = PolicyNetwork.build(
-            header["network"], dtype=tuning.precision, kernels=tuning.kernels
+            header["network"], dtype=execution.precision, kernels=execution.kernels
         )
-        self._evaluator = Evaluator(self._network.act, tuning)
+        self._evaluator = Evaluator(self._network.act, execution)
         self._look = jax.jit(partial(look_inside, self._network.module))
 
     def score(self, name: str, saved: Saved, episodes: int) -> list[Record]:

@@ -9,10 +9,10 @@ from jaxrl_apdac.playback.on_policy import OnPolicyPlayer, Sets
 from jaxrl_apdac.playback.saved import Request
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
-from jaxrl_apdac.training.tuning import Tuning
+from jaxrl_apdac.training.execution import Execution
 
 
-def procgen_player(header: Record, request: Request, tuning: Tuning) -> OnPolicyPlayer:
+def procgen_player(header: Record, request: Request, execution: Execution) -> OnPolicyPlayer:
     request.allow_only("Procgen", "start_level", "num_levels", "difficulty", "eval_seed")
     saved = header["settings"]
     difficulty = choose_difficulty(saved["env"], request.difficulty or saved["difficulty"])
@@ -30,7 +30,7 @@ def procgen_player(header: Record, request: Request, tuning: Tuning) -> OnPolicy
         levels = {f"levels-{first}-{numbers.stop - 1}": replace(own["test"], numbers=numbers)}
     suffix = ("" if difficulty == saved["difficulty"] else f"-{difficulty}") + request.draw_suffix
     sets: Sets = {
-        name + suffix: (name, partial(Procgen, own, threads=tuning.threads))
+        name + suffix: (name, partial(Procgen, own, threads=execution.threads))
         for name, own in levels.items()
     }
-    return OnPolicyPlayer(header, request, tuning, sets, levels=True)
+    return OnPolicyPlayer(header, request, execution, sets, levels=True)

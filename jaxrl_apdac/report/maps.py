@@ -20,7 +20,7 @@ from jaxrl_apdac.runs.records import POLICY, Record
 
 if TYPE_CHECKING:
     from jaxrl_apdac.playback.saved import Request, Saved
-    from jaxrl_apdac.training.tuning import Tuning
+    from jaxrl_apdac.training.execution import Execution
 
 type Panels = Mapping[str, NDArray[np.uint8]]
 """Pictures of some scenes, under `frame` and `attention`."""
@@ -50,15 +50,15 @@ def attention_maps(cohort: Cohort, scenes: str, draw: _Draw) -> list[Picture | N
 
 
 def openings(
-    make: Callable[[Record, "Request", "Tuning"], _Player], seed: Seed, sets: Sequence[str]
+    make: Callable[[Record, "Request", "Execution"], _Player], seed: Seed, sets: Sequence[str]
 ) -> dict[str, Panels]:
     """A row's worth of scenes, from those of `sets` that the run has."""
     from jaxrl_apdac.playback.saved import Request, read_saved
-    from jaxrl_apdac.training.tuning import Tuning
+    from jaxrl_apdac.training.execution import Execution
 
     saved = read_saved(seed.path / POLICY)
     with describing_a_policy(saved.file):
-        player = make(saved.header, Request(), Tuning.choose())
+        player = make(saved.header, Request(), Execution.choose())
     names = [name for name in sets if name in player.sets]
     return {name: player.openings(name, saved, _SCENES // len(names)) for name in names}
 

@@ -13,7 +13,7 @@ from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs import records
 from jaxrl_apdac.runs.checkpoints import Checkpoints
 from jaxrl_apdac.runs.finding import seeds_of
-from jaxrl_apdac.runs.lone_checkpoints import LoneCheckpoints
+from jaxrl_apdac.runs.host_checkpoints import HostCheckpoints
 from jaxrl_apdac.runs.metrics import MetricsLog
 from jaxrl_apdac.runs.policy_file import read_policy, write_policy
 from jaxrl_apdac.runs.records import METRICS, POLICY, RUN, SCORES, Record
@@ -31,7 +31,7 @@ class SeedFolder:
 
     def __init__(self, path: Path, seed: int, run: Record) -> None:
         self.path, self.seed = path, seed
-        kind = LoneCheckpoints if jax.process_count() > 1 else Checkpoints
+        kind = HostCheckpoints if jax.process_count() > 1 else Checkpoints
         self._checkpoints = kind(path / records.CHECKPOINTS)
         self._given = {"format_version": records.FORMAT_VERSION, "seed": seed, **run}
         self._log: MetricsLog | None = None

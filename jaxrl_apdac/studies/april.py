@@ -11,18 +11,18 @@ from jaxrl_apdac.studies.april_settings import AprilSettings
 from jaxrl_apdac.studies.april_trainer import april_trainer, describe_network
 from jaxrl_apdac.studies.off_policy_costs import is_large, off_policy_costs
 from jaxrl_apdac.studies.study import RunOptions, Study
+from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.job import Job, Tick
 from jaxrl_apdac.training.machine import gigabytes
-from jaxrl_apdac.training.tuning import Tuning
 
 _PACKED = 0.25  # twice what Walker2D's frames keep of their size; the other tasks' keep less
 
 
-def april_study(settings: AprilSettings, options: RunOptions, tuning: Tuning) -> Study:
+def april_study(settings: AprilSettings, options: RunOptions, execution: Execution) -> Study:
     settings = settings.resolve()
-    _, trainer = april_trainer(settings, tuning)
+    _, trainer = april_trainer(settings, execution)
     trainer.make_env(np.zeros(1, np.int32))  # a missing extra is refused before any writing
-    evaluation = ControlEvaluation(settings, tuning)
+    evaluation = ControlEvaluation(settings, execution)
 
     def curve(
         seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
@@ -46,7 +46,7 @@ def april_study(settings: AprilSettings, options: RunOptions, tuning: Tuning) ->
         "evaluation": {"sets": evaluation.sets},
     }
     maps = settings.feature_maps(settings.image_size or 0, settings.task.channels)
-    costs = off_policy_costs(trainer, tuning, options, maps, options.budget(settings), _PACKED)
+    costs = off_policy_costs(trainer, execution, options, maps, options.budget(settings), _PACKED)
     return Study(
         job=Job(
             trainer,

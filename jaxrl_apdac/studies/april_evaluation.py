@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from jaxrl_apdac.envs.task import UNSEEN
+from jaxrl_apdac.envs.control.task import UNSEEN
 from jaxrl_apdac.interface import Tree, VectorEnv
 from jaxrl_apdac.networks.control import normalize_state
 from jaxrl_apdac.ops.attention import REGIONS, attention_by_region, attention_target
@@ -19,9 +19,9 @@ from jaxrl_apdac.studies import april_trainer
 from jaxrl_apdac.studies.april_settings import AprilSettings
 from jaxrl_apdac.studies.pixel_scores import AttentionMeter, curve_point, score_sets
 from jaxrl_apdac.training.evaluate import Episodes, Evaluator
+from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.job import Tick
 from jaxrl_apdac.training.seeds import key_for, streams_for
-from jaxrl_apdac.training.tuning import Tuning
 
 _EXTRA_DISTRACTORS = {"train": 0, "inter": 0, "ext-4": 4, "ext-8": 8}
 _GLANCE_EVERY = 25  # steps between the frames on which attention is measured
@@ -38,11 +38,11 @@ class Maps(NamedTuple):
 class ControlEvaluation:
     """Noise-free play of a run's policies. `weights` are as in `policy.safetensors`."""
 
-    def __init__(self, settings: AprilSettings, tuning: Tuning) -> None:
+    def __init__(self, settings: AprilSettings, execution: Execution) -> None:
         """From resolved settings."""
         self._settings, self._teacher = settings, april_trainer.teacher(settings)
-        self.network = april_trainer.control_network(settings, tuning)
-        self._make_env = april_trainer.env_maker(settings, tuning.threads)
+        self.network = april_trainer.control_network(settings, execution)
+        self._make_env = april_trainer.env_maker(settings, execution.threads)
         self.sets = [
             name
             for name, extra in _EXTRA_DISTRACTORS.items()
@@ -50,7 +50,9 @@ class ControlEvaluation:
         ]
         self.has_attention = self._teacher is not None
         self._evaluators = {
-            agent: Evaluator(partial(self._act, agent), tuning, rows=32 if agent == "state" else 0)
+            agent: Evaluator(
+                partial(self._act, agent), execution, rows=32 if agent == "state" else 0
+            )
             for agent in self.network.actors
         }
         self.maps: Callable[[Tree, Tree], Maps] = jax.jit(self._maps)

@@ -1,6 +1,6 @@
 """APRiL's variants, and the values that each preset gives their settings."""
 
-from jaxrl_apdac.envs.control import TASKS, Task
+from jaxrl_apdac.envs.control.tasks import TASKS, Task
 from jaxrl_apdac.runs.records import Record
 
 # The paper's values, and ours where it is silent, by the part of the method that they belong to.

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from jaxrl_apdac.checks import check_range, choose, flag
-from jaxrl_apdac.envs.control import TASKS, Task
+from jaxrl_apdac.envs.control.tasks import TASKS, Task
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.april_presets import ALGORITHMS, PRESETS, default_steps, defaults

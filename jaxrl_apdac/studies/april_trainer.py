@@ -9,23 +9,25 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl_apdac.agents import pair
-from jaxrl_apdac.agents.april import AprilConfig, AprilNetworks, april
-from jaxrl_apdac.agents.ddpg_pair import AprilState, Teacher, policy_weights
-from jaxrl_apdac.envs.task import UNSEEN
+from jaxrl_apdac.agents.off_policy import pair
+from jaxrl_apdac.agents.off_policy.april import AprilConfig, AprilNetworks, april
+from jaxrl_apdac.agents.off_policy.ddpg_pair import AprilState, Teacher, policy_weights
+from jaxrl_apdac.envs.control.task import UNSEEN
 from jaxrl_apdac.interface import Agent, EnvSpec, VectorEnv
 from jaxrl_apdac.networks.control import Critic
-from jaxrl_apdac.networks.described import AprilActors
+from jaxrl_apdac.networks.rebuilding import AprilActors
 from jaxrl_apdac.ops.replay import Replay
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.april_settings import AprilSettings
-from jaxrl_apdac.training.off_policy import OffPolicy
-from jaxrl_apdac.training.tuning import Tuning
+from jaxrl_apdac.training.execution import Execution
+from jaxrl_apdac.training.replay_trainer import ReplayTrainer
 
 
-def april_trainer(settings: AprilSettings, tuning: Tuning) -> tuple[AprilActors, OffPolicy]:
+def april_trainer(
+    settings: AprilSettings, execution: Execution
+) -> tuple[AprilActors, ReplayTrainer]:
     values, spec = settings.record(), env_spec(settings)
-    network, num_envs = control_network(settings, tuning), values["num_envs"]
+    network, num_envs = control_network(settings, execution), values["num_envs"]
     replay = Replay(
         obs=spec.obs,
         action=jax.ShapeDtypeStruct((spec.num_actions,), np.float32),
@@ -35,8 +37,10 @@ def april_trainer(settings: AprilSettings, tuning: Tuning) -> tuple[AprilActors,
     )
     sources = pair.sources(network.actors, num_envs, shared=settings.algo != "no-share")
     cadence = settings.cadence()
-    agent, make_env = _agent(settings, network), env_maker(settings, tuning.threads)
-    trainer = OffPolicy(agent, policy_weights, make_env, replay, sources, cadence, tuning.learning)
+    agent, make_env = _agent(settings, network), env_maker(settings, execution.threads)
+    trainer = ReplayTrainer(
+        agent, policy_weights, make_env, replay, sources, cadence, execution.learning
+    )
     return network, trainer
 
 
@@ -50,8 +54,8 @@ def env_maker(settings: AprilSettings, threads: int) -> Callable[..., VectorEnv]
     return partial(settings.task.make, image_size=size, object_radius=radius, threads=threads)
 
 
-def control_network(settings: AprilSettings, tuning: Tuning) -> AprilActors:
-    return AprilActors.build(describe_network(settings), tuning.precision, tuning.kernels)
+def control_network(settings: AprilSettings, execution: Execution) -> AprilActors:
+    return AprilActors.build(describe_network(settings), execution.precision, execution.kernels)
 
 
 def describe_network(settings: AprilSettings) -> Record:

@@ -6,11 +6,11 @@ import flax.linen as nn
 import optax
 
 from jaxrl_apdac.checks import choose, plain_name
-from jaxrl_apdac.envs import atari
-from jaxrl_apdac.envs.control import TASKS
-from jaxrl_apdac.envs.gym_source import Factory
+from jaxrl_apdac.envs.atari import emulator
+from jaxrl_apdac.envs.control.task import Task
+from jaxrl_apdac.envs.control.tasks import TASKS
+from jaxrl_apdac.envs.custom.gym_source import Factory
 from jaxrl_apdac.envs.procgen import GAMES
-from jaxrl_apdac.envs.task import Task
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.studies import april_presets, atari_settings
 from jaxrl_apdac.studies.catalog import Run, checked_values, is_gymnasium, run_from
@@ -52,7 +52,7 @@ def _is_for_april(env: str | Factory, algo: str | None) -> bool:
     if not isinstance(env, str) or plain_name(env) in GAMES:
         return False
     if is_gymnasium(env):
-        return plain_name(atari.bare_name(env)) in map(plain_name, atari.games())
+        return plain_name(emulator.bare_name(env)) in map(plain_name, emulator.games())
     if plain_name(env) not in TASKS:
-        choose("environment", env, [*GAMES, *TASKS, *atari.games()])
+        choose("environment", env, [*GAMES, *TASKS, *emulator.games()])
     return True

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from jaxrl_apdac.envs.atari import SIDE, STACK
+from jaxrl_apdac.envs.atari.emulator import SIDE, STACK
 from jaxrl_apdac.ops.trees import Named, bytes_of, size_of
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.atari_evaluation import SETS, AtariEvaluation
@@ -11,15 +11,15 @@ from jaxrl_apdac.studies.atari_settings import AtariSettings
 from jaxrl_apdac.studies.atari_trainer import Arcade, atari_trainer
 from jaxrl_apdac.studies.off_policy_costs import is_large, off_policy_costs
 from jaxrl_apdac.studies.study import RunOptions, Study
+from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.job import Job, Tick
 from jaxrl_apdac.training.machine import gigabytes
-from jaxrl_apdac.training.tuning import Tuning
 
 
-def atari_study(settings: AtariSettings, options: RunOptions, tuning: Tuning) -> Study:
+def atari_study(settings: AtariSettings, options: RunOptions, execution: Execution) -> Study:
     """From resolved settings."""
-    arcade = Arcade.for_training(settings, tuning.threads)
-    trainer, evaluation = atari_trainer(arcade, tuning), AtariEvaluation(arcade, tuning)
+    arcade = Arcade.for_training(settings, execution.threads)
+    trainer, evaluation = atari_trainer(arcade, execution), AtariEvaluation(arcade, execution)
 
     def curve(
         seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
@@ -42,7 +42,7 @@ def atari_study(settings: AtariSettings, options: RunOptions, tuning: Tuning) ->
     }
     values, products = settings.feature_maps(SIDE, STACK)
     maps = (values, len(settings.agents) * products)  # the agents learn in turn
-    costs = off_policy_costs(trainer, tuning, options, maps, options.budget(settings))
+    costs = off_policy_costs(trainer, execution, options, maps, options.budget(settings))
     background = f"--videos {shlex.quote(str(settings.videos))}" if settings.videos else None
     return Study(
         job=Job(

@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl_apdac.agents.april_ddqn import view
+from jaxrl_apdac.agents.off_policy.april_ddqn import view
 from jaxrl_apdac.interface import Tree
-from jaxrl_apdac.networks.described import AprilActors
+from jaxrl_apdac.networks.rebuilding import AprilActors
 from jaxrl_apdac.ops.trees import Named, map_slices
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.atari_trainer import Arcade, describe_network
 from jaxrl_apdac.studies.pixel_scores import AttentionMeter, curve_point, score_sets
 from jaxrl_apdac.training.evaluate import Episodes, Evaluator
+from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.job import Tick
-from jaxrl_apdac.training.tuning import Tuning
 
 SETS = ("train", "test")
 _REGIONS = ("objects", "background")
@@ -29,13 +29,13 @@ _ROWS = 16  # frames at a time, which bounds memory
 class AtariEvaluation:
     """`weights` are as in `policy.safetensors`. Game i follows from the seed, step and set."""
 
-    def __init__(self, arcade: Arcade, tuning: Tuning) -> None:
+    def __init__(self, arcade: Arcade, execution: Execution) -> None:
         self._arcade, settings = arcade, arcade.settings
         self.description = describe_network(settings, settings.rules().spec())
-        self.network = AprilActors.build(self.description, tuning.precision, tuning.kernels)
+        self.network = AprilActors.build(self.description, execution.precision, execution.kernels)
         self.has_attention = settings.attention_layers is not None
         self._evaluators = {
-            agent: Evaluator(partial(self._act, agent), tuning) for agent in settings.agents
+            agent: Evaluator(partial(self._act, agent), execution) for agent in settings.agents
         }
         self._measure = jax.jit(self._by_region)
 

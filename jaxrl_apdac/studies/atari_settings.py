@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
-from jaxrl_apdac.agents.double_q import DDQNConfig
+from jaxrl_apdac.agents.off_policy.double_q import DDQNConfig
 from jaxrl_apdac.checks import check_range, choose, flag
-from jaxrl_apdac.envs import atari
-from jaxrl_apdac.envs.videos import survey
+from jaxrl_apdac.envs.atari import emulator
+from jaxrl_apdac.envs.atari.videos import survey
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.off_policy_settings import OffPolicySettings
@@ -75,7 +75,7 @@ class AtariSettings(OffPolicySettings):
         """With names spelled one way, and a value for every setting that the variant has."""
         background = self.background or ("natural" if self.videos else "noise")
         names: Record = {
-            "env": choose("game", atari.bare_name(self.env), atari.games()),
+            "env": choose("game", emulator.bare_name(self.env), emulator.games()),
             "algo": choose("Atari algorithm", self.algo, ALGORITHMS),
             "preset": choose("Atari preset", self.preset, PRESETS),
             "background": choose("background", background, BACKGROUNDS),
@@ -109,8 +109,8 @@ class AtariSettings(OffPolicySettings):
         del paper["rollout_steps"]  # how often a row is logged; the paper has one update a step
         return self._departures(paper | {"updates": self.rollout_steps})
 
-    def rules(self) -> atari.Rules:
-        return atari.Rules(game=self.env, **self._values_for(atari.Rules))
+    def rules(self) -> emulator.Rules:
+        return emulator.Rules(game=self.env, **self._values_for(emulator.Rules))
 
     def agent_config(self) -> DDQNConfig:
         return DDQNConfig(**self._values_for(DDQNConfig))
@@ -122,13 +122,13 @@ class AtariSettings(OffPolicySettings):
     def _check(self) -> None:
         check_range(self, "video_frames", 2)
         self.rules(), self.agent_config()  # each checks its own
-        self._check_sizes(two_agents=len(self.agents) == 2, stack=atari.STACK)
-        self._check_fit("q_layers", atari.SIDE, f"a frame of {atari.SIDE} pixels")
+        self._check_sizes(two_agents=len(self.agents) == 2, stack=emulator.STACK)
+        self._check_fit("q_layers", emulator.SIDE, f"a frame of {emulator.SIDE} pixels")
 
 
 def _defaults(algo: str, preset: str, *, natural: bool) -> Record:
     """The paper's values, and ours where it is silent, for the settings that apply."""
-    rules = {k: v for k, v in asdict(atari.Rules(game="")).items() if k != "game"}
+    rules = {k: v for k, v in asdict(emulator.Rules(game="")).items() if k != "game"}
     values: Record = asdict(DDQNConfig()) | rules
     values |= {"num_envs": 64, "rollout_steps": 25, "updates": 25}
     values |= {"replay_size": 250_000, "batch_size": 512}

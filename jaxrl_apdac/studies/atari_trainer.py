@@ -10,17 +10,17 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl_apdac.agents import pair
-from jaxrl_apdac.agents.april_ddqn import april_ddqn, ddqn, policy_weights
-from jaxrl_apdac.envs.atari import STACK, Atari
-from jaxrl_apdac.envs.videos import Bank, open_bank, survey
+from jaxrl_apdac.agents.off_policy import pair
+from jaxrl_apdac.agents.off_policy.april_ddqn import april_ddqn, ddqn, policy_weights
+from jaxrl_apdac.envs.atari.emulator import STACK, Atari
+from jaxrl_apdac.envs.atari.videos import Bank, open_bank, survey
 from jaxrl_apdac.interface import EnvSpec, MakeEnv, VectorEnv
-from jaxrl_apdac.networks.described import AprilActors
+from jaxrl_apdac.networks.rebuilding import AprilActors
 from jaxrl_apdac.ops.replay import Replay
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.atari_settings import AtariSettings
-from jaxrl_apdac.training.off_policy import OffPolicy
-from jaxrl_apdac.training.tuning import Tuning
+from jaxrl_apdac.training.execution import Execution
+from jaxrl_apdac.training.replay_trainer import ReplayTrainer
 
 
 @dataclass(frozen=True)
@@ -62,20 +62,22 @@ class Arcade:
         return partial(Atari, rules, self.background(name), views=views, threads=self.threads)
 
 
-def atari_trainer(arcade: Arcade, tuning: Tuning) -> OffPolicy:
+def atari_trainer(arcade: Arcade, execution: Execution) -> ReplayTrainer:
     spec = arcade.settings.rules().spec(arcade.views)
-    return ddqn_trainer(arcade.settings, spec, arcade.training, tuning)
+    return ddqn_trainer(arcade.settings, spec, arcade.training, execution)
 
 
 def ddqn_trainer(
     settings: AtariSettings,
     spec: EnvSpec,
     make_env: MakeEnv,
-    tuning: Tuning,
+    execution: Execution,
     stack: int = STACK,
-) -> OffPolicy:
+) -> ReplayTrainer:
     config, values = settings.agent_config(), settings.record()
-    network = AprilActors.build(describe_network(settings, spec), tuning.precision, tuning.kernels)
+    network = AprilActors.build(
+        describe_network(settings, spec), execution.precision, execution.kernels
+    )
     q, attention = network.actors["pixel"].actor, network.actors["pixel"].attention
     if attention and len(settings.agents) == 2:
         agent = april_ddqn(config, q, attention, spec, teacher=pair.teaching_of(settings.algo))
@@ -90,7 +92,9 @@ def ddqn_trainer(
     )
     sources = pair.sources(settings.agents, replay.num_envs, shared=settings.algo != "no-share")
     cadence = settings.cadence(interleaved=True)
-    return OffPolicy(agent, policy_weights, make_env, replay, sources, cadence, tuning.learning)
+    return ReplayTrainer(
+        agent, policy_weights, make_env, replay, sources, cadence, execution.learning
+    )
 
 
 def describe_network(settings: AtariSettings, spec: EnvSpec) -> Record:

@@ -8,11 +8,11 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from jaxrl_apdac.checks import choose, flag, plain_name
-from jaxrl_apdac.envs.atari import bare_name, games
-from jaxrl_apdac.envs.control import TASKS
-from jaxrl_apdac.envs.gym_game import GymGame
-from jaxrl_apdac.envs.gym_source import Factory
-from jaxrl_apdac.envs.task import Task
+from jaxrl_apdac.envs.atari.emulator import bare_name, games
+from jaxrl_apdac.envs.control.task import Task
+from jaxrl_apdac.envs.control.tasks import TASKS
+from jaxrl_apdac.envs.custom.gym_game import GymGame
+from jaxrl_apdac.envs.custom.gym_source import Factory
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.april import april_study
@@ -25,7 +25,7 @@ from jaxrl_apdac.studies.on_policy import OURS, Own, on_policy_study
 from jaxrl_apdac.studies.on_policy_settings import OnPolicySettings
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
 from jaxrl_apdac.studies.study import RunOptions, Settings, Study, flag_values
-from jaxrl_apdac.training.tuning import Tuning
+from jaxrl_apdac.training.execution import Execution
 
 _CURVE_STEPS = 1000  # per seed and set, which keeps the curves a small share of a run
 
@@ -61,7 +61,7 @@ class Run(NamedTuple):
 
     options: RunOptions
     settings: Settings
-    study: Callable[[Tuning], Study]
+    study: Callable[[Execution], Study]
 
 
 def apdac_run(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from jaxrl_apdac.envs.gym_game import GymGame
+from jaxrl_apdac.envs.custom.gym_game import GymGame
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.on_policy_settings import Arena, OnPolicySettings
 from jaxrl_apdac.studies.study import NOT_A_FLAG

@@ -22,10 +22,10 @@ from jaxrl_apdac.studies.catalog import Run
 from jaxrl_apdac.studies.study import RunOptions, Study, check_counts
 from jaxrl_apdac.training import machine
 from jaxrl_apdac.training.disk import Disk, check_disk, check_writable
+from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.hosts import Host, wait_for_other_hosts
 from jaxrl_apdac.training.job import Schedule, Status, Wave
 from jaxrl_apdac.training.loop import train
-from jaxrl_apdac.training.tuning import Tuning
 from jaxrl_apdac.training.waves import memory_for, seeds_at_once
 
 _PACKAGES = (
@@ -82,9 +82,9 @@ def launch(
     check_counts(run.settings)
     options, status = run.options, status or Status()
     seeds = Host.find(options.host).share(options.seed_numbers())
-    tuning = Tuning.choose(options.precision, options.seed_batching)
-    tuning = tuning.spread(len(seeds), jax.local_device_count())
-    plan = plan_run(run.study(tuning), options, tuning, command)
+    execution = Execution.choose(options.precision, options.seed_batching)
+    execution = execution.spread(len(seeds), jax.local_device_count())
+    plan = plan_run(run.study(execution), options, execution, command)
     announce(plan)
     if options.dry_run:
         return Outcome(plan, {}, {})
@@ -102,18 +102,22 @@ def launch(
     return Outcome(plan, status.failures, unfinished)
 
 
-def plan_run(study: Study, options: RunOptions, tuning: Tuning, command: Sequence[str]) -> Plan:
+def plan_run(
+    study: Study, options: RunOptions, execution: Execution, command: Sequence[str]
+) -> Plan:
     """Check that the run fits this machine and what is on disk. Nothing is written."""
     steps, folder = options.budget(study.settings), options.folder(study.settings)
     host = Host.find(options.host)
     seeds = host.share(options.seed_numbers())
-    at_once = seeds_at_once(len(seeds), tuning.devices, study.memory, study.remedy) if seeds else 1
+    at_once = (
+        seeds_at_once(len(seeds), execution.devices, study.memory, study.remedy) if seeds else 1
+    )
     schedule = Schedule(
         steps=steps,
         eval_every=options.eval_every or max(steps // 50, 16_000),
         save_every=options.save_every,
-        devices=min(tuning.devices, at_once),
-        groups=tuning.groups,
+        devices=min(execution.devices, at_once),
+        groups=execution.groups,
         fresh_games=options.fresh_games,
     )
     evaluation = {
@@ -128,7 +132,7 @@ def plan_run(study: Study, options: RunOptions, tuning: Tuning, command: Sequenc
         "versions": versions(),
         "device": machine.describe_device(),
         "device_count": schedule.devices,
-        "precision": tuning.precision,
+        "precision": execution.precision,
     }
     if not options.dry_run:
         check_writable(folder)

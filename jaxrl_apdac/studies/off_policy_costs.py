@@ -9,9 +9,9 @@ import jax
 from jaxrl_apdac.ops.trees import bytes_of
 from jaxrl_apdac.studies.study import RunOptions, seed_disk
 from jaxrl_apdac.training.evaluate import WAVE
+from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.machine import Memory
-from jaxrl_apdac.training.off_policy import OffPolicy
-from jaxrl_apdac.training.tuning import Tuning
+from jaxrl_apdac.training.replay_trainer import ReplayTrainer
 
 
 class Costs(NamedTuple):
@@ -22,14 +22,14 @@ class Costs(NamedTuple):
     steps_per_core_second: float
 
 
-def is_large(trainer: OffPolicy) -> bool:
+def is_large(trainer: ReplayTrainer) -> bool:
     """As in `Job`."""
     return bytes_of(trainer.template) > 100e6
 
 
 def off_policy_costs(
-    trainer: OffPolicy,
-    tuning: Tuning,
+    trainer: ReplayTrainer,
+    execution: Execution,
     options: RunOptions,
     maps: tuple[int, int],
     steps: int,
@@ -43,13 +43,13 @@ def off_policy_costs(
     (values, products), cadence = maps, trainer.cadence
     agent, replay = map(bytes_of, trainer.template)
     stacked = trainer.batching.mode == "vmap"  # acting follows learning here
-    row = values * (42 if tuning.precision == "float32" else 21)
+    row = values * (42 if execution.precision == "float32" else 21)
     work = agent + max(cadence.batch_size, trainer.replay.num_envs) * row
     episodes = min(max(options.eval_episodes, options.curve_episodes), WAVE)
     frames = (trainer.steps_per_iteration + episodes) * bytes_of(trainer.replay.obs) * 4
 
     def memory(seeds: int) -> Memory:
-        groups = min(seeds, tuning.groups)
+        groups = min(seeds, execution.groups)
         # Stacking restored seeds copies them all, and saving copies one.
         device = (seeds + (seeds if stacked else 1)) * (agent + replay) + seeds * frames
         # Checkpoints pass through the host, where Orbax copies each.

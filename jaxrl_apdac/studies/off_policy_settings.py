@@ -9,7 +9,7 @@ from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.networks.control import Layer
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.study import flag_values
-from jaxrl_apdac.training.off_policy import Cadence
+from jaxrl_apdac.training.replay_trainer import Cadence
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import optax
 
-from jaxrl_apdac.agents.daac import daac
-from jaxrl_apdac.agents.idaac import idaac
-from jaxrl_apdac.agents.on_policy import MOST_CPU_ROWS, OnPolicyState
-from jaxrl_apdac.agents.ppo import ppo
+from jaxrl_apdac.agents.on_policy.daac import daac
+from jaxrl_apdac.agents.on_policy.idaac import idaac
+from jaxrl_apdac.agents.on_policy.learner import MOST_CPU_ROWS, OnPolicyState
+from jaxrl_apdac.agents.on_policy.ppo import ppo
 from jaxrl_apdac.interface import Agent, EnvSpec, Rollout
-from jaxrl_apdac.networks.described import PolicyNetwork
+from jaxrl_apdac.networks.rebuilding import PolicyNetwork
 from jaxrl_apdac.ops.trees import Named, bytes_of, size_of
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.studies.on_policy_settings import OnPolicySettings
 from jaxrl_apdac.studies.study import RunOptions, Study, seed_disk
 from jaxrl_apdac.training.evaluate import WAVE, Evaluator
+from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.job import Job, Tick, in_parts
 from jaxrl_apdac.training.machine import Memory, on_cpu
-from jaxrl_apdac.training.on_policy import OnPolicy
-from jaxrl_apdac.training.tuning import Tuning
+from jaxrl_apdac.training.rollout_trainer import RolloutTrainer
 
 _FACTORIES: dict[str, Callable[..., Agent[OnPolicyState, Rollout]]] = {
     "apdac": ppo,
@@ -55,11 +55,11 @@ OURS = Own()
 
 
 def on_policy_study(
-    settings: OnPolicySettings, options: RunOptions, tuning: Tuning, own: Own = OURS
+    settings: OnPolicySettings, options: RunOptions, execution: Execution, own: Own = OURS
 ) -> Study:
     """From resolved settings."""
-    network, trainer = on_policy_trainer(settings, tuning, own)
-    evaluator, arena = Evaluator(network.act, tuning), settings.arena(tuning.threads)
+    network, trainer = on_policy_trainer(settings, execution, own)
+    evaluator, arena = Evaluator(network.act, execution), settings.arena(execution.threads)
 
     def returns(
         name: str,
@@ -115,21 +115,21 @@ def on_policy_study(
 
 
 def on_policy_trainer(
-    settings: OnPolicySettings, tuning: Tuning, own: Own = OURS
-) -> tuple[PolicyNetwork, OnPolicy]:
+    settings: OnPolicySettings, execution: Execution, own: Own = OURS
+) -> tuple[PolicyNetwork, RolloutTrainer]:
     """From resolved settings."""
-    arena = settings.arena(tuning.threads)
+    arena = settings.arena(execution.threads)
     description = _describe_network(settings, arena.spec, own)
     network = PolicyNetwork.build(
-        description, own.network, dtype=tuning.precision, kernels=tuning.kernels
+        description, own.network, dtype=execution.precision, kernels=execution.kernels
     )
     factory = _FACTORIES[settings.algo]
-    trainer = OnPolicy(
+    trainer = RolloutTrainer(
         factory(settings.agent_config(), network.module, arena.spec, optimizer=own.optimizer),
         lambda state: {name: state.params[name] for name in network.shapes},
         arena.training,
         (settings.rollout_steps, settings.num_envs),
-        tuning,
+        execution,
     )
     return network, trainer
 
@@ -149,18 +149,22 @@ def _pixels(spec: EnvSpec) -> float:
 
 
 def _memory(
-    settings: OnPolicySettings, options: RunOptions, trainer: OnPolicy, spec: EnvSpec, seeds: int
+    settings: OnPolicySettings,
+    options: RunOptions,
+    trainer: RolloutTrainer,
+    spec: EnvSpec,
+    seeds: int,
 ) -> Memory:
     """The constants are rounded up from what the benchmark measures on a CPU."""
-    tuning, samples = trainer.tuning, trainer.steps_per_iteration
+    execution, samples = trainer.execution, trainer.steps_per_iteration
     state, frames = bytes_of(trainer.template), samples * bytes_of(spec.obs)
     minibatch = samples // settings.minibatches
     rows = min(MOST_CPU_ROWS, minibatch) if on_cpu() else minibatch
     rows *= 2 if settings.algo == "idaac" else 1
     row = (1e6 if on_cpu() else 4e6) * _pixels(spec) * (settings.width or 1)
-    activations = rows * row * (1 if tuning.precision == "float32" else 0.5)
-    learners = seeds if tuning.learning.mode == "vmap" else min(seeds, tuning.groups)
-    device = seeds * (3 * state + frames) * (2 if tuning.stacked else 1) + learners * activations
+    activations = rows * row * (1 if execution.precision == "float32" else 0.5)
+    learners = seeds if execution.learning.mode == "vmap" else min(seeds, execution.groups)
+    device = seeds * (3 * state + frames) * (2 if execution.stacked else 1) + learners * activations
     games = settings.num_envs + min(max(options.eval_episodes, options.curve_episodes), WAVE)
     return Memory(int(device), int(seeds * (games * 1e6 + state)), shared=int(1.8e9))
 

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, NamedTuple, Self
 
-from jaxrl_apdac.agents.daac import DAACConfig
-from jaxrl_apdac.agents.idaac import IDAACConfig
-from jaxrl_apdac.agents.on_policy import OnPolicyConfig
-from jaxrl_apdac.agents.ppo import PPOConfig
+from jaxrl_apdac.agents.on_policy.daac import DAACConfig
+from jaxrl_apdac.agents.on_policy.idaac import IDAACConfig
+from jaxrl_apdac.agents.on_policy.learner import OnPolicyConfig
+from jaxrl_apdac.agents.on_policy.ppo import PPOConfig
 from jaxrl_apdac.checks import check_range, choose, flag
 from jaxrl_apdac.interface import EnvSpec, InputError, MakeEnv
 from jaxrl_apdac.runs.records import Record

@@ -8,8 +8,8 @@ from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.studies.study import Study
 from jaxrl_apdac.sweep.naming import Point
 from jaxrl_apdac.sweep.plan import Job
+from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.machine import Memory
-from jaxrl_apdac.training.tuning import Tuning
 
 _SHAPELESS = {"value_epochs", "value_every", "num_levels", "start_level", "difficulty", *SWITCHES}
 
@@ -27,7 +27,7 @@ def estimate(jobs: Sequence[Job], platform: str) -> dict[Job, Cost]:
     for job in jobs:
         if (shapes := _shapes(job.point)) not in studies:
             try:
-                studies[shapes] = job.point.run.study(_tuning(job.point, platform))
+                studies[shapes] = job.point.run.study(_execution(job.point, platform))
             except InputError as error:
                 raise InputError(f"{job.run}: {error}") from None
         study, seeds = studies[shapes], len(job.seeds)
@@ -45,6 +45,6 @@ def _shapes(point: Point) -> Hashable:
     )
 
 
-def _tuning(point: Point, platform: str) -> Tuning:
+def _execution(point: Point, platform: str) -> Execution:
     options = point.run.options
-    return Tuning.for_platform(platform).overridden(options.precision, options.seed_batching)
+    return Execution.for_platform(platform).overridden(options.precision, options.seed_batching)

@@ -10,9 +10,9 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxrl_apdac.interface import MakeEnv, TimeStep, Tree
+from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.job import Tick
 from jaxrl_apdac.training.seeds import key_for, streams_for
-from jaxrl_apdac.training.tuning import Tuning
 
 WAVE = 128  # episodes per seed at a time, which bounds memory
 
@@ -34,11 +34,11 @@ class Evaluator:
     """
 
     def __init__(
-        self, policy: Callable[[Tree, Tree, Array], Array], tuning: Tuning, rows: int = 0
+        self, policy: Callable[[Tree, Tree, Array], Array], execution: Execution, rows: int = 0
     ) -> None:
         """`policy` maps (weights, a batch of observations, key) to actions.
 
-        A cheap policy can ask for more `rows` a call than the tuning's.
+        A cheap policy can ask for more `rows` a call than the execution's.
         """
 
         def act(weights: Tree, obs: Tree, key: Array, episodes: Array, time: Array) -> Array:
@@ -49,8 +49,8 @@ class Evaluator:
             return jnp.asarray(jax.vmap(act_once)(obs, episodes))
 
         self._batching, self._rows = (
-            tuning.acting,
-            tuning.evaluation_rows and max(tuning.evaluation_rows, rows),
+            execution.acting,
+            execution.evaluation_rows and max(execution.evaluation_rows, rows),
         )
         self._act = self._batching.jit(act, shared=4)
 

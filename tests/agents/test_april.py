@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl_apdac.agents.ddpg_pair import shift_images
+from jaxrl_apdac.agents.off_policy.ddpg_pair import shift_images
 from jaxrl_apdac.interface import Rollout, Transition
 from jaxrl_apdac.networks.control import Critic, normalize_state
 from jaxrl_apdac.ops.attention import alignment_loss, entropy
 from jaxrl_apdac.studies.april_trainer import april_trainer
-from jaxrl_apdac.training.tuning import Tuning
+from jaxrl_apdac.training.execution import Execution
 from tests.april_tiny import quick_compiles as quick_compiles
 from tests.april_tiny import tiny
 
@@ -23,7 +23,7 @@ NETWORKS = {f"{a}.{b}" for a in ("state", "pixel") for b in ("attention", "actor
 class Variant:
     def __init__(self, algo, **changes):
         self.settings = tiny(algo, **changes)
-        self.network, self.trainer = april_trainer(self.settings, Tuning.choose("float32"))
+        self.network, self.trainer = april_trainer(self.settings, Execution.choose("float32"))
         self.agent = self.trainer.agent
         self.update = jax.jit(self.agent.update)
 

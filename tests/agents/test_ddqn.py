@@ -8,15 +8,15 @@ import numpy as np
 import optax
 import pytest
 
-from jaxrl_apdac.agents.april_ddqn import april_ddqn
-from jaxrl_apdac.agents.double_q import DDQNConfig
+from jaxrl_apdac.agents.off_policy.april_ddqn import april_ddqn
+from jaxrl_apdac.agents.off_policy.double_q import DDQNConfig
 from jaxrl_apdac.interface import EnvSpec, Rollout, Transition
 from jaxrl_apdac.networks.dueling import DuelingNetwork
 from jaxrl_apdac.ops.attention import mask_loss
 from jaxrl_apdac.ops.value_losses import double_q_target
 from jaxrl_apdac.studies.atari_settings import ALGORITHMS
 from jaxrl_apdac.studies.atari_trainer import Arcade, atari_trainer
-from jaxrl_apdac.training.tuning import Tuning
+from jaxrl_apdac.training.execution import Execution
 from tests.april_tiny import quick_compiles as quick_compiles
 from tests.atari_tiny import tiny
 
@@ -123,7 +123,7 @@ def test_play_is_random_while_warming_up_and_then_each_agent_drives_half():
 
 @cache
 def trainer(algo, platform="cpu"):
-    return atari_trainer(Arcade.for_training(tiny(algo)), Tuning.for_platform(platform))
+    return atari_trainer(Arcade.for_training(tiny(algo)), Execution.for_platform(platform))
 
 
 def random_batches(own, seed):

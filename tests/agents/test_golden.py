@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl_apdac.agents.daac import DecoupledLearner
-from jaxrl_apdac.agents.idaac import label_pairs
-from jaxrl_apdac.agents.on_policy import Learner, OnPolicyState
+from jaxrl_apdac.agents.on_policy.daac import DecoupledLearner
+from jaxrl_apdac.agents.on_policy.idaac import label_pairs
+from jaxrl_apdac.agents.on_policy.learner import Learner, OnPolicyState
 from jaxrl_apdac.envs.procgen import SPEC
 from jaxrl_apdac.interface import Rollout
 from jaxrl_apdac.ops.moments import Moments
@@ -19,7 +19,7 @@ from jaxrl_apdac.ops.returns import RewardScale, scale_rewards
 from jaxrl_apdac.ops.trees import size_of
 from jaxrl_apdac.studies.on_policy import on_policy_trainer
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
-from jaxrl_apdac.training.tuning import Tuning
+from jaxrl_apdac.training.execution import Execution
 
 TERMS = {
     **{f"{n}_loss": f"loss/{n}" for n in ("policy", "value", "total", "advantage", "order")},
@@ -36,8 +36,8 @@ def close(actual, expected, atol, rtol=0.0):
 
 class Golden:
     def __init__(self, file, native):
-        tuning = Tuning.choose("float32")
-        self.tuning = replace(tuning, kernels=replace(tuning.kernels, native=native))
+        execution = Execution.choose("float32")
+        self.execution = replace(execution, kernels=replace(execution.kernels, native=native))
         self.file, self.hyper = file, file["hyperparameters"]
         self.actions = np.array(file["actions"], np.int32)
         count = len(self.actions)
@@ -65,7 +65,7 @@ class Golden:
         settings |= {name: value for name, value in self.hyper.items() if name not in unused}
         sizes = {"num_envs": len(self.frames), "rollout_steps": 1, "minibatches": 1}
         resolved = ProcgenSettings(env="maze", algo=algo, **sizes | settings).resolve()
-        network, trainer = on_policy_trainer(resolved, self.tuning)
+        network, trainer = on_policy_trainer(resolved, self.execution)
         kind = DecoupledLearner if "daac" in algo else Learner
         learner = kind(resolved.agent_config(), network.module, SPEC)
         return trainer, learner, self.params(trainer.template.params, classifier)
@@ -194,7 +194,9 @@ def test_golden_idaac_update(golden, classifier, hidden, monkeypatch):
     case = golden.file["idaac_update"]
     partners, steps = np.int32(case["partners"]), np.int32(case["episode_steps"])
     assert label_pairs(partners, steps)["earlier"].tolist() == case["labels"]
-    monkeypatch.setattr("jaxrl_apdac.agents.idaac.draw_partners", lambda key, levels: partners)
+    monkeypatch.setattr(
+        "jaxrl_apdac.agents.on_policy.idaac.draw_partners", lambda key, levels: partners
+    )
     trainer, learner, params = golden.build(
         "idaac", classifier, value_epochs=1, classifier_hidden=hidden
     )

@@ -9,7 +9,7 @@ import pytest
 
 from jaxrl_apdac import load_policy
 from jaxrl_apdac.cli.main import main
-from jaxrl_apdac.envs import jaco
+from jaxrl_apdac.envs.control import jaco
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.ops.trees import bytes_of
 from jaxrl_apdac.runs.checkpoints import Checkpoints
@@ -18,8 +18,8 @@ from jaxrl_apdac.runs.records import read_metrics, read_run, read_scores
 from jaxrl_apdac.studies.april_evaluation import ControlEvaluation
 from jaxrl_apdac.studies.april_settings import AprilSettings
 from jaxrl_apdac.studies.april_trainer import april_trainer
+from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.seeds import streams_for
-from jaxrl_apdac.training.tuning import Tuning
 from tests.april_tiny import quick_compiles as quick_compiles
 from tests.april_tiny import tiny, tiny_flags
 
@@ -45,7 +45,7 @@ def run(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def evaluation():
-    return ControlEvaluation(tiny(), Tuning.choose())
+    return ControlEvaluation(tiny(), Execution.choose())
 
 
 def test_a_run_scores_both_agents_and_the_attention_from_before_training(run):
@@ -130,7 +130,7 @@ def test_the_train_set_replays_the_first_training_scenes_and_the_others_none(eva
 @pytest.mark.parametrize("env", ["navworld", "jaco", "walker"])
 def test_replay_holds_one_uint8_frame_and_its_labels_per_step(env):
     settings = AprilSettings(env=env).resolve()
-    replay = april_trainer(settings, Tuning.choose())[1].template[1]
+    replay = april_trainer(settings, Execution.choose())[1].template[1]
     assert replay.rows.obs["image"].dtype == np.uint8
     rows = replay.rows.acted.size  # rounded up to a whole number per environment
     assert settings.replay_size <= rows < settings.replay_size + settings.num_envs

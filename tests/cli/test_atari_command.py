@@ -84,7 +84,7 @@ def test_evaluating_films_the_attention_and_asks_for_the_clips_if_they_are_gone(
 
 @pytest.mark.slow
 def test_a_seed_that_diverges_leaves_its_neighbours_games_alone(tmp_path, command, monkeypatch):
-    monkeypatch.setattr("jaxrl_apdac.training.tuning.cores", lambda: 1)  # so they share a group
+    monkeypatch.setattr("jaxrl_apdac.training.execution.cores", lambda: 1)  # so they share a group
     flags = [*TRAIN, "--background=none", "--seeds=2", "--name=run"]
     assert command(*flags, "--steps=16", "--out", tmp_path / "calm").status == 0
     shutil.copytree(tmp_path / "calm", tmp_path / "troubled")

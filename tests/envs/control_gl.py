@@ -15,9 +15,9 @@ def both_labels(robot, folder, *, image_size, count, rounds):
     """Our labels and MuJoCo's geom ids (-1 for the sky) under random play; None without OpenGL."""
     import jax
 
+    from jaxrl_apdac.envs.control.physics import RobotWorld
+    from jaxrl_apdac.envs.control.task import View
     from jaxrl_apdac.envs.episodes import Clock
-    from jaxrl_apdac.envs.physics import RobotWorld
-    from jaxrl_apdac.envs.task import View
 
     view, everyone = View(image_size, None, 0), np.ones(count, bool)
     world, model = RobotWorld(robot, count, view, 1), robot.model()
@@ -71,7 +71,7 @@ def _draw(folder, image_size):
 
 def walker_agreement(folder, count, rounds):
     """Of the pixels that either renderer gives to the body, the share with the same label."""
-    from jaxrl_apdac.envs.walker import ROBOT
+    from jaxrl_apdac.envs.control.walker import ROBOT
 
     if (both := both_labels(ROBOT, folder, image_size=40, count=count, rounds=rounds)) is None:
         return None
@@ -81,7 +81,7 @@ def walker_agreement(folder, count, rounds):
 
 def jaco_overlap(folder, count, rounds):
     """Intersection over union of the capsules' outline and the meshes'."""
-    from jaxrl_apdac.envs.jaco import ROBOT
+    from jaxrl_apdac.envs.control.jaco import ROBOT
 
     if (both := both_labels(ROBOT, folder, image_size=100, count=count, rounds=rounds)) is None:
         return None

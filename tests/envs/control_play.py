@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jaxrl_apdac.envs import jaco
-from jaxrl_apdac.envs.control import TASKS
+from jaxrl_apdac.envs.control import jaco
+from jaxrl_apdac.envs.control.tasks import TASKS
 
 # A linear policy for Walker, in hundredths, found by the cross-entropy method.
 _GAIT = np.array(

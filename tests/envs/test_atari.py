@@ -2,9 +2,9 @@ import envpool
 import numpy as np
 import pytest
 
-from jaxrl_apdac.envs.atari import Atari, Rules, games
-from jaxrl_apdac.envs.reels import Reels
-from jaxrl_apdac.envs.videos import Clips
+from jaxrl_apdac.envs.atari.emulator import Atari, Rules, games
+from jaxrl_apdac.envs.atari.playheads import Playheads
+from jaxrl_apdac.envs.atari.videos import Clips
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.training.games import Games
 from jaxrl_apdac.training.seeds import streams_for
@@ -55,8 +55,8 @@ def test_noise_differs_by_step_and_stream_but_not_by_company():
 
 
 def test_a_clip_plays_a_frame_a_step_from_a_random_place_and_another_follows():
-    reels = Reels(flat_clips(10, 10), np.arange(40, dtype=np.int32))
-    shown = np.array([reels.frames(np.full(40, step == 0))[:, 0, 0] for step in range(15)], int)
+    playheads = Playheads(flat_clips(10, 10), np.arange(40, dtype=np.int32))
+    shown = np.array([playheads.frames(np.full(40, step == 0))[:, 0, 0] for step in range(15)], int)
     assert len(set(shown[0])) > 12
     at_end = shown[:-1] % 10 == 9
     assert (np.diff(shown, axis=0)[~at_end] == 1).all()

@@ -12,9 +12,9 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrl_apdac.envs import navworld
-from jaxrl_apdac.envs.control import TASKS
-from jaxrl_apdac.envs.task import View
+from jaxrl_apdac.envs.control import navworld
+from jaxrl_apdac.envs.control.task import View
+from jaxrl_apdac.envs.control.tasks import TASKS
 from jaxrl_apdac.interface import InputError
 from tests.envs.control_play import SCRIPTED, first_episodes, hand_places, random_policy
 
@@ -344,7 +344,7 @@ def test_without_the_control_extra_navworld_runs_and_the_others_say_what_to_inst
     printed = run_python("""
 import sys
 sys.modules.update(mujoco=None, dm_control=None)
-from jaxrl_apdac.envs.control import TASKS
+from jaxrl_apdac.envs.control.tasks import TASKS
 from jaxrl_apdac.interface import InputError
 for task in TASKS.values():
     try:
@@ -366,7 +366,7 @@ def without_opengl(event, args):
     if event == "ctypes.dlopen" and re.search(r"lib(E?GL|OpenGL|OSMesa)", str(args[0])):
         raise OSError("not installed")
 sys.addaudithook(without_opengl)
-from jaxrl_apdac.envs.control import TASKS
+from jaxrl_apdac.envs.control.tasks import TASKS
 assert "mujoco" not in sys.modules
 assert TASKS["{name}"].make([0], image_size=32).reset().obs["labels"].any()
 assert "dm_control" not in sys.modules

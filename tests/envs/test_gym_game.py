@@ -13,7 +13,7 @@ from gymnasium.wrappers import FrameStackObservation, TimeLimit
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxrl_apdac.envs.gym_game import GymGame
+from jaxrl_apdac.envs.custom.gym_game import GymGame
 from jaxrl_apdac.interface import InputError
 from tests.envs.toys import Dots
 

@@ -9,11 +9,11 @@ import jax
 import numpy as np
 import pytest
 
+from jaxrl_apdac.envs.control.task import View
+from jaxrl_apdac.envs.custom.mujoco_camera import Framing
+from jaxrl_apdac.envs.custom.mujoco_model import find_objects
+from jaxrl_apdac.envs.custom.mujoco_task import mujoco_task
 from jaxrl_apdac.envs.episodes import Clock
-from jaxrl_apdac.envs.mujoco_camera import Framing
-from jaxrl_apdac.envs.mujoco_model import find_objects
-from jaxrl_apdac.envs.mujoco_task import mujoco_task
-from jaxrl_apdac.envs.task import View
 from jaxrl_apdac.interface import InputError
 
 mujoco = pytest.importorskip("mujoco")

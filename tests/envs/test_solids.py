@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from jaxrl_apdac.envs.solids import closest, placed, solids
-from jaxrl_apdac.ops.raycast import Shape
+from jaxrl_apdac.envs.control.solids import closest, placed, solids
+from jaxrl_apdac.raycast.scene import Shape
 
 mujoco = pytest.importorskip("mujoco")
 

@@ -15,8 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from jaxrl_apdac.envs.videos import bank as sampling
-from jaxrl_apdac.envs.videos import cached_bank, open_bank, survey
+from jaxrl_apdac.envs.atari.videos import bank as sampling
+from jaxrl_apdac.envs.atari.videos import cached_bank, open_bank, survey
 from jaxrl_apdac.interface import InputError
 from tests.clips import CODECS, flat, write_clips, write_pictures, write_sound, write_video
 

@@ -177,7 +177,7 @@ def test_a_users_own_fields_in_the_metrics_are_kept(tmp_path, seed):
 
 @pytest.mark.parametrize("restarts", [True, False], ids=["cannot be saved", "--fresh-games"])
 def test_no_seed_loses_its_games_to_one_that_diverges_or_is_ahead(tmp_path, monkeypatch, restarts):
-    monkeypatch.setattr("jaxrl_apdac.training.tuning.cores", lambda: 1)
+    monkeypatch.setattr("jaxrl_apdac.training.execution.cores", lambda: 1)
     monkeypatch.setattr("jax.local_device_count", lambda: 1)
     launch(counting_run(tmp_path, first_seed=2), [])
     trainer = Counting(lambda seed, step: math.nan if seed == 1 and step >= 30 else 0.0)

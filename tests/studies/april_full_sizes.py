@@ -6,12 +6,12 @@ python -m tests.studies.april_full_sizes [TASK/VARIANT ...]
 import math
 import sys
 
-from jaxrl_apdac.envs.control import TASKS
+from jaxrl_apdac.envs.control.tasks import TASKS
 from jaxrl_apdac.studies.april_presets import ALGORITHMS
 from jaxrl_apdac.studies.april_settings import AprilSettings
 from jaxrl_apdac.studies.april_trainer import april_trainer
 from jaxrl_apdac.studies.launch import cache_compilations
-from jaxrl_apdac.training.tuning import Tuning
+from jaxrl_apdac.training.execution import Execution
 
 BRIEF = {"num_envs": 2, "warmup_steps": 0, "updates": 2, "batch_size": 4, "replay_size": 100}
 
@@ -20,7 +20,7 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or [f"{env}/{algo}" for env in TASKS for algo in ALGORITHMS]:
         env, algo = name.split("/")
         settings = AprilSettings(env=env, algo=algo, **BRIEF).resolve()
-        _, trainer = april_trainer(settings, Tuning.choose())
+        _, trainer = april_trainer(settings, Execution.choose())
         collector = trainer.start([0], 0, None, fresh_games=False, tick=lambda share: None)
         (row,) = collector.advance(lambda share: None)
         assert all(map(math.isfinite, row.values())), row

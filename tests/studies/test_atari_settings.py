@@ -3,7 +3,7 @@ import pytest
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.ops.trees import bytes_of
 from jaxrl_apdac.studies.catalog import run_from
-from jaxrl_apdac.training.tuning import Tuning
+from jaxrl_apdac.training.execution import Execution
 from tests.clips import write_clips
 
 
@@ -42,7 +42,7 @@ def test_full_is_the_paper_and_fast_shrinks_only_the_attention():
     ("given", "kinds"), [({}, 2), ({"background": "none"}, 1), ({"algo": "baseline"}, 1)]
 )
 def test_replay_stores_each_frame_once(given, kinds):
-    study = run_from("april", {"env": "pong"} | given).study(Tuning.choose())
+    study = run_from("april", {"env": "pong"} | given).study(Execution.choose())
     assert bytes_of(study.job.trainer.template[1]) == pytest.approx(kinds * 250e3 * 84**2, rel=0.01)
     assert study.disk > 3 * kinds * 250e3 * 84**2
 

@@ -18,10 +18,10 @@ from jaxrl_apdac.runs.folder import open_seeds
 from jaxrl_apdac.runs.records import read_run
 from jaxrl_apdac.studies.launch import launch
 from jaxrl_apdac.training import machine
+from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.hosts import Host
 from jaxrl_apdac.training.job import Job, Status
 from jaxrl_apdac.training.machine import Memory
-from jaxrl_apdac.training.tuning import Tuning
 from jaxrl_apdac.training.waves import seeds_at_once
 from tests.counting import Counting, assert_complete, counting_run, curve, score
 from tests.tiny import contents
@@ -188,7 +188,7 @@ def test_a_host_trains_its_own_seeds_and_one_with_none_ends_cleanly(tmp_path, ca
     ],
 )
 def test_pools_share_the_cores(monkeypatch, platform, seeds, devices, expected):
-    monkeypatch.setattr("jaxrl_apdac.training.tuning.cores", lambda: 32)
-    monkeypatch.setattr("jaxrl_apdac.training.tuning.on_cpu", lambda: platform == "cpu")
-    tuning = Tuning.for_platform(platform).spread(seeds, devices)
-    assert (tuning.devices, tuning.groups, tuning.threads) == expected
+    monkeypatch.setattr("jaxrl_apdac.training.execution.cores", lambda: 32)
+    monkeypatch.setattr("jaxrl_apdac.training.execution.on_cpu", lambda: platform == "cpu")
+    execution = Execution.for_platform(platform).spread(seeds, devices)
+    assert (execution.devices, execution.groups, execution.threads) == expected

@@ -14,7 +14,7 @@ from jaxrl_apdac.studies.april_presets import ALGORITHMS
 from jaxrl_apdac.studies.april_trainer import april_trainer
 from jaxrl_apdac.studies.on_policy import on_policy_trainer
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
-from jaxrl_apdac.training.tuning import Tuning
+from jaxrl_apdac.training.execution import Execution
 from tests import april_tiny, tiny
 
 pytestmark = pytest.mark.slow
@@ -22,12 +22,12 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(autouse=True)
 def _whole_batches(monkeypatch):
-    monkeypatch.setattr("jaxrl_apdac.agents.on_policy.slice_rows", lambda: None)
+    monkeypatch.setattr("jaxrl_apdac.agents.on_policy.learner.slice_rows", lambda: None)
 
 
 def test_the_accelerators_tuning_trains_resumes_and_scores(command, tmp_path, monkeypatch):
-    tuning = Tuning.for_platform("gpu")
-    monkeypatch.setattr(Tuning, "for_platform", lambda platform: tuning)
+    execution = Execution.for_platform("gpu")
+    monkeypatch.setattr(Execution, "for_platform", lambda platform: execution)
     for steps in (128, 192):
         assert command(*tiny.TRAIN, "--seeds=6", "--steps", steps, "--out", tmp_path).status == 0
     seeds = sorted((tmp_path / tiny.RUN).iterdir())
@@ -36,9 +36,9 @@ def test_the_accelerators_tuning_trains_resumes_and_scores(command, tmp_path, mo
     assert len({tiny.rows(seed)[-1]["weight_norm"] for seed in seeds}) == 6
 
 
-def on_policy(algo, tuning):
+def on_policy(algo, execution):
     settings = ProcgenSettings(env="maze", algo=algo, num_envs=8, rollout_steps=4, minibatches=1)
-    _, trainer = on_policy_trainer(settings.resolve(), tuning)
+    _, trainer = on_policy_trainer(settings.resolve(), execution)
     numbers, tags = np.zeros((4, 8), np.float32), np.zeros((4, 8), np.int32)
     extras = {"value": numbers, "log_prob": numbers, "level": tags, "episode_step": tags}
     ends = tags > 0
@@ -46,30 +46,30 @@ def on_policy(algo, tuning):
     return trainer, rollout
 
 
-def policy_step(algo, tuning):
-    trainer, rollout = on_policy(algo, tuning)
+def policy_step(algo, execution):
+    trainer, rollout = on_policy(algo, execution)
     update = trainer.agent.update
     work = jax.eval_shape(update.begin, trainer.template, rollout, jax.random.key(0))
     return jax.jit(update.phases[0].step), (work, rollout, 0)
 
 
 def assert_exports(function, *inputs):
-    """One export serves both platforms, because they share a tuning."""
-    assert Tuning.for_platform("tpu") == Tuning.for_platform("cuda")
+    """One export serves both platforms, because they make the same choices for speed."""
+    assert Execution.for_platform("tpu") == Execution.for_platform("cuda")
     exported = jax.export.export(jax.jit(function), platforms=("tpu", "cuda"))
     assert "stablehlo.dot_general" in exported(*inputs, jax.random.key(0)).mlir_module()
 
 
 @pytest.mark.parametrize("algo", ["ppo", "pdac", "apdac", "daac", "idaac"])
 def test_procgen_agents_export_for_tpu_and_cuda(algo):
-    trainer, rollout = on_policy(algo, Tuning.for_platform("tpu"))
+    trainer, rollout = on_policy(algo, Execution.for_platform("tpu"))
     assert_exports(partial(trainer.agent.act, explore=True), trainer.template, rollout.last_obs)
     assert_exports(trainer.agent.update, trainer.template, rollout)
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_april_agents_export_for_tpu_and_cuda(algo):
-    _, trainer = april_trainer(april_tiny.tiny(algo), Tuning.for_platform("tpu"))
+    _, trainer = april_trainer(april_tiny.tiny(algo), Execution.for_platform("tpu"))
     state, replay = trainer.template
     obs = jax.tree.map(lambda x: np.zeros((4, *x.shape), x.dtype), trainer.replay.obs)
     assert_exports(partial(trainer.agent.act, explore=True), state, obs)
@@ -78,7 +78,7 @@ def test_april_agents_export_for_tpu_and_cuda(algo):
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_update_lowers_with_bfloat16_convolutions_alone(platform):
-    step, inputs = policy_step("apdac", Tuning.for_platform(platform))
+    step, inputs = policy_step("apdac", Execution.for_platform(platform))
     program = step.trace(*inputs).lower(lowering_platforms=(platform,)).as_text()
     convolutions = [line for line in program.splitlines() if "stablehlo.convolution" in line]
     assert len(convolutions) == 3 * 20 - 1  # frames need no gradient
@@ -87,7 +87,9 @@ def test_the_update_lowers_with_bfloat16_convolutions_alone(platform):
 
 def test_idaac_embeds_each_frame_once_for_both_of_its_steps():
     def flops(algo):
-        step, inputs = policy_step(algo, replace(Tuning.for_platform("gpu"), precision="float32"))
+        step, inputs = policy_step(
+            algo, replace(Execution.for_platform("gpu"), precision="float32")
+        )
         return (
             step.lower(*inputs)
             .compile({"xla_cpu_experimental_ynn_fusion_type": ""})

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from jaxrl_apdac.interface import EnvSpec, TimeStep
-from jaxrl_apdac.networks.described import AprilActors
+from jaxrl_apdac.networks.rebuilding import AprilActors
 from jaxrl_apdac.ops.backgrounds import shrink, swap_background
 from jaxrl_apdac.studies.atari_settings import AtariSettings
 from jaxrl_apdac.studies.atari_trainer import ddqn_trainer, describe_network
-from jaxrl_apdac.training.tuning import Tuning
+from jaxrl_apdac.training.execution import Execution
 
 CELLS, SIDE = 6, 12
 FRAME = jax.ShapeDtypeStruct((SIDE, SIDE, 1), np.uint8)
@@ -63,7 +63,7 @@ def train(seed, iterations):
     rates = {"learning_rate": 1e-3, "attention_learning_rate": 1e-3, "polyak": 0.98, "gamma": 0.9}
     data = {"num_envs": 16, "rollout_steps": 50, "updates": 50, "epsilon": 0.1}
     settings = AtariSettings(env="pong", preset="small", **sizes, **rates, **data).resolve()
-    trainer = ddqn_trainer(settings, SPEC, Catch, Tuning.choose(), stack=1)
+    trainer = ddqn_trainer(settings, SPEC, Catch, Execution.choose(), stack=1)
     collector = trainer.start([seed], 0, None, fresh_games=False, tick=lambda share: None)
     network = AprilActors.build(describe_network(settings, SPEC))
     for count in iterations:

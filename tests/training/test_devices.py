@@ -61,7 +61,13 @@ def halfway(runs, out):
 
 def assert_ran_everywhere(out, devices):
     places = json.loads((out / "places.json").read_text())
-    parts = {"OnPolicy._act", "_step", "OffPolicy._act", "OffPolicy._learn", "Replay.add"}
+    parts = {
+        "RolloutTrainer._act",
+        "_step",
+        "ReplayTrainer._act",
+        "ReplayTrainer._learn",
+        "Replay.add",
+    }
     assert places.keys() >= parts | {"rendering", "Evaluator.__init__.<locals>.act"}
     assert places == {name: list(range(devices)) for name in places}
 

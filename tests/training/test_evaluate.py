@@ -9,8 +9,8 @@ import pytest
 from jaxrl_apdac.envs.procgen import Levels, Procgen
 from jaxrl_apdac.interface import TimeStep
 from jaxrl_apdac.training.evaluate import WAVE, Evaluator
+from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.seeds import streams_for
-from jaxrl_apdac.training.tuning import Tuning
 
 BIGFISH = partial(Procgen, Levels("bigfish", "easy", range(200, 10**6)))
 
@@ -35,7 +35,7 @@ class Countdown:
 
 
 def test_long_episodes_count_as_much_as_short_ones():
-    evaluator, count = Evaluator(lambda weights, obs, key: obs, Tuning.choose()), WAVE + 7
+    evaluator, count = Evaluator(lambda weights, obs, key: obs, Execution.choose()), WAVE + 7
     played = evaluator.play(Countdown, "test", [5], 9, [0], count)
     expected = streams_for(5, "eval/test", 9, count) % 50 + 1
     np.testing.assert_array_equal(played.returns, [expected])
@@ -43,7 +43,7 @@ def test_long_episodes_count_as_much_as_short_ones():
 
 
 def test_evaluation_ends_for_a_policy_that_never_finishes_a_level():
-    stand_still = Evaluator(lambda weights, obs, key: jnp.full(len(obs), 4), Tuning.choose())
+    stand_still = Evaluator(lambda weights, obs, key: jnp.full(len(obs), 4), Execution.choose())
     played = stand_still.play(
         partial(Procgen, Levels("maze", "easy", range(5))), "x", [0], 0, [0], 3
     )
@@ -53,8 +53,8 @@ def test_evaluation_ends_for_a_policy_that_never_finishes_a_level():
 
 @pytest.mark.parametrize(("batching", "rows"), [("map", 4), ("vmap", 4), ("vmap", None)])
 def test_an_episode_does_not_depend_on_its_company(batching, rows):
-    alone = Evaluator(at_random, Tuning.choose()).play(BIGFISH, "test", [3], 64, [1], 3)
-    tuning = replace(Tuning.choose(batching=batching), evaluation_rows=rows)
-    among = Evaluator(at_random, tuning).play(BIGFISH, "test", [2, 3], 64, [0, 1], 6)
+    alone = Evaluator(at_random, Execution.choose()).play(BIGFISH, "test", [3], 64, [1], 3)
+    execution = replace(Execution.choose(batching=batching), evaluation_rows=rows)
+    among = Evaluator(at_random, execution).play(BIGFISH, "test", [2, 3], 64, [0, 1], 6)
     np.testing.assert_equal(jax.tree.map(lambda x: x[1:, :3], among), alone)
     assert len(set(among.info["level"].ravel())) == 12

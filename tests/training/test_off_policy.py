@@ -10,7 +10,7 @@ import pytest
 from jaxrl_apdac.interface import Agent, TimeStep
 from jaxrl_apdac.ops.replay import Replay
 from jaxrl_apdac.training.job import Stopped
-from jaxrl_apdac.training.off_policy import Cadence, OffPolicy
+from jaxrl_apdac.training.replay_trainer import Cadence, ReplayTrainer
 from jaxrl_apdac.training.seeds import Batching
 from tests.april_tiny import quick_compiles as quick_compiles
 
@@ -66,7 +66,7 @@ def update(state, batches, key):
 @cache
 def trainer(mode="map", *, shared=True, interleaved=False):
     obs, action = jax.ShapeDtypeStruct((2,), np.int32), jax.ShapeDtypeStruct((), np.int32)
-    return OffPolicy(
+    return ReplayTrainer(
         Agent(init, act, observe, update),
         lambda state: {"sum": state["sum"]},
         Counting,

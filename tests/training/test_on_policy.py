@@ -10,9 +10,9 @@ import pytest
 from jaxrl_apdac.envs.procgen import Procgen
 from jaxrl_apdac.studies.on_policy import on_policy_trainer
 from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
+from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.job import Stopped
 from jaxrl_apdac.training.seeds import key_for, streams_for
-from jaxrl_apdac.training.tuning import Tuning
 from tests import tiny
 
 SETTINGS = ProcgenSettings(**tiny.SETTINGS).resolve()
@@ -24,9 +24,9 @@ def ignore(share):
 
 @cache
 def trainer_for(batching="map", precision="float32", pieces=True):
-    return on_policy_trainer(SETTINGS, replace(Tuning.choose(precision, batching), pieces=pieces))[
-        1
-    ]
+    return on_policy_trainer(
+        SETTINGS, replace(Execution.choose(precision, batching), pieces=pieces)
+    )[1]
 
 
 def start(trainer, seeds):

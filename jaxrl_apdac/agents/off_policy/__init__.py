@@ -1,0 +1,1 @@
+"""APRiL and its baselines: agents that learn from a replay of past steps."""

@@ -1,0 +1,1 @@
+"""Atari games, and the backgrounds that can be swapped into them."""

@@ -1,0 +1,175 @@
+"""Atari through EnvPool, with the background swapped before the frames are shrunk."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from jaxrl_apdac.checks import check_range
+from jaxrl_apdac.envs.atari.playheads import Playheads
+from jaxrl_apdac.envs.atari.videos import Clips
+from jaxrl_apdac.envs.pool import Pool
+from jaxrl_apdac.interface import EnvSpec, TimeStep
+from jaxrl_apdac.ops import backgrounds
+
+SCREEN, SIDE, STACK = (210, 160), 84, 4
+
+type Stacks = dict[str, Array]
+"""Any of `image`, `clean` and `foreground`, as (environment, 84, 84, 4), oldest frame first."""
+
+
+@cache
+def games() -> dict[str, str]:
+    """EnvPool's id for each game, by names such as space_invaders."""
+    from envpool.registration import registry  # takes seconds
+
+    specs = registry.specs.items()
+    return {options["task"]: id_ for id_, (home, _, options) in specs if home == "envpool.atari"}
+
+
+@cache
+def _num_actions(game: str) -> int:
+    """Of the game's minimal set. EnvPool boots the console to count them."""
+    import envpool
+
+    return int(envpool.make_spec(games()[game]).action_space.n)
+
+
+def bare_name(given: str) -> str:
+    """Without what ALE/Pong-v5 and PongNoFrameskip-v4 add."""
+    return re.sub(r"(?i)^ale/|(noframeskip|deterministic)?-v\d+$", "", given.strip())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    game: str
+    time_limit: int = 27_000
+    """Agent steps in a game."""
+    noop_max: int = 30
+    sticky_actions: float = 0.0
+    episodic_life: bool = False
+
+    def __post_init__(self) -> None:
+        check_range(self, "time_limit noop_max", 1, 2**29)  # EnvPool crashes on no no-ops
+        check_range(self, "sticky_actions", 0, 1)
+
+    def spec(self, views: tuple[str, ...] = ("image",)) -> EnvSpec:
+        stack = jax.ShapeDtypeStruct((SIDE, SIDE, STACK), np.uint8)
+        return EnvSpec(dict.fromkeys(views, stack), _num_actions(self.game))
+
+    def pool(self, streams: NDArray[np.int32], threads: int) -> Pool:
+        """Whole grey screens, each the maximum of the last two of four frames."""
+        return Pool(
+            games()[self.game],
+            ("lives",),
+            len(streams),
+            threads,
+            keep_final=True,
+            env_seed=streams.tolist(),
+            img_height=SCREEN[0],
+            img_width=SCREEN[1],
+            stack_num=1,
+            max_episode_steps=self.time_limit,
+            noop_max=self.noop_max,
+            repeat_action_probability=self.sticky_actions,
+        )
+
+
+class Atari:
+    """A `VectorEnv` whose observations are `Stacks`. A game's state cannot be saved."""
+
+    def __init__(
+        self,
+        rules: Rules,
+        background: Literal["none", "noise"] | Clips,
+        streams: NDArray[np.int32],
+        views: tuple[str, ...] = ("image",),
+        threads: int = 1,
+    ) -> None:
+        self._rules, self._pool, self._streams = rules, rules.pool(streams, threads), streams
+        self._playheads = Playheads(background, streams) if isinstance(background, Clips) else None
+        self._push = partial(_push, noisy=self._playheads is None and background == "noise")
+        blank = jnp.zeros((len(streams), SIDE, SIDE, STACK), jnp.uint8)
+        self._stacks = dict.fromkeys(views, blank)
+        self._lives = self._age = np.zeros(len(streams), np.int32)
+        self._time = 0
+
+    def reset(self) -> TimeStep:
+        first = self._pool.reset(self._pool.ids)
+        self._lives, everyone = first.info["lives"], ~first.terminated
+        self._stacks = self._show(first.obs, opening=everyone, new_game=everyone)
+        return TimeStep(
+            self._stacks, first.reward, ~everyone, ~everyone, self._info(), self._stacks
+        )
+
+    def step(self, actions: NDArray[Any], active: NDArray[np.bool_] | None = None) -> TimeStep:
+        screens, reward, terminated, truncated, info, last = self._pool.step_all(actions, active)
+        game_over = terminated | truncated
+        if self._rules.episodic_life:
+            terminated = terminated | ((info["lives"] < self._lives) & ~game_over)
+        self._lives, self._age = info["lives"], np.where(game_over, 0, self._age + 1)
+        never = np.zeros_like(game_over)
+        final = self._show(last, opening=never, new_game=None) if truncated.any() else None
+        self._stacks = obs = self._show(screens, opening=terminated | truncated, new_game=game_over)
+        return TimeStep(obs, reward, terminated, truncated, self._info(), final or obs, game_over)
+
+    def snapshot(self) -> dict[str, NDArray[Any]]:
+        return {}
+
+    def restore(
+        self, snapshot: Mapping[str, NDArray[Any]], progress: Callable[[float], None]
+    ) -> TimeStep:
+        return self.reset()
+
+    def _info(self) -> dict[str, NDArray[np.int32]]:
+        return {"time": self._age}
+
+    def _show(
+        self, screens: Any, opening: NDArray[np.bool_], new_game: NDArray[np.bool_] | None
+    ) -> Stacks:
+        """The stacks with one more frame. Without `new_game`, the backgrounds do not move on."""
+        video = self._playheads and self._playheads.frames(new_game)
+        stacks: Stacks = self._push(
+            self._stacks, screens, video, opening, self._streams, np.uint32(self._time)
+        )
+        self._time += new_game is not None
+        return stacks
+
+
+@partial(jax.jit, static_argnames="noisy")
+def _push(
+    stacks: Stacks,
+    screens: Array,
+    video: Array | None,
+    opening: Array,
+    streams: Array,
+    time: Array,
+    *,
+    noisy: bool,
+) -> Stacks:
+    def one(
+        stacks: Stacks, screen: Array, behind: Array | None, opening: Array, stream: Array
+    ) -> Stacks:
+        if noisy:
+            words = jnp.stack([stream.astype(jnp.uint32), time])
+            behind = backgrounds.noise(jax.random.wrap_key_data(words, impl="threefry2x32"), SCREEN)
+        views = {
+            "image": screen if behind is None else backgrounds.swap_background(screen, behind),
+            "clean": screen,
+            "foreground": 255 * backgrounds.foreground(screen),
+        }
+
+        def push(name: str) -> Array:
+            frame = backgrounds.shrink(views[name], SIDE)[..., None]
+            return jnp.where(opening, frame, jnp.concatenate([stacks[name][..., 1:], frame], -1))
+
+        return {name: push(name) for name in stacks}
+
+    return jax.vmap(one)(stacks, screens[:, 0], video, opening, streams)

@@ -1,0 +1,138 @@
+"""Sampling a folder's clips into a bank of bounded size, and holding some of them out."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import Progress
+
+from jaxrl_apdac.envs.atari.videos import cache
+from jaxrl_apdac.envs.atari.videos.cache import Bank, Index
+from jaxrl_apdac.envs.atari.videos.decode import DamagedClip, check_decoder, decode
+from jaxrl_apdac.envs.atari.videos.listing import Clip, Survey, content_mark
+from jaxrl_apdac.interface import InputError
+
+# When clips are plentiful, each gives this many frames, or fewer to make room for this many clips.
+_FRAMES_A_CLIP, _FEWEST_CLIPS = 100, 20
+_HOLD_OUT_ONE_IN = 5
+_SECONDS_BETWEEN_LINES = 10
+
+
+def cached_bank(fingerprint: str, max_frames: int) -> Bank | None:
+    """For when the clips are gone, so a bank that an earlier release made will do."""
+    paths = (cache.bank_path(fingerprint, max_frames, edition) for edition in cache.EDITIONS)
+    return next(filter(None, map(_read, paths)), None)
+
+
+def _read(path: Path) -> Bank | None:
+    stored = cache.read_bank(path)
+    if stored is None:
+        return None
+    bank, warnings = stored
+    for warning in warnings:
+        _warn(warning)
+    return bank
+
+
+def open_bank(found: Survey, max_frames: int) -> Bank:
+    """At most `max_frames` frames of the clips. Of all who ask, only the first decodes them."""
+    if max_frames < 2:
+        raise InputError(f"--video-frames must be at least 2, got {max_frames}")
+    path = cache.bank_path(found.fingerprint, max_frames)
+    if bank := _read(path):
+        return bank
+    if any(clip.is_video for clip in found.clips):
+        check_decoder()
+    try:
+        with cache.locked(path):
+            if bank := _read(path):
+                return bank
+            cache.write_bank(path, lambda write: _fill(found, max_frames, write))
+            if stored := cache.read_bank(path):
+                return stored[0]
+            raise OSError("the file does not read back as it was written")
+    except OSError as error:
+        raise OSError(
+            f"cannot keep the decoded videos in {path.parent}: {error.strerror or error}. They "
+            f"take up to {max_frames * cache.FRAME_BYTES / 1e6:,.1f} MB. Make room, set "
+            "XDG_CACHE_HOME to another folder, or lower --video-frames."
+        ) from None
+
+
+def _fill(found: Survey, max_frames: int, write: Callable[[bytes], None]) -> Index:
+    kept, lengths, warnings = list[Clip](), list[int](), list[str]()
+    room, share = max_frames, min(_FRAMES_A_CLIP, max(max_frames // _FEWEST_CLIPS, 1))
+    with _progress() as show:
+        for place, clip in enumerate(found.clips):
+            most = min(room, max(share, room // (len(found.clips) - place)))
+            length, fault = 0, None
+            try:
+                for frame in decode(clip, most):
+                    write(frame.tobytes())
+                    length += 1
+                    show(max(1 - (room - length) / max_frames, place / len(found.clips)))
+            except DamagedClip as error:
+                fault = error
+            if length:
+                kept.append(clip)
+                lengths.append(length)
+            if fault or not length:
+                outcome = f"kept only {length} frames of" if length else "skipped"
+                warnings.append(f"{outcome} {clip.name!r}: {fault or 'it has no frames'}")
+                _warn(warnings[-1])
+            if not (room := room - length):
+                break
+    if len(kept) < 2:
+        raise InputError(
+            f"{len(kept)} of the {len(found.clips):,} clips in {found.folder} can be read. At "
+            "least two are needed, so that one can be held out."
+        )
+    scenes = _scenes(kept, found.footage)
+    if not any(scenes):
+        scenes = list(range(len(kept)))
+        warnings.append("all the clips look like copies of one scene, so none is truly held out")
+        _warn(warnings[-1])
+    return Index(lengths, [scene % _HOLD_OUT_ONE_IN == 1 for scene in scenes], warnings)
+
+
+def _scenes(clips: Sequence[Clip], footage: Mapping[Clip, str]) -> list[int]:
+    """Numbers from 0 in order of appearance, shared by clips alike in name or in content."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    alike: DisjointSet[str] = DisjointSet()
+    for clip in clips:
+        content = "/" + content_mark(clip).hex()  # no scene's name starts so
+        alike.add(footage[clip])
+        alike.add(content)
+        alike.merge(footage[clip], content)
+    numbers: dict[str, int] = {}
+    return [numbers.setdefault(alike[footage[clip]], len(numbers)) for clip in clips]
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[float], None]]:
+    """Takes the share done, and shows a bar on a terminal or plain lines anywhere else."""
+    if sys.stderr.isatty():
+        with Progress(console=Console(stderr=True)) as bar:
+            task = bar.add_task("Decoding videos", total=1)
+            yield lambda done: bar.update(task, completed=done)
+            bar.update(task, completed=1)
+        return
+    due = 0.0
+
+    def show(done: float) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            print(f"{done:4.0%} decoding videos", file=sys.stderr, flush=True)
+            due = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    yield show
+    due = 0.0
+    show(1)
+
+
+def _warn(text: str) -> None:
+    print(f"warning: {text}", file=sys.stderr, flush=True)

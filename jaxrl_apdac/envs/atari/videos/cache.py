@@ -1,0 +1,91 @@
+"""A bank on disk: raw frames, a JSON index, the number of frames, and a checksum of all that."""
+
+import fcntl
+import json
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxrl_apdac.caching import cache_root
+from jaxrl_apdac.envs.atari.videos.decode import HEIGHT, WIDTH
+
+FRAME_BYTES = HEIGHT * WIDTH
+EDITIONS = ("-2", "")
+"""The ends of banks' names, newest first. Add one when the same clips come to give another bank."""
+
+
+class Clips(NamedTuple):
+    frames: NDArray[np.uint8]
+    """(F, 210, 160) grey: a read-only memory map, which both sets share."""
+    starts: NDArray[np.int64]
+    lengths: NDArray[np.int64]
+
+
+class Bank(NamedTuple):
+    train: Clips
+    test: Clips
+
+
+class Index(NamedTuple):
+    lengths: list[int]
+    held_out: list[bool]
+    warnings: list[str]
+
+
+def bank_path(fingerprint: str, max_frames: int, edition: str = EDITIONS[0]) -> Path:
+    return cache_root() / "videos" / f"{fingerprint}-{max_frames}{edition}.bank"
+
+
+def read_bank(path: Path) -> tuple[Bank, list[str]] | None:
+    """The bank and its warnings, unless the file is missing or damaged."""
+    try:
+        raw = np.memmap(path, np.uint8, "r")
+    except (OSError, ValueError):
+        return None
+    if len(raw) <= 12 or zlib.crc32(raw[:-4].data) != int.from_bytes(raw[-4:].tobytes()):
+        return None
+    end = int.from_bytes(raw[-12:-4].tobytes()) * FRAME_BYTES
+    index = Index(**json.loads(raw[end:-12].tobytes()))
+    frames = raw[:end].reshape(-1, HEIGHT, WIDTH)
+    lengths, held_out = np.array(index.lengths, np.int64), np.array(index.held_out)
+    starts = np.cumsum(lengths) - lengths
+    train, test = (Clips(frames, starts[ours], lengths[ours]) for ours in (~held_out, held_out))
+    return Bank(train, test), index.warnings
+
+
+def write_bank(path: Path, fill: Callable[[Callable[[bytes], None]], Index]) -> None:
+    """`fill` passes each frame to its argument. The caller holds the lock."""
+    partial, checksum = path.with_suffix(".partial"), 0
+
+    def write(data: bytes) -> None:
+        nonlocal checksum
+        file.write(data)
+        checksum = zlib.crc32(data, checksum)
+
+    try:
+        with partial.open("wb") as file:
+            index = fill(write)
+            write(json.dumps(index._asdict()).encode() + sum(index.lengths).to_bytes(8))
+            file.write(checksum.to_bytes(4))
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """The system frees the lock when its process ends, however it does."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.with_suffix(".lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            print("Waiting for another job to decode these videos.", file=sys.stderr, flush=True)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

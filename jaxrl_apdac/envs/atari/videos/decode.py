@@ -1,0 +1,84 @@
+"""One clip as upright grey frames, stretched to the size of Atari's screen."""
+
+import importlib
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from jaxrl_apdac.envs.atari.videos.listing import Clip
+from jaxrl_apdac.interface import InputError
+
+if TYPE_CHECKING:
+    from av import VideoFrame
+
+HEIGHT, WIDTH = 210, 160
+# FFmpeg goes by content, not by extension, and some of its formats are lists of files or URLs.
+_SELF_CONTAINED = {
+    "format_whitelist": "mov,avi,matroska,gif,mpegts,mpeg,flv",
+    "protocol_whitelist": "none",
+}
+
+
+class DamagedClip(Exception):
+    """The frames before it are good."""
+
+
+def check_decoder() -> None:
+    try:
+        importlib.import_module("av")
+    except ImportError:
+        raise InputError(
+            "reading videos needs PyAV, which is the video extra: pip install av"
+        ) from None
+
+
+def decode(clip: Clip, most: int) -> Iterator[NDArray[np.uint8]]:
+    """The first `most` frames."""
+    paths = clip.paths()
+    return _video(paths[0], most) if clip.is_video else map(_picture, paths[:most])
+
+
+def _video(path: Path, most: int) -> Iterator[NDArray[np.uint8]]:
+    import av
+
+    try:
+        # An open file, as FFmpeg would read a name such as `a:b.mp4` as a protocol.
+        with path.open("rb") as file, av.open(file, "r", options=_SELF_CONTAINED) as container:
+            cover = av.stream.Disposition.attached_pic
+            films = [stream for stream in container.streams.video if not stream.disposition & cover]
+            if not films:
+                raise DamagedClip("it has no video track")
+            for frame in itertools.islice(container.decode(films[0]), most):
+                if frame.is_corrupt:
+                    raise DamagedClip("a frame is corrupt")
+                yield _as_displayed(frame)
+    except (av.FFmpegError, OSError, ValueError) as error:
+        raise DamagedClip(getattr(error, "strerror", None) or error) from None
+
+
+def _as_displayed(frame: "VideoFrame") -> NDArray[np.uint8]:
+    """Turned and mirrored by its display matrix, which takes (x, y) to (ax + cy, bx + dy)."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5] if matrix else (1, 0, 0, 0, 1)
+    sideways = abs(b) > abs(a)
+    height, width = (WIDTH, HEIGHT) if sideways else (HEIGHT, WIDTH)
+    grey = np.asarray(frame.to_image(width=width, height=height, interpolation="AREA").convert("L"))
+    grey, down, across = (grey.T, b, c) if sideways else (grey, d, a)
+    return grey[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
+
+
+def _picture(path: Path) -> NDArray[np.uint8]:
+    try:
+        with Image.open(path, formats=("JPEG", "PNG")) as stored:
+            stored.draft("L", (HEIGHT, HEIGHT))
+            picture = ImageOps.exif_transpose(stored)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        raise DamagedClip(f"{path.name!r} cannot be read as a picture") from None
+    if picture.mode == "I;16":  # converting would clip it to white
+        picture = picture.point(lambda level: level / 257)
+    return np.asarray(picture.convert("L").resize((WIDTH, HEIGHT), Image.Resampling.BOX))

@@ -1,0 +1,1 @@
+"""The control tasks that this library simulates and draws for APRiL."""

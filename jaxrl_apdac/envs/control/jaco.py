@@ -1,0 +1,138 @@
+"""JacoReach: bring the hand of dm_control's Kinova arm near a diamond among other solids."""
+
+from functools import cache, partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from jaxrl_apdac.envs.control import physics
+from jaxrl_apdac.envs.control.appearance import Sector, random_look
+from jaxrl_apdac.envs.control.solids import capsule, placed, solids
+from jaxrl_apdac.envs.control.task import MAX_EXTRA_DISTRACTORS, DrawnTask, View
+from jaxrl_apdac.envs.episodes import Clock, Rows
+from jaxrl_apdac.raycast.scene import Geoms, Shape
+
+_JOINTS = 6
+_OBJECTS = 4
+"""The target and three distractors."""
+_SLOTS = _OBJECTS + MAX_EXTRA_DISTRACTORS
+_HOME = (0, np.pi, np.pi / 2, 0, 0, 0)
+_AHEAD = 180.0
+"""The azimuth in which the arm points at home, in degrees."""
+_ARC_RADIUS = 1.0
+_HEIGHT = 0.1
+_REACH = 0.25
+_BONUS = 5.0
+_SOLIDS = {
+    Shape.DIAMOND: (0.1, 0.1, 0.1),
+    Shape.BOX: (0.08, 0.08, 0.08),
+    Shape.SPHERE: (0.08, 0.0, 0.0),
+    Shape.CAPSULE: (0.05, 0.05, 0.0),
+}
+"""The target, then the kinds of distractor."""
+_FLOOR_SIZE = 1.5
+_CAMERA = Sector(distance=(3.0, 3.5), elevation=(35, 55), azimuth=(_AHEAD - 20, _AHEAD + 20))
+_FOCUS = (0.0, 0.0, 0.3)
+
+
+@cache
+def _model() -> physics.Model:
+    arm = physics.load_spec("third_party/kinova/jaco_arm.xml")
+    hand = physics.load_spec("third_party/kinova/jaco_hand.xml")
+    import mujoco
+
+    for finger in list(hand.joints):
+        hand.delete(finger)
+    arm.attach(hand, prefix="hand/", site="wristsite")
+    arm.option.timestep = 0.005
+    arm.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
+    arm.option.gravity = (0, 0, 0)  # the real arm compensates for its weight
+    large, small = (2000, 150, np.inf), (1000, 75, np.inf)
+    physics.use_servos(arm, {f"joint_{i + 1}": large if i < 3 else small for i in range(_JOINTS)})
+    for _ in range(_OBJECTS):
+        arm.worldbody.add_body(mocap=True)
+    return arm.compile()
+
+
+def _objects(key: Array) -> Geoms:
+    """The target and every possible distractor, so that adding some changes none of the others."""
+    order, jitter, turn, kind, shift = jax.random.uniform(key, (5, _SLOTS), jnp.float32)
+    # Shifted together, the slots cover the whole arc; jittered apart, their solids stay apart.
+    slot = jnp.argsort(order).astype(jnp.float32) + 0.8 * shift[0] + 0.2 * jitter
+    azimuth = jnp.deg2rad(_AHEAD - 90 + 180 * slot / _SLOTS)
+    x, y = _ARC_RADIUS * jnp.cos(azimuth), _ARC_RADIUS * jnp.sin(azimuth)
+    cos, sin, zero = jnp.cos(2 * jnp.pi * turn), jnp.sin(2 * jnp.pi * turn), jnp.zeros_like(turn)
+    kind = (1 + (len(_SOLIDS) - 1) * kind).astype(jnp.int32).at[0].set(0)
+    return Geoms(
+        shape=jnp.array(list(_SOLIDS))[kind],
+        size=jnp.array(list(_SOLIDS.values()))[kind],
+        position=jnp.column_stack([x, y, zero + _HEIGHT]),
+        rotation=jnp.array([[cos, -sin, zero], [sin, cos, zero], [zero, zero, zero + 1]]).transpose(
+            2, 0, 1
+        ),
+        label=_JOINTS + 1 + jnp.arange(_SLOTS),
+    )
+
+
+def _arm(position: Array, rotation: Array) -> Geoms:
+    """A capsule in the bounding box of each of the arm's meshes."""
+    model = _model()
+    ids = [i for i in range(model.ngeom) if model.geom_dataid[i] >= 0]
+    ids.remove(model.geom("hand/link_6_insert").id)  # it lies within the palm
+    meshes = np.array(ids)
+    # A link takes the label of the joint that moves it; the base takes the first joint's.
+    joint = model.body_jntadr[model.body_weldid[model.geom_bodyid[meshes]]]
+    labels = np.maximum(joint, 0) + 1
+    return placed(solids(model, meshes, capsule), position[meshes], rotation[meshes], labels)
+
+
+def _start(key: Array) -> dict[str, Array]:
+    return {"qpos": jnp.array(_HOME), "mocap_pos": _objects(key).position[:_OBJECTS]}
+
+
+def _state(batch: physics.Batch) -> NDArray[np.float64]:
+    places = batch.mocap_pos[:, :, :2].reshape(batch.nsim, -1)
+    return np.hstack([physics.hinge_state(batch.qpos, batch.qvel), places])
+
+
+def _outcome(batch: physics.Batch) -> tuple[NDArray[np.float64], Rows]:
+    hand = batch.site_xpos[:, _model().site("hand/gripsite").id]
+    distance = np.linalg.norm(hand - batch.mocap_pos[:, 0], axis=1)
+    reached = distance <= _REACH
+    return _BONUS * reached - distance**2, reached
+
+
+def _scene(clock: Clock, position: Array, rotation: Array, view: View) -> physics.Scene:
+    floor = Geoms(
+        shape=jnp.array([Shape.PLANE]),
+        size=jnp.full((1, 3), _FLOOR_SIZE),
+        position=jnp.zeros((1, 3)),
+        rotation=jnp.eye(3)[None],
+        label=jnp.array([0]),
+    )
+    places_key, look_key = clock.keys()
+    parts = floor, _arm(position, rotation), _objects(places_key)
+    geoms = jax.tree.map(lambda *x: jnp.concatenate(x), *parts)
+    count = len(geoms.shape)
+    camera, look = random_look(look_key, count, _CAMERA, jnp.array(_FOCUS))
+    shown = count - MAX_EXTRA_DISTRACTORS + view.extra_distractors
+    geoms, materials = jax.tree.map(lambda x: x[:shown], (geoms, look.materials))
+    return geoms, camera, look._replace(materials=materials)
+
+
+ROBOT = physics.Robot(_model, 0.3, _start, _state, _outcome, _scene)
+
+JACO = DrawnTask(
+    name="jaco",
+    object_matrix=physics.ownership(_JOINTS * [3] + _OBJECTS * [2]),
+    task_objects=_JOINTS + 1,
+    num_actions=_JOINTS,
+    time_limit=20,
+    image_size=100,
+    value_range=(-np.inf, _BONUS),
+    has_distractors=True,
+    world=partial(physics.RobotWorld, ROBOT),
+)

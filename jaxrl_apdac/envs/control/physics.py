@@ -1,0 +1,159 @@
+"""Position-controlled robots, simulated by MuJoCo and drawn by the ray-caster."""
+
+import importlib.util
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from jaxrl_apdac.envs.control.task import View
+from jaxrl_apdac.envs.episodes import Clock, Frames, Rows, Snapshot
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.ops.rows import map_rows
+from jaxrl_apdac.raycast.scene import Camera, Geoms, Look, render
+
+type Spec = Any
+"""A `mujoco.MjSpec`."""
+type Model = Any
+"""A `mujoco.MjModel`."""
+type Data = Any
+"""A `mujoco.MjData`."""
+type Batch = Any
+"""A `mujoco.batch.Batch`."""
+type Scene = tuple[Geoms, Camera, Look]
+type Staging = Callable[[Clock, Array, Array, View], Scene]
+"""(clock, positions, rotations, view) -> what to draw."""
+
+_SUBSTEPS = 20
+_POSES_AND_SPEEDS = 2
+"""mjSTAGE_VEL: bring poses and velocity sensors up to date, and solve for no forces."""
+
+
+class Robot(NamedTuple):
+    """What sets one MuJoCo task apart from another."""
+
+    model: Callable[[], Model]
+    """Cached. The last joints are hinges with one servo each, in order."""
+    action_scale: float
+    """Radians from a joint's angle to its target under an action of 1."""
+    start: Callable[[Array], dict[str, Array]]
+    """(key) -> values for fields of `MjData`."""
+    state: Callable[[Batch], NDArray[np.float64]]
+    outcome: Callable[[Batch], tuple[NDArray[np.float64], Rows]]
+    """Rewards and terminations."""
+    scene: Staging
+    """From the poses of the model's geoms."""
+
+
+def load_spec(path: str) -> Spec:
+    """A model from dm_control's folder. Importing dm_control itself would look for OpenGL."""
+    package = importlib.util.find_spec("dm_control")
+    if package is None or package.origin is None or importlib.util.find_spec("mujoco") is None:
+        raise InputError(
+            "jaco and walker need the control extra, on Python 3.12: pip install mujoco dm_control"
+        )
+    import mujoco
+
+    return mujoco.MjSpec.from_file(str(Path(package.origin).parent / path))
+
+
+def use_servos(spec: Spec, gains: dict[str, tuple[float, float, float]]) -> None:
+    """Replace the actuators by PD controllers, given (stiffness, damping, torque limit)."""
+    import mujoco
+
+    for actuator in list(spec.actuators):
+        spec.delete(actuator)
+    for joint, (stiffness, damping, limit) in gains.items():
+        servo = spec.add_actuator(target=joint, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+        servo.set_to_position(kp=stiffness, kv=damping)
+        servo.ctrllimited = mujoco.mjtLimited.mjLIMITED_FALSE
+        servo.forcerange = (-limit, limit)
+    # Damping this strong is unstable unless it is integrated implicitly.
+    spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+
+
+def hinge_state(angles: NDArray[np.float64], speeds: NDArray[np.float64]) -> NDArray[np.float64]:
+    """(cosine, sine, speed) of one hinge after another, for each environment."""
+    return np.stack([np.cos(angles), np.sin(angles), speeds], axis=-1).reshape(len(angles), -1)
+
+
+def ownership(dimensions: list[int]) -> NDArray[np.float32]:
+    """The object matrix of a state in which each object in turn has this many dimensions."""
+    return np.eye(len(dimensions), dtype=np.float32).repeat(dimensions, axis=1)
+
+
+def save_batch(batch: Batch) -> Snapshot:
+    # MuJoCo's whole integration state, with the solver's warm start. As bytes, since JAX
+    # would round float64 to float32 on the way through a checkpoint.
+    return {"physics": batch.state.view(np.uint8)}
+
+
+def load_batch(batch: Batch, snapshot: Snapshot) -> None:
+    batch.state.view(np.uint8)[:] = snapshot["physics"]
+
+
+@partial(jax.jit, static_argnames="robot")
+def _start_rows(rows: Array, clock: Clock, robot: Robot) -> dict[str, Array]:
+    fields: dict[str, Array] = map_rows(lambda clock: robot.start(clock.keys()[0]), rows, clock)
+    return fields
+
+
+@partial(jax.jit, static_argnames=("staging", "view"))
+def draw_rows(
+    rows: Array, clock: Clock, poses: tuple[Array, Array], staging: Staging, view: View
+) -> Frames:
+    def draw_row(row: tuple[Clock, tuple[Array, Array]]) -> Frames:
+        clock, (position, rotation) = row
+        scene = staging(clock, position, rotation.reshape(-1, 3, 3), view)
+        return render(*scene, height=view.image_size, width=view.image_size)
+
+    frames: Frames = map_rows(draw_row, rows, (clock, poses))
+    return frames
+
+
+class RobotWorld:
+    """A `World` of copies of one robot."""
+
+    def __init__(self, robot: Robot, size: int, view: View, threads: int) -> None:
+        model = robot.model()
+        from mujoco.batch import Batch
+
+        self._robot = robot
+        self._view = view
+        self._batch = Batch(model, size, min(threads, size))
+        # An output is filled in only by calls made after it is bound.
+        for field in ("geom_xpos", "geom_xmat", "site_xpos", "sensordata"):
+            self._batch.bind(field)
+
+    def begin(self, rows: Rows, clock: Clock) -> None:
+        ids = np.flatnonzero(rows)
+        self._batch.reset(ids, stage=0)
+        for field, values in jax.device_get(_start_rows(rows, clock, self._robot)).items():
+            self._batch.bind(field)[ids] = values[ids]
+        self._batch.forward(ids, stage=_POSES_AND_SPEEDS)
+
+    def advance(self, rows: Rows, actions: NDArray[np.float32]) -> tuple[NDArray[Any], Rows]:
+        angles = self._batch.qpos[:, -actions.shape[1] :]
+        self._batch.ctrl[rows] = (angles + self._robot.action_scale * actions)[rows]
+        self._batch.step(np.flatnonzero(rows), _SUBSTEPS, stage=_POSES_AND_SPEEDS)
+        return self._robot.outcome(self._batch)
+
+    def state(self) -> NDArray[np.float32]:
+        return self._robot.state(self._batch).astype(np.float32)
+
+    def draw(self, rows: Rows, clock: Clock) -> Frames:
+        poses = self._batch.geom_xpos.astype(np.float32), self._batch.geom_xmat.astype(np.float32)
+        frames: Frames = draw_rows(rows, clock, poses, self._robot.scene, self._view)
+        return frames
+
+    def save(self) -> Snapshot:
+        return save_batch(self._batch)
+
+    def load(self, snapshot: Snapshot) -> None:
+        load_batch(self._batch, snapshot)
+        self._batch.forward(stage=_POSES_AND_SPEEDS)

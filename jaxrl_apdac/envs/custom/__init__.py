@@ -1,0 +1,1 @@
+"""Adapters for the Gymnasium environments and MuJoCo scenes that users bring."""

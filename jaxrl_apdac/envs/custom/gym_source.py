@@ -1,0 +1,147 @@
+"""From a Gymnasium id or factory to fresh environments, and what they declare."""
+
+import difflib
+import importlib
+import re
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.registration import get_env_id
+from numpy.typing import NDArray
+
+from jaxrl_apdac.checks import plain_name
+from jaxrl_apdac.envs.atari import emulator
+from jaxrl_apdac.interface import InputError
+
+type Env = gymnasium.Env[Any, Any]
+type Factory = Callable[[], Env]
+
+_FALLBACK_TIME_LIMIT = 10_000
+_FAMILIES = {
+    "ale/": ("ale_py", "ale-py"),
+    "babyai": ("minigrid", "minigrid"),
+    "minigrid": ("minigrid", "minigrid"),
+    "vizdoom": ("vizdoom.gymnasium_wrapper", "vizdoom"),
+}
+"""By how its ids begin, the module that registers a well-known family, and that one's package."""
+
+
+class Source(NamedTuple):
+    """A kind of environment, and what one of them declared."""
+
+    make: Factory
+    id: str | None
+    """As registered, after any `module:`. None for a factory."""
+    name: str
+    """Fit for a folder."""
+    observation_space: spaces.Space[Any]
+    action_space: spaces.Space[Any]
+    time_limit: int
+    """There always is one, or an evaluation might never end."""
+    has_time_limit: bool
+    """Whether that is the environment's own `TimeLimit`."""
+
+
+def open_source(env: str | Factory) -> Source:
+    known = _find(env) if isinstance(env, str) else None
+    if known is None and (isinstance(env, gymnasium.Env) or not callable(env)):
+        raise InputError(
+            f"expected a Gymnasium id or a function that makes a new environment, got {env!r}"
+        )
+    make = partial(_make, known or env)
+    with closing(make()) as probe:
+        label = probe.spec.id if probe.spec else type(probe.unwrapped).__name__
+        limited = probe.has_wrapper_attr("_max_episode_steps")  # `spec` needs a registered one
+        return Source(
+            make,
+            known,
+            re.sub(r"[^\w.-]", "-", label),
+            getattr(probe, "observation_space", spaces.Space()),
+            getattr(probe, "action_space", spaces.Space()),
+            int(probe.get_wrapper_attr("_max_episode_steps")) if limited else _longest(probe),
+            limited,
+        )
+
+
+def _longest(env: Env) -> int:
+    """A limit for an environment without one, which spares a game that keeps the time itself."""
+    core: Any = env.unwrapped
+    if hasattr(getattr(core, "ale", None), "getInt"):
+        inner = core.ale.getInt("max_num_frames_per_episode")  # a step is one frame or more
+    elif hasattr(getattr(core, "game", None), "get_episode_timeout"):  # ViZDoom
+        inner = core.game.get_episode_timeout()
+    else:
+        inner = getattr(core, "max_steps", None)  # as in MiniGrid
+    return max(int(inner) if isinstance(inner, Integral) else 0, _FALLBACK_TIME_LIMIT)
+
+
+def _find(given: str) -> str:
+    """The id that is meant, whatever its letter case. Without a version, it is the newest."""
+    module, colon, name = given.rpartition(":")
+    if colon:
+        try:
+            importlib.import_module(module)
+        except (ImportError, TypeError, ValueError) as error:
+            raise InputError(f"cannot import {module!r} for {given!r}: {error}") from error
+    elif plain_name(name) not in _spellings():
+        _register_family(name)
+    ids = _spellings()
+    if found := name if name in gymnasium.registry else ids.get(plain_name(name)):
+        return module + colon + found
+    close = dict.fromkeys(ids[key] for key in difflib.get_close_matches(plain_name(name), ids, 4))
+    hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
+    advice = "" if colon else " Write MODULE:ID for one that importing MODULE registers."
+    raise InputError(f"unknown Gymnasium environment {name!r}.{hint}{advice}")
+
+
+def _spellings() -> dict[str, str]:
+    """Registered ids by their plain names, with and without the version."""
+    specs = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)
+    newest = {plain_name(get_env_id(spec.namespace, spec.name, None)): spec.id for spec in specs}
+    return newest | {plain_name(spec.id): spec.id for spec in specs}
+
+
+def _register_family(name: str) -> None:
+    is_atari = plain_name(emulator.bare_name(name)) in map(plain_name, emulator.games())
+    for start, (module, package) in _FAMILIES.items():
+        if ("ale/" if is_atari else plain_name(name)).startswith(start):
+            try:
+                importlib.import_module(module)
+            except ImportError as error:
+                raise InputError(f"{name} needs `pip install {package}`: {error}") from error
+
+
+def _make(env: str | Factory) -> Env:
+    try:
+        made = gymnasium.make(env, disable_env_checker=True) if isinstance(env, str) else env()
+    except gymnasium.error.Error as error:
+        raise InputError(f"Gymnasium cannot make the environment: {error}") from error
+    if not isinstance(made, gymnasium.Env):
+        raise InputError(f"the factory must return one gymnasium.Env, got {made!r}")
+    return made
+
+
+def checked_array(what: str, given: Any, shape: tuple[int, ...], kind: type[Any]) -> NDArray[Any]:
+    """An array of this shape whose dtype is, or is a kind of, `kind`."""
+    array = np.asarray(given)
+    if array.shape != shape or not np.issubdtype(array.dtype, kind):
+        got = f"{array.dtype} of shape {array.shape}"
+        raise InputError(
+            f"{what} must be {kind.__name__} of shape {shape}, as its space says, "
+            f"got {type(given).__name__ if array.dtype == object else got}"
+        )
+    return array
+
+
+def wrap_in(wrappers: str) -> str:
+    """The end of a message that refuses a space."""
+    return (
+        f"wrap the environment in {wrappers} from gymnasium.wrappers, and give a function that "
+        "makes it in place of an id."
+    )

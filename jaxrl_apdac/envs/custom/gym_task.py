@@ -1,0 +1,171 @@
+"""A Gymnasium environment that gives a state, an image and labels, as a task for APRiL."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import ArrayLike, NDArray
+
+from jaxrl_apdac.envs.control.task import Task, View
+from jaxrl_apdac.envs.custom import validation
+from jaxrl_apdac.envs.custom.gym_batch import GymBatch, try_out
+from jaxrl_apdac.envs.custom.gym_images import Images
+from jaxrl_apdac.envs.custom.gym_source import Factory, Source, checked_array, open_source, wrap_in
+from jaxrl_apdac.envs.episodes import Clock, Snapshot, checked_actions
+from jaxrl_apdac.interface import InputError, Tree, VectorEnv
+
+_KEYS = {"state", "image", "labels"}
+_CONVERT = f"To convert it, {wrap_in('TransformObservation')}"
+
+
+def gymnasium_task(
+    env: str | Factory,
+    object_matrix: ArrayLike,
+    *,
+    name: str,
+    distractors: int = 0,
+    value_range: tuple[float, float] = (-math.inf, math.inf),
+) -> Task:
+    """A task for APRiL, from a Gymnasium id or a function that makes a new environment.
+
+    Observations are a `Dict` of `state` (a float vector), `image` (uint8) and `labels` (an integer
+    per pixel, 0 for background). Actions are a `Box`, onto whose bounds [-1, 1] is stretched.
+
+    Args:
+        env: The id, which may be `module:Id`, or the function.
+        object_matrix: Objects by state dimensions. Row i marks those of label i + 1.
+        name: The folder that runs are kept in.
+        distractors: How many of the last rows are objects that do not matter to the task.
+        value_range: Bounds on the discounted return, to which learning clips its targets.
+    """
+    name, value_range = validation.checked_name(name), validation.checked_value_range(value_range)
+    source = open_source(env)._replace(name=name)
+    images, dimensions = _observations(source)
+    matrix = _matrix(object_matrix, dimensions)
+    if validation.checked_count("distractors", distractors, 0) >= len(matrix):
+        raise InputError(f"distractors must be below the {len(matrix)} objects, got {distractors}")
+    translator = _Translator(images, _actions(source), matrix, images.shape[:2])
+    try_out(source, translator)
+    height, width, channels = images.shape
+    return _GymTask(
+        name=name,
+        object_matrix=matrix,
+        task_objects=len(matrix) - distractors,
+        num_actions=translator.blank_action.size,
+        time_limit=source.time_limit,
+        image_size=min(height, width),
+        image_shape=(height, width),
+        channels=channels,
+        value_range=value_range,
+        source=source,
+        translator=translator,
+    )
+
+
+def _observations(source: Source) -> tuple[Images, int]:
+    """The layout of the images, and the length of the state."""
+    space = source.observation_space
+    if not isinstance(space, spaces.Dict) or not space.keys() >= _KEYS:
+        raise InputError(
+            f"{source.name}'s observation space must be a Dict with state, image and labels, "
+            f"got {list(space.keys()) if isinstance(space, spaces.Dict) else space}. {_CONVERT}"
+        )
+    images, state, labels = Images.of("the image", space["image"]), space["state"], space["labels"]
+    if not isinstance(state, spaces.Box) or len(state.shape) != 1 or not _holds(state, np.floating):
+        raise InputError(
+            f"the state must be a Box of floats with one axis, got {state}. {_CONVERT}"
+        )
+    if labels.shape != images.shape[:2] or not _holds(labels, np.integer):
+        raise InputError(
+            f"the labels must be integers with the image's shape {images.shape[:2]}, "
+            f"got {labels.dtype} with shape {labels.shape}. {_CONVERT}"
+        )
+    return images, state.shape[0]
+
+
+def _actions(source: Source) -> spaces.Box:
+    space = source.action_space
+    if not (isinstance(space, spaces.Box) and _holds(space, np.floating) and space.is_bounded()):
+        raise InputError(
+            f"{source.name}'s action space must be a Box of floats with finite bounds, got "
+            f"{space}. To give it one, {wrap_in('TransformAction')}"
+        )
+    return space
+
+
+def _holds(space: spaces.Space[Any], kind: type[Any]) -> bool:
+    return np.issubdtype(space.dtype, kind)
+
+
+def _matrix(given: ArrayLike, dimensions: int) -> NDArray[np.float32]:
+    expected = f"object_matrix must have shape (objects, {dimensions}), a column per state entry"
+    try:
+        matrix = np.array(given, np.float32)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{expected}, and hold numbers: {error}") from error
+    if matrix.ndim != 2 or matrix.shape[1] != dimensions:
+        raise InputError(f"{expected}, got {matrix.shape}")
+    if not np.isin(matrix, (0, 1)).all() or not matrix.any():
+        raise InputError("object_matrix must hold only 0 and 1, and at least one 1")
+    if len(matrix) > validation.MAX_OBJECTS:
+        raise InputError(f"object_matrix may have {validation.MAX_OBJECTS} rows, got {len(matrix)}")
+    return matrix
+
+
+@dataclass(frozen=True, eq=False)
+class _Translator:
+    images: Images
+    actions: spaces.Box
+    matrix: NDArray[np.float32]
+    plane: tuple[int, ...]
+    """The images' height and width."""
+    shown: slice = slice(None)
+    """The rows and columns of pixels that are passed on."""
+
+    @property
+    def blank_action(self) -> NDArray[Any]:
+        return np.zeros(self.actions.low.size, np.float32)
+
+    def check(self, actions: Any, count: int) -> NDArray[Any]:
+        return checked_actions(actions, (count, self.actions.low.size))
+
+    def action(self, action: NDArray[Any]) -> NDArray[Any]:
+        box = self.actions
+        return validation.stretch(action.reshape(box.shape), box.low, box.high).astype(box.dtype)
+
+    def observation(self, given: Any) -> Tree:
+        if not isinstance(given, Mapping) or not given.keys() >= _KEYS:
+            got = list(given) if isinstance(given, Mapping) else type(given).__name__
+            raise InputError(f"an observation must hold state, image and labels, got {got}")
+        objects, dimensions = self.matrix.shape
+        state = checked_array("the state", given["state"], (dimensions,), np.floating)
+        if not np.isfinite(state := state.astype(np.float32)).all():
+            raise InputError(f"the state must be finite, got {state}")
+        labels = checked_array("the labels", given["labels"], self.plane, np.integer)
+        if labels.min() < 0 or labels.max() > objects:
+            raise InputError(
+                f"the labels must be from 0 (background) to {objects} (the rows of "
+                f"object_matrix), got {labels.min()} to {labels.max()}"
+            )
+        return {
+            "state": state,
+            "image": self.images.read(given["image"])[self.shown, self.shown],
+            "labels": labels[self.shown, self.shown].astype(np.uint8),
+        }
+
+    def info(self, seeds: NDArray[np.int32], steps: NDArray[np.int32]) -> Snapshot:
+        return {"time": steps}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _GymTask(Task):
+    source: Source
+    translator: _Translator
+
+    def _batch(self, clock: Clock, view: View, threads: int) -> VectorEnv:
+        # An agent that reads the state gets one pixel, which keeps its replay small.
+        shown = slice(None if view.image_size == self.image_size else view.image_size)
+        return GymBatch(self.source, replace(self.translator, shown=shown), clock, self.time_limit)

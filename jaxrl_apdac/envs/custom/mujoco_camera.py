@@ -1,0 +1,108 @@
+"""Where a user's MuJoCo scene is seen from."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from jaxrl_apdac.envs.control.appearance import Sector, random_look
+from jaxrl_apdac.envs.control.physics import Data, Model
+from jaxrl_apdac.envs.custom.mujoco_model import BALL, HINGE, Objects, find
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.raycast.scene import Camera, Look
+
+type Pose = tuple[NDArray[np.float64], NDArray[np.float64]]
+"""A position and a flat rotation matrix."""
+
+_HALF_VIEW = np.deg2rad(45 / 2)
+_SLACK = 1.1
+_ANYWHERE = Sector(distance=(1, 1), elevation=(0, 90), azimuth=(0, 360))
+
+
+class ModelCamera(NamedTuple):
+    """One of the model's own, exactly."""
+
+    number: int
+    fovy: float
+
+    @classmethod
+    def of(cls, model: Model, name: str | None) -> "ModelCamera":
+        camera = model.camera(0 if name is None else find(model, "camera", name))
+        if model.cam_projection[camera.id]:
+            raise InputError(f"camera {camera.name!r} is orthographic; it must be perspective")
+        return cls(camera.id, float(camera.fovy[0]))
+
+    def pose(self, data: Data) -> Pose:
+        return data.cam_xpos[self.number], data.cam_xmat[self.number]
+
+    def shoot(
+        self, key: Array, geoms: int, position: Array, rotation: Array
+    ) -> tuple[Camera, Look]:
+        _, look = random_look(key, geoms, _ANYWHERE, position)
+        # From behind the camera, so that what is seen is lit.
+        light = rotation[:, 2] + look.light / 3
+        return Camera(position, rotation, self.fovy), look._replace(light=light)
+
+
+class Framing(NamedTuple):
+    """A random camera on the sphere that the objects move in. It follows a robot that leaves."""
+
+    centre: NDArray[np.float64]
+    sector: Sector
+    robot: NDArray[np.intp]
+    """The drawn geoms of the tree of bodies that the first actuator drives."""
+    leash: float
+    """How far their middle goes from the centre before the camera follows."""
+
+    @classmethod
+    def of(cls, model: Model, objects: Objects, starts: Iterable[Data]) -> "Framing":
+        import mujoco
+
+        geoms = objects.geoms[objects.labels > 0]
+        rng, places, tree = np.random.default_rng(0), [], 0
+        for data in starts:
+            tree = model.dof_treeid[data.moment_colind[0] if data.moment_rownnz[0] else 0]
+            for _ in range(8):
+                places.append(data.geom_xpos[geoms])
+                _bend(model, data, tree, rng)
+                mujoco.mj_kinematics(model, data)
+        points, sizes = np.array(places), model.geom_rbound[geoms]
+        centre = (points.min(axis=(0, 1)) + points.max(axis=(0, 1))) / 2
+        radius = (np.linalg.norm(points - centre, axis=2) + sizes).max()
+        distance, view = float(_SLACK * radius / np.sin(_HALF_VIEW)), model.vis.global_
+        # MuJoCo's angles give the direction in which its default camera looks.
+        elevation, azimuth = float(np.clip(-view.elevation, -80, 80)), view.azimuth + 180
+        sector = Sector(
+            (distance, 1.1 * distance), (elevation - 5, elevation + 5), (azimuth - 20, azimuth + 20)
+        )
+        driven = model.body_treeid[model.geom_bodyid[geoms]] == tree
+        robot = driven if driven.any() else ~driven
+        strays = np.linalg.norm(points[:, robot].mean(axis=1) - centre, axis=1).max()
+        return cls(centre, sector, geoms[robot], float(strays + (_SLACK - 1) * radius / 2))
+
+    def pose(self, data: Data) -> Pose:
+        """That of the point which the camera faces."""
+        away = data.geom_xpos[self.robot].mean(axis=0) - self.centre
+        beyond = 1 - self.leash / max(np.linalg.norm(away), self.leash)
+        return self.centre + beyond * away, np.eye(3).ravel()
+
+    def shoot(
+        self, key: Array, geoms: int, position: Array, rotation: Array
+    ) -> tuple[Camera, Look]:
+        return random_look(key, geoms, self.sector, position)
+
+
+def _bend(model: Model, data: Data, robot: int, rng: np.random.Generator) -> None:
+    """Put hinges, balls and the limited slides of the `robot` tree anywhere in their range.
+
+    The slides of a pushed object often have a range far wider than the scene.
+    """
+    for joint, (kind, at) in enumerate(zip(model.jnt_type, model.jnt_qposadr, strict=True)):
+        limits: Any = model.jnt_range[joint] if model.jnt_limited[joint] else None
+        is_robots = model.body_treeid[model.jnt_bodyid[joint]] == robot
+        if kind == BALL:
+            data.qpos[at : at + 4] = rng.normal(size=4)
+        elif kind == HINGE or (is_robots and limits is not None):
+            data.qpos[at] = rng.uniform(*((-np.pi, np.pi) if limits is None else limits))

@@ -1,0 +1,196 @@
+"""What a user's MuJoCo model means to APRiL: its state, its objects and the geoms to draw."""
+
+import copy
+import importlib.util
+import os
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxrl_apdac.checks import parse_path
+from jaxrl_apdac.envs.control.physics import Data, Model, Spec, hinge_state
+from jaxrl_apdac.envs.control.solids import MESH
+from jaxrl_apdac.envs.custom.validation import MAX_OBJECTS
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.raycast.scene import Shape
+
+FREE, BALL, SLIDE, HINGE = range(4)
+"""mjtJoint."""
+_DRAWN = (*Shape, MESH)
+_LIMIT_SLACK = 1e-3
+_HIDDEN_GROUPS = 3
+"""MuJoCo's viewers hide this group and the higher ones."""
+
+
+def load_model(xml: str | os.PathLike[str] | Model | Spec) -> Model:
+    """From an XML file's text or path, or from a model or spec, which may change afterwards."""
+    if importlib.util.find_spec("mujoco") is None:
+        raise InputError("a MuJoCo scene needs MuJoCo: run `pip install mujoco`")
+    import mujoco
+
+    if not isinstance(xml, str | bytes | os.PathLike | mujoco.MjModel | mujoco.MjSpec):
+        raise InputError(
+            "the scene must be the path or text of an XML file, a mujoco.MjModel or a "
+            f"mujoco.MjSpec, got {type(xml).__name__}"
+        )
+    try:
+        if isinstance(xml, mujoco.MjModel):
+            return copy.copy(xml)
+        if isinstance(xml, mujoco.MjSpec):
+            return xml.compile()
+        if isinstance(xml, str) and "<" in xml:
+            return mujoco.MjModel.from_xml_string(xml.lstrip("\ufeff").lstrip())
+        return mujoco.MjModel.from_xml_path(str(parse_path(os.fsdecode(xml))))
+    except ValueError as error:
+        raise InputError(f"MuJoCo cannot load the model: {str(error).strip()}") from error
+
+
+def find(model: Model, kind: str, name: str) -> int:
+    """The index of the named body or camera."""
+    count = model.nbody if kind == "body" else model.ncam
+    names = [getattr(model, kind)(index).name for index in range(count)]
+    if not name or name not in names:
+        raise InputError(f"the model has no {kind} {name!r}; it has {[n for n in names if n]}")
+    return names.index(name)
+
+
+def go_home(data: Data) -> None:
+    """Reset to the keyframe `home`, or an attached robot's, or else to the model's default."""
+    import mujoco
+
+    model = data.model
+    names = [model.key(index).name.lower() for index in range(model.nkey)]
+    if homes := [name for name in names if re.search(r"(^|[\W_])home$", name)]:
+        mujoco.mj_resetDataKeyframe(model, data, names.index(min(homes, key=len)))
+    else:
+        mujoco.mj_resetData(model, data)
+
+
+def warn_of_bad_home(data: Data) -> None:
+    """The solver throws a robot that starts beyond its limits back within them."""
+    go_home(data)
+    model = data.model
+    place, (low, high) = data.qpos[model.jnt_qposadr], model.jnt_range.T
+    limited = model.jnt_limited & (model.jnt_type >= SLIDE)
+    beyond = np.flatnonzero(limited & (np.maximum(low - place, place - high) > _LIMIT_SLACK))
+    if names := ", ".join(_called(model.joint(joint)) for joint in beyond):
+        warnings.warn(
+            f"the joints {names} start outside their range; give the model a keyframe named "
+            "'home' that lies within it, or pass `reset`",
+            stacklevel=3,
+        )
+
+
+def read_state(model: Model, data: Data) -> NDArray[np.float32]:
+    return np.concatenate([part for _, part in _parts(model, data)], dtype=np.float32)
+
+
+def _parts(model: Model, data: Data) -> Iterator[tuple[int, Any]]:
+    """Each stretch of the state, after the body that it moves or 0 for none."""
+    for kind, body, at, dof in zip(
+        model.jnt_type, model.jnt_bodyid, model.jnt_qposadr, model.jnt_dofadr, strict=True
+    ):
+        place, speed = data.qpos[at:], data.qvel[dof:]
+        if kind == HINGE:
+            yield body, hinge_state(place[:1], speed[:1])[0]
+        elif kind == SLIDE:
+            yield body, [place[0], speed[0]]
+        elif kind == BALL:
+            yield body, [*_axes(place[:4]), *speed[:3]]
+        else:
+            yield body, [*place[:3], *_axes(place[3:7]), *speed[:6]]
+    for index, body in enumerate(np.flatnonzero(model.body_mocapid >= 0).tolist()):
+        yield body, [*data.mocap_pos[index], *_axes(data.mocap_quat[index])]
+    yield 0, data.act
+
+
+def _axes(quaternion: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A rotation's x and y axes. A quaternion would give each rotation two states."""
+    import mujoco
+
+    matrix = np.empty(9)
+    mujoco.mju_quat2Mat(matrix, quaternion / np.linalg.norm(quaternion))
+    return matrix.reshape(3, 3).T[:2].ravel()
+
+
+class Objects(NamedTuple):
+    geoms: NDArray[np.intp]
+    """Those that are drawn, planes first."""
+    labels: NDArray[np.intp]
+    """One for each of `geoms`."""
+    matrix: NDArray[np.float32]
+    distractors: int
+
+
+def find_objects(model: Model, data: Data, distractors: Sequence[str]) -> Objects:
+    """An object is a body that can move, with all that is fixed to it, if any of that is drawn."""
+    geoms = _drawn_geoms(model)
+    mover = np.arange(model.nbody)
+    for body in np.flatnonzero((model.body_jntnum == 0) & (model.body_mocapid < 0)).tolist():
+        mover[body] = mover[model.body_parentid[body]]
+    movers = mover[model.geom_bodyid[geoms]].tolist()
+    bodies = set(movers) - {0}
+    last = [mover[find(model, "body", name)] for name in distractors]
+    for name, body in zip(distractors, last, strict=True):
+        if body not in bodies:
+            raise InputError(f"the distractor {name!r} must be a body that moves and is drawn")
+    if not bodies - set(last) or len(bodies) > MAX_OBJECTS:
+        raise InputError(
+            f"the model must have 1 to {MAX_OBJECTS} bodies that move and are drawn, not all "
+            f"of them distractors; it has {len(bodies)}"
+        )
+    for body in set(np.flatnonzero(model.body_mocapid >= 0).tolist()) - bodies:
+        warnings.warn(
+            f"the mocap body {_called(model.body(body))} has no visible geom, and sites are not "
+            "drawn, so the images do not show it",
+            stacklevel=3,
+        )
+    order = sorted(bodies, key=lambda body: (body in last, body))
+    owners = [body for body, part in _parts(model, data) for _ in part]
+    matrix = np.zeros((len(order), len(owners)), np.float32)
+    for row, body in zip(matrix, order, strict=True):
+        # The joints of an undrawn body, such as a gimbal's, show in the bodies that it carries.
+        chain = [body]
+        while (parent := mover[model.body_parentid[chain[-1]]]) and parent not in bodies:
+            chain.append(parent)
+        row[:] = np.isin(owners, chain)
+    labels = np.array([[0, *order].index(body) for body in movers])
+    return Objects(geoms, labels, matrix, len(set(last)))
+
+
+def _drawn_geoms(model: Model) -> NDArray[np.intp]:
+    import mujoco
+
+    alpha, has_material = model.geom_rgba[:, 3].copy(), model.geom_matid >= 0
+    # As in MuJoCo, a geom's own colour overrides its material's unless it is the default.
+    inherits = has_material & (model.geom_rgba == (0.5, 0.5, 0.5, 1)).all(axis=1)
+    alpha[inherits] = model.mat_rgba[model.geom_matid[inherits], 3]
+    geoms = np.flatnonzero((alpha > 0) & (model.geom_group < _HIDDEN_GROUPS))
+    refused = [
+        f"geom {_called(model.geom(geom))} ({mujoco.mjtGeom(kind).name[7:].lower()})"
+        for geom, kind in zip(geoms, model.geom_type[geoms], strict=True)
+        if kind not in _DRAWN
+    ]
+    for kind, code in (("flex", mujoco.mjtObj.mjOBJ_FLEX), ("skin", mujoco.mjtObj.mjOBJ_SKIN)):
+        for index in np.flatnonzero(getattr(model, f"{kind}_group") < _HIDDEN_GROUPS):
+            refused.append(f"{kind} {mujoco.mj_id2name(model, code, index) or int(index)!r}")
+    if refused:
+        raise InputError(
+            f"cannot draw {', '.join(refused)}. Use planes, spheres, capsules, ellipsoids, "
+            f'cylinders, boxes or meshes, or hide the others with group="{_HIDDEN_GROUPS}"'
+        )
+    if meshes := [_called(model.geom(geom)) for geom in geoms if model.geom_type[geom] == MESH]:
+        warnings.warn(
+            "the closest boxes, ellipsoids, cylinders or capsules are drawn for the mesh geoms "
+            + ", ".join(meshes),
+            stacklevel=4,
+        )
+    return np.array(sorted(geoms, key=lambda geom: model.geom_type[geom] != Shape.PLANE), np.intp)
+
+
+def _called(item: Any) -> str:
+    return repr(item.name) if item.name else f"number {item.id}"

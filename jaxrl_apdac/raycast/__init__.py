@@ -1,0 +1,1 @@
+"""The ray-caster, which draws images and object labels in pure JAX."""

@@ -1,0 +1,254 @@
+"""Collects a few steps into each seed's replay, and then learns from many samples of it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import repeat
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from numpy.typing import NDArray
+
+from jaxrl_apdac.interface import (
+    Agent,
+    MakeEnv,
+    Metrics,
+    Rollout,
+    TimeStep,
+    Tree,
+)
+from jaxrl_apdac.ops.replay import Replay, ReplayState
+from jaxrl_apdac.ops.trees import Named, below, from_named, to_named
+from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.training.games import Games
+from jaxrl_apdac.training.job import Tick
+from jaxrl_apdac.training.seeds import Batching, jit_init, key_for
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cadence:
+    rollout_steps: int
+    """Of every environment in an iteration."""
+    updates: int
+    """Per iteration."""
+    batch_size: int
+    warmup_steps: int
+    """Before the first update."""
+    interleaved: bool = False
+    """Spread the updates between the steps, in place of running them after the last.
+
+    The device then learns while the host simulates.
+    """
+
+    def learns_from(self, num_envs: int) -> int:
+        """As in `Job`. Interleaved updates come before a step of all environments, not after."""
+        stride = self.rollout_steps * num_envs
+        return -(-(max(self.warmup_steps, 1) + self.interleaved * num_envs) // stride) * stride
+
+
+class ReplayTrainer:
+    """A `Trainer` for any agent that learns from one minibatch of transitions per learner.
+
+    Its compiled functions take the packs of `batching`, and donate agent and replay.
+    """
+
+    def __init__(
+        self,
+        agent: Agent[Any, Any],
+        policy_of: Callable[[Any], Tree],
+        make_env: MakeEnv,
+        replay: Replay,
+        sources: Mapping[str, range],
+        cadence: Cadence,
+        batching: Batching,
+    ) -> None:
+        """`sources` names the environments whose experience each learner samples."""
+        self.agent, self.policy_of, self.make_env = agent, policy_of, make_env
+        self.replay, self.sources, self.cadence, self.batching = replay, sources, cadence, batching
+        self.steps_per_iteration = cadence.rollout_steps * replay.num_envs
+        self.learns_from = cadence.learns_from(replay.num_envs)
+        self.init = jit_init(agent.init)
+        self.template = self.init.eval_shape(key_for(0, "init")), jax.eval_shape(replay.init)
+        """Shapes of one seed's (agent, replay)."""
+
+        self.new_replay = batching.jit(lambda key: replay.init())
+        self.begin = batching.jit(replay.begin, donate=0)
+        self.add = batching.jit(replay.add, donate=0)
+        self.act = batching.jit(self._act, shared=3)
+        self.observe = batching.jit(self._observe, donate=0)
+        self.learn = batching.jit(self._learn, donate=0)
+        """(agent, replay, key) -> (agent, metrics): an iteration's updates and nothing else."""
+        self.learn_once = batching.jit(self._learn_once, donate=0, shared=3)
+        """(agent, replay, key, the update's number in its iteration) -> (agent, metrics)."""
+        self.weight_norm = batching.jit(
+            lambda state: {"weight_norm": optax.tree.norm(policy_of(state))}
+        )
+        """It also shows weights that the very last update made NaN."""
+
+    def start(
+        self,
+        seeds: Sequence[int],
+        step: int,
+        snapshots: Iterable[Named] | None,
+        *,
+        fresh_games: bool,
+        tick: Tick,
+    ) -> "Collector":
+        return Collector(self, seeds, step, snapshots, fresh_games, tick)
+
+    def weights(self, snapshot: Named) -> Named:
+        return to_named(self.policy_of(from_named({"agent": self.template[0]}, snapshot)["agent"]))
+
+    def _act(self, state: Tree, obs: Tree, key: Array, time: Array) -> Tree:
+        return self.agent.act(state, obs, jax.random.fold_in(key, time), explore=True)
+
+    def _observe(self, state: Tree, steps: list[Tree], last_obs: Tree, key: Array) -> Tree:
+        columns = jax.tree.map(lambda *rows: jnp.stack(rows), *steps)
+        return self.agent.observe(state, Rollout(**columns, last_obs=last_obs), key)
+
+    def _learn(self, state: Tree, replay: ReplayState, key: Array) -> tuple[Tree, Metrics]:
+        keys = jax.random.split(key, self.cadence.updates)
+        state, metrics = jax.lax.scan(self._updater(replay), state, keys)
+        return state, jax.tree.map(jnp.mean, metrics)
+
+    def _learn_once(
+        self, state: Tree, replay: ReplayState, key: Array, number: Array
+    ) -> tuple[Tree, Metrics]:
+        return self._updater(replay)(state, jax.random.fold_in(key, number))
+
+    def _updater(self, replay: ReplayState) -> Callable[[Tree, Array], tuple[Tree, Metrics]]:
+        samplers = {envs: self.replay.sampler(replay, envs) for envs in self.sources.values()}
+
+        def update(state: Tree, key: Array) -> tuple[Tree, Metrics]:
+            update_key, *keys = jax.random.split(key, 1 + len(samplers))
+            drawn = {
+                envs: sample(own, self.cadence.batch_size)
+                for (envs, sample), own in zip(samplers.items(), keys, strict=True)
+            }
+            batches = {name: drawn[envs] for name, envs in self.sources.items()}
+            return self.agent.update(state, batches, update_key)
+
+        return update
+
+
+class Collector:
+    """Seeds at one step. What was donated cannot be taken back, so iterations always finish."""
+
+    def __init__(
+        self,
+        trainer: ReplayTrainer,
+        seeds: Sequence[int],
+        step: int,
+        snapshots: Iterable[Named] | None,
+        fresh_games: bool,
+        tick: Tick,
+    ) -> None:
+        self._trainer, self._seeds, self._step = trainer, seeds, step
+        saved = None
+        if snapshots is None:
+            self.states = trainer.batching.pack([trainer.init(key_for(s, "init")) for s in seeds])
+            self.replays = list(map(trainer.new_replay, self._keys("init")))
+        else:
+            *learned, games = zip(*map(partial(_restore, trainer.template), snapshots), strict=True)
+            self.states, self.replays = map(trainer.batching.pack, learned)
+            saved = None if fresh_games else games
+        self._games = Games(trainer.make_env, seeds, trainer.replay.num_envs, step, saved, tick)
+        self.obs = self._split(self._games.now.obs)
+        begun = self._split(self._games.begun)
+        self.replays = list(map(trainer.begin, self.replays, self.obs, begun))
+        self._metrics: list[list[Metrics]] = []
+
+    def advance(self, tick: Tick) -> list[Record]:
+        tick(0)
+        rows, cadence = self.collect(), self._trainer.cadence
+        if not cadence.interleaved and self._step >= cadence.warmup_steps:
+            self.learn()
+        return [row | own for row, own in zip(rows, self._report_updates(), strict=True)]
+
+    def collect(self) -> list[Record]:
+        """Play one iteration into replay, and report the games that ended in it."""
+        trainer, keys, update_keys = self._trainer, self._keys("act"), self._keys("update")
+        steps: list[list[Tree]] = [[] for _ in keys]
+        for time in range(trainer.cadence.rollout_steps):
+            seen = self.obs
+            chosen = list(map(trainer.act, self.states, seen, keys, repeat(time)))
+            for number in self._updates_during(time):
+                self._update(trainer.learn_once, update_keys, repeat(number))
+            now = self._games.step(trainer.batching.join([action for action, _ in chosen]))
+            results: list[TimeStep] = self._split(now)
+            for pack, ((action, extras), result) in enumerate(zip(chosen, results, strict=True)):
+                self.replays[pack] = trainer.add(self.replays[pack], action, result)
+                outcome = {k: getattr(result, k) for k in ("reward", "terminated", "truncated")}
+                steps[pack].append(
+                    outcome | {"obs": seen[pack], "action": action, "extras": extras}
+                )
+            self.obs = [result.obs for result in results]
+        self.states = list(
+            map(trainer.observe, self.states, steps, self.obs, self._keys("observe"))
+        )
+        self._step += trainer.steps_per_iteration
+        return self._games.report("explore")
+
+    def learn(self) -> None:
+        """A whole iteration's updates, from what replay holds."""
+        self._update(self._trainer.learn, self._keys("update"))
+
+    def snapshot(self, index: int) -> Named:
+        games = self._games.snapshot()[index]
+        fetch = self._trainer.batching.fetch
+        written = fetch([own.written for own in self.replays], index)
+        rows = fetch([own.rows for own in self.replays], index, int(written.max()))
+        agent, replay = fetch(self.states, index), ReplayState(rows, written)
+        return to_named({"agent": agent, "replay": replay, "games": games})
+
+    def weights(self, index: int) -> Named:
+        policies = list(map(self._trainer.policy_of, self.states))
+        return to_named(self._trainer.batching.fetch(policies, index))
+
+    def _updates_during(self, time: int) -> range:
+        cadence, step = self._trainer.cadence, self._step + time * self._trainer.replay.num_envs
+        if not cadence.interleaved or step < max(cadence.warmup_steps, 1):
+            return range(0)
+        return range(*(t * cadence.updates // cadence.rollout_steps for t in (time, time + 1)))
+
+    def _update(self, learn: Callable[..., Tree], *arguments: Iterable[Any]) -> None:
+        """Queue the work on the device, and do not wait for it."""
+        results = list(map(learn, self.states, self.replays, *arguments))
+        self.states = [state for state, _ in results]
+        self._metrics.append([metrics for _, metrics in results])
+
+    def _report_updates(self) -> list[Record]:
+        if not self._metrics:
+            return [{} for _ in self._seeds]
+        norms = list(map(self._trainer.weight_norm, self.states))
+        calls, norms = jax.device_get((self._metrics, norms))
+        self._metrics = []
+        means = jax.tree.map(lambda *values: np.mean(values, 0), *calls)
+        packs = [own | norm for own, norm in zip(means, norms, strict=True)]
+        rows = self._trainer.batching.unpack(packs)
+        return [{name: float(value) for name, value in own.items()} for own in rows]
+
+    def _keys(self, purpose: str) -> list[Array]:
+        return self._trainer.batching.pack([key_for(s, purpose, self._step) for s in self._seeds])
+
+    def _split(self, rows: Tree) -> list[Tree]:
+        return self._trainer.batching.split(rows, len(self._seeds))
+
+
+def _restore(template: tuple[Tree, ReplayState], snapshot: Named) -> tuple[Tree, Tree, Named]:
+    """Agent and replay on the device, and the games. Replay was saved as far as it was filled."""
+    agent, replay = template
+    filled = len(snapshot["replay.rows.acted"])
+    short = jax.tree.map(lambda x: x.update(shape=(filled, *x.shape[1:])), replay.rows)
+    saved = from_named({"agent": agent, "replay": replay._replace(rows=short)}, snapshot)
+
+    def upload(whole: jax.ShapeDtypeStruct, part: NDArray[Any]) -> Array:
+        gaps = [(0, size - held) for size, held in zip(whole.shape, part.shape, strict=True)]
+        return jnp.array(np.pad(part, gaps) if part.shape != whole.shape else part)
+
+    agent, replay = jax.tree.map(upload, template, (saved["agent"], saved["replay"]))
+    return agent, replay, below(snapshot, "games")

@@ -1,0 +1,228 @@
+"""Collects a rollout with each seed's current weights, and learns from it once."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from time import sleep
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from jaxrl_apdac.interface import Agent, Extras, MakeEnv, Metrics, Rollout, Stages, Tree
+from jaxrl_apdac.ops.trees import Named, below, from_named, to_named
+from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.training.execution import Execution
+from jaxrl_apdac.training.games import OWN, Games
+from jaxrl_apdac.training.job import Stopped, Tick
+from jaxrl_apdac.training.seeds import jit_init, key_for
+
+_SECONDS_TO_HEAR_A_SIGNAL = 0.5
+_ACTING_SHARE = 0.25  # of an iteration's work; only the progress display depends on it
+
+
+class RolloutTrainer:
+    """A `Trainer`: an agent's compiled functions, shared by all groups of seeds."""
+
+    def __init__(
+        self,
+        agent: Agent[Any, Rollout],
+        policy_of: Callable[[Any], Tree],
+        make_env: MakeEnv,
+        shape: tuple[int, int],
+        execution: Execution,
+    ) -> None:
+        """`policy_of` picks a state's deployable weights; `shape` is (steps, environments)."""
+        self.agent, self.policy_of, self.make_env, self.execution = (
+            agent,
+            policy_of,
+            make_env,
+            execution,
+        )
+        self.length, self.num_envs = shape
+        self.steps_per_iteration = self.length * self.num_envs
+        self.init = jit_init(agent.init)
+        self.template = self.init.eval_shape(key_for(0, "init"))
+
+        self._choose = jax.jit(partial(agent.act, explore=True))
+        self.new_buffer = execution.acting.jit(self._new_buffer)
+        self.act = execution.acting.jit(self._act, donate=0)
+        """It also takes a state as the list of its leaves, which is quicker to hand over."""
+
+        update = Stages[Any, Rollout](agent.update, (), lambda result: result)
+        if execution.pieces and isinstance(agent.update, Stages):
+            update = agent.update
+        self._begin = execution.learning.jit(partial(self._observe_and_begin, update))
+        self._steps = [
+            execution.learning.jit(partial(_step, phase.step), donate=0, shared=2)
+            for phase in update.phases
+        ]
+        self._end = execution.learning.jit(partial(self._check_and_end, update))
+
+    def start(
+        self,
+        seeds: Sequence[int],
+        step: int,
+        snapshots: Iterable[Named] | None,
+        *,
+        fresh_games: bool,
+        tick: Tick,
+    ) -> "_Collector":
+        saved = None if snapshots is None else list(snapshots)
+        return _Collector(self, seeds, step, saved, fresh_games, tick)
+
+    def restore_state(self, snapshot: Named) -> Tree:
+        return from_named({"agent": self.template}, snapshot)["agent"]
+
+    def weights(self, snapshot: Named) -> Named:
+        return to_named(self.policy_of(self.restore_state(snapshot)))
+
+    def learn(
+        self, states: Sequence[Tree], rollouts: Sequence[Rollout], keys: Sequence[Array], tick: Tick
+    ) -> list[tuple[Tree, Metrics]]:
+        """One update for each seed. `states` stay valid, in case `tick` abandons it."""
+        batching, results = self.execution.learning, []
+        packs = batching.pack(list(zip(states, rollouts, keys, strict=True)))
+        for number, (state, rollout, key) in enumerate(packs):
+            work, lengths = self._begin(state, rollout, key)
+            # Seeds in a pack have had equally many updates, so their phases are equally long.
+            pieces = [
+                (step, i)
+                for step, length in zip(self._steps, jax.device_get(lengths), strict=True)
+                for i in range(length.max())
+            ]
+            running = None
+            for done, (step, i) in enumerate(pieces):
+                tick((number + done / len(pieces)) / len(packs))
+                work, queued = step(work, rollout, i)
+                # Staying one piece ahead keeps the device busy and its queue short.
+                jax.block_until_ready(running)
+                running = queued
+            results.append(self._end(work))
+        return batching.unpack(results)
+
+    def _new_buffer(self, state: Tree, obs: Tree, key: Array) -> Tree:
+        row = (obs, *self._choose(state, obs, key))
+        rows = jax.tree.map(lambda x: jnp.zeros((self.length, *x.shape), x.dtype), row)
+        return jnp.int32(0), rows
+
+    def _act(self, buffer: Tree, state: Tree, obs: Tree, key: Array) -> tuple[Tree, Array]:
+        """Choose actions, and keep on the device all that learning needs of this step."""
+        time, rows = buffer
+        state = jax.tree.unflatten(jax.tree.structure(self.template), jax.tree.leaves(state))
+        action, extras = self._choose(state, obs, jax.random.fold_in(key, time))
+        rows = jax.tree.map(lambda rows, x: rows.at[time].set(x), rows, (obs, action, extras))
+        return (time + 1, rows), action
+
+    def _observe_and_begin(
+        self, update: Stages[Any, Rollout], state: Tree, rollout: Rollout, key: Array
+    ) -> tuple[Tree, list[Array]]:
+        observe_key, update_key = jax.random.split(key)
+        work = update.begin(self.agent.observe(state, rollout, observe_key), rollout, update_key)
+        return work, [phase.length(work) for phase in update.phases]
+
+    def _check_and_end(self, update: Stages[Any, Rollout], work: Tree) -> tuple[Tree, Metrics]:
+        """The norm also shows weights that the very last step made NaN."""
+        state, metrics = update.end(work)
+        return state, metrics | {"weight_norm": optax.tree.norm(self.policy_of(state))}
+
+
+def _step(step: Callable[..., Tree], work: Tree, rollout: Rollout, i: Array) -> tuple[Tree, Array]:
+    """The second result outlives the donation of the first, so it can be waited for."""
+    return step(work, rollout, i), i + 1
+
+
+class _Collector:
+    def __init__(
+        self,
+        trainer: RolloutTrainer,
+        seeds: Sequence[int],
+        step: int,
+        snapshots: Sequence[Named] | None,
+        fresh_games: bool,
+        tick: Tick,
+    ) -> None:
+        self._trainer, self._seeds, self._step = trainer, seeds, step
+        if snapshots is None:
+            self._states = [trainer.init(key_for(seed, "init")) for seed in seeds]
+        else:
+            self._states = jax.device_put([trainer.restore_state(own) for own in snapshots])
+
+        saved = None if snapshots is None or fresh_games else list(map(_saved_games, snapshots))
+        self._games = Games(trainer.make_env, seeds, trainer.num_envs, step, saved, tick)
+        self._obs = self._split(self._games.now.obs)
+        # Taken between iterations, so that one abandoned midway leaves nothing behind.
+        self._kept = self._games.snapshot()
+
+    def advance(self, tick: Tick) -> list[Record]:
+        try:
+            rollouts, played = self.collect(lambda share: tick(share * _ACTING_SHARE))
+        except Stopped:
+            raise
+        except Exception:
+            # Ctrl-C and schedulers also end an environment's own processes. If that is why it
+            # failed, `tick` raises `Stopped`, and the seeds are saved.
+            sleep(_SECONDS_TO_HEAR_A_SIGNAL)
+            tick(0)
+            raise
+        results = self._trainer.learn(
+            self._states,
+            rollouts,
+            [key_for(seed, "update", self._step) for seed in self._seeds],
+            lambda share: tick(_ACTING_SHARE + share * (1 - _ACTING_SHARE)),
+        )
+        metrics = jax.device_get([metrics for _, metrics in results])
+        self._states, self._kept = [state for state, _ in results], self._games.snapshot()
+        self._step += self._trainer.steps_per_iteration
+        return [
+            row | {name: float(value) for name, value in own.items()}
+            for row, own in zip(played, metrics, strict=True)
+        ]
+
+    def collect(self, tick: Tick) -> tuple[list[Rollout], list[Record]]:
+        """Each seed's next rollout, and a report of the episodes that ended in it."""
+        trainer, batching = self._trainer, self._trainer.execution.acting
+        states = batching.pack(self._states)
+        keys = batching.pack([key_for(seed, "act", self._step) for seed in self._seeds])
+        buffers = list(map(trainer.new_buffer, states, self._obs, keys))
+        leaves, outcomes = list(map(jax.tree.leaves, states)), []
+        for time in range(trainer.length):
+            tick(time / trainer.length)
+            results = list(map(trainer.act, buffers, leaves, self._obs, keys))
+            buffers = [buffer for buffer, _ in results]
+            info = self._games.now.info
+            now = self._games.step(batching.join([action for _, action in results]))
+            outcomes.append((now.reward, now.terminated, now.truncated, info))
+            self._obs = self._split(now.obs)
+
+        by_seed = jax.tree.map(
+            lambda *steps: np.split(np.stack(steps), len(self._seeds), 1), *outcomes
+        )
+        played = batching.unpack(
+            [(rows, obs) for (_, rows), obs in zip(buffers, self._obs, strict=True)]
+        )
+        rollouts = []
+        for index, ((obs, action, extras), last_obs) in enumerate(played):
+            reward, terminated, truncated = (column[index] for column in by_seed[:3])
+            tags: Extras = {name: column[index] for name, column in by_seed[3].items()}
+            rollouts.append(
+                Rollout(obs, action, reward, terminated, truncated, extras | tags, last_obs)
+            )
+        return jax.device_put(rollouts), self._games.report("train")
+
+    def snapshot(self, index: int) -> Named:
+        games = {k if k in OWN else f"env.{k}": x for k, x in self._kept[index].items()}
+        return to_named({"agent": self._states[index], **games})
+
+    def weights(self, index: int) -> Named:
+        return to_named(self._trainer.policy_of(self._states[index]))
+
+    def _split(self, obs: Tree) -> list[Tree]:
+        """Frames stay on the host: a compiled call uploads them for less than `device_put`."""
+        return self._trainer.execution.acting.split(obs, len(self._seeds))
+
+
+def _saved_games(snapshot: Named) -> Named:
+    return {name: snapshot[name] for name in OWN} | below(snapshot, "env")
