@@ -4,7 +4,9 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from jaxrl_apdac.checks import flag
 from jaxrl_apdac.cli.streams import forgiving_output
+from jaxrl_apdac.config import SettingError
 from jaxrl_apdac.interface import InputError
 
 COMMANDS = {
@@ -31,6 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if "" not in sys.path:
             sys.path.append("")  # so that --env MODULE:ID finds a module here, as under python -m
         status: int = importlib.import_module(f"jaxrl_apdac.cli.{command}").run(flags)
+    except SettingError as error:
+        print(f"error: {flag(error.name)} {error.complaint}", file=sys.stderr)
+        return 2
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int, Shaped
 
-from jaxrl_apdac.checks import check_arrays, check_range
+from jaxrl_apdac.checks import check_arrays
+from jaxrl_apdac.config import Range
 from jaxrl_apdac.interface import InputError, TimeStep, Transition, Tree
 
 
@@ -53,8 +54,8 @@ class Replay:
     """
 
     def __post_init__(self) -> None:
-        check_range(self, "num_envs", 1)
-        check_range(self, "length", max(jax.tree.leaves(self.depths)) + 2)
+        Range(1).check("num_envs", self.num_envs)
+        Range(max(jax.tree.leaves(self.depths)) + 2).check("length", self.length)
         object.__setattr__(self, "depths", jax.tree.broadcast(self.depths, self.obs))
 
     def init(self) -> ReplayState:

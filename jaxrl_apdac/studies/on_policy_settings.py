@@ -64,7 +64,7 @@ class OnPolicySettings(OnPolicyConfig, ABC):
     """paper, or strong: double width and average pooling."""
     rollout_steps: int = 256
     """Steps of each environment per iteration."""
-    epochs: int | None = None
+    epochs: int | None = None  # type: ignore[assignment]
     """Passes over each rollout. Default: 3 for ppo, else 1."""
     value_coef: float | None = None
     """Weight of the value loss, except in daac and idaac. Default: 0.5."""

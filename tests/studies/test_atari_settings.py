@@ -60,7 +60,7 @@ def test_replay_stores_each_frame_once(given, kinds):
         ({"noise_start": 0.1}, "--noise-start does not apply to --env pong"),
         ({"env": "jaco", "background": "none"}, "--background does not apply to --env jaco"),
         ({"noop_max": 0}, "--noop-max must be at least 1"),
-        ({"epsilon": 2}, "--epsilon must be at least 0 and at most 1"),
+        ({"epsilon": 2}, "epsilon must be at least 0 and at most 1"),
         ({"num_envs": 3}, "--num-envs must be even"),
         ({"replay_size": 1000}, "--replay-size must be at least 1,920"),
         ({"q_layers": "8x90"}, "too small for --q-layers"),

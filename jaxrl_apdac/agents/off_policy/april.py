@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
 
 import flax.linen as nn
 import numpy as np
@@ -12,46 +12,46 @@ from numpy.typing import ArrayLike
 
 from jaxrl_apdac.agents.off_policy.ddpg import DDPG
 from jaxrl_apdac.agents.off_policy.ddpg_pair import AprilState, Pair, Teacher, ddpg_pair
-from jaxrl_apdac.agents.off_policy.pair import Batches, Teaching, check_teaching
-from jaxrl_apdac.checks import check_range
+from jaxrl_apdac.agents.off_policy.pair import Batches, PairConfig, Teaching, check_teaching
+from jaxrl_apdac.agents.optimizer import adam
+from jaxrl_apdac.config import CountFromZero, NonNegative, Range
 from jaxrl_apdac.interface import Agent, EnvSpec, InputError
 from jaxrl_apdac.networks.control import Actor, Critic, StateAttention
 
 
 @dataclass(frozen=True, kw_only=True)
-class AprilConfig:
+class AprilConfig(PairConfig):
     """The defaults are those of `--preset full` on NavWorld, but for `value_range`."""
 
     gamma: float = 0.9
-    polyak: float = 0.999
-    value_range: tuple[float, float] = (-math.inf, math.inf)
-    """The bootstrap is clipped to it."""
-    critic_learning_rate: float = 1e-3
-    state_learning_rate: float = 1e-4
-    actor_learning_rate: float = 1e-4
-    attention_learning_rate: float = 1e-3
-    adam_b1: float = 0.9
-    adam_b2: float = 0.999
-    adam_eps: float = 1e-8
-    noise_start: float = 0.1
-    noise_target: float = 0.1
-    noise_rate: float = 1.01
-    saturation_coef: float = 0.01
-    state_saturation_coef: float = 0.0
-    attention_value_coef: float = 1.0
-    entropy_coef: float = 0.0008
-    entropy_delay: int = 7_500
-    rescale_target: bool = True
-    random_shift: int = 0
     warmup_steps: int = 7_680
-    """Every action is random until `observe` has seen this many steps."""
-
-    def __post_init__(self) -> None:
-        check_range(self, "gamma polyak", 0, 1)
-        check_range(self, "entropy_delay random_shift warmup_steps", 0, 2**31 - 1)
-        check_range(self, "noise_rate", 1)
-        weights = [f.name for f in fields(self) if f.name.endswith(("_coef", "_learning_rate"))]
-        check_range(self, " ".join([*weights, "noise_start", "noise_target"]), 0)
+    attention_learning_rate: float = 1e-3
+    value_range: tuple[float, float] = (-math.inf, math.inf)
+    """The critic's estimate of the next step's value is clipped to this range."""
+    critic_learning_rate: NonNegative = 1e-3
+    """Adam's step size for the critics."""
+    state_learning_rate: NonNegative = 1e-4
+    """Adam's step size for the state agent's attention and actor."""
+    actor_learning_rate: NonNegative = 1e-4
+    """Adam's step size for the pixel actor."""
+    noise_start: NonNegative = 0.1
+    """The first standard deviation of the exploration noise on an actor's weights."""
+    noise_target: NonNegative = 0.1
+    """The root-mean-square change in the actions that this noise aims for."""
+    noise_rate: Annotated[float, Range(1)] = 1.01
+    """The factor by which the noise grows or shrinks in each iteration."""
+    saturation_coef: NonNegative = 0.01
+    """Weight of the cost on the pixel actor's squared output before tanh (lambda)."""
+    state_saturation_coef: NonNegative = 0.0
+    """Weight of the same cost for the state actor."""
+    entropy_coef: NonNegative = 0.0008
+    """Weight of the entropy loss on the state's attention (beta)."""
+    entropy_delay: CountFromZero = 7_500
+    """How many updates pass before that loss applies."""
+    rescale_target: bool = True
+    """Divide the objects' weights in the attention target by the largest."""
+    random_shift: CountFromZero = 0
+    """Shift replayed images by up to this many pixels; 0 turns it off."""
 
 
 class AprilNetworks(NamedTuple):
@@ -118,7 +118,7 @@ def _learner(
     critic: nn.Module,
     optimizer: optax.GradientTransformation | None,
 ) -> DDPG:
-    pixel, moments = name == "pixel", (config.adam_b1, config.adam_b2, config.adam_eps)
+    pixel = name == "pixel"
     rates = {
         "actor": config.actor_learning_rate if pixel else config.state_learning_rate,
         "attention": config.attention_learning_rate if pixel else config.state_learning_rate,
@@ -128,7 +128,7 @@ def _learner(
     return DDPG(
         policy=actor,
         critic=critic,
-        optimizers={part: optimizer or optax.adam(rate, *moments) for part, rate in rates.items()},
+        optimizers={part: optimizer or adam(config, rate) for part, rate in rates.items()},
         saturation_coef=config.saturation_coef if pixel else config.state_saturation_coef,
         attention_value_coef=config.attention_value_coef if pixel else 1.0,
         **{setting: getattr(config, setting) for setting in shared},

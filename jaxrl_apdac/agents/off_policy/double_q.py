@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
+from jaxrl_apdac.agents.off_policy.pair import PairConfig
 from jaxrl_apdac.agents.off_policy.targets import Optimizers, Prior, Trained
-from jaxrl_apdac.checks import check_range
+from jaxrl_apdac.agents.optimizer import adam
+from jaxrl_apdac.config import Fraction, NonNegative
 from jaxrl_apdac.interface import Metrics, Transition, Tree
 from jaxrl_apdac.networks.control import Actor
 from jaxrl_apdac.networks.outputs import checked_output
@@ -18,36 +19,17 @@ from jaxrl_apdac.ops.value_losses import double_q_target
 
 
 @dataclass(frozen=True, kw_only=True)
-class DDQNConfig:
+class DDQNConfig(PairConfig):
     """The defaults are the APRiL paper's (appendix D.2), and ours where it is silent."""
 
-    learning_rate: float = 1e-4
+    learning_rate: NonNegative = 1e-4
     """Adam's step size for the Q-networks."""
-    attention_learning_rate: float = 1e-4
-    """Adam's step size for the attention."""
-    adam_b1: float = 0.9
-    adam_b2: float = 0.999
-    adam_eps: float = 1e-8
-    gamma: float = 0.99
-    """Discount per agent step."""
-    polyak: float = 0.999
-    """Share of the target networks kept at each update."""
-    epsilon: float = 0.01
+    epsilon: Fraction = 0.01
     """Chance of a random action while exploring."""
-    warmup_steps: int = 20_000
-    """Every action is random until `observe` has seen this many steps."""
     clip_rewards: bool = True
-    """Learn from rewards clipped to [-1, 1]."""
-    attention_value_coef: float = 1.0
-    """Weight of the Q loss in a taught attention's (nu)."""
-    sparsity_coef: float = 0.0
+    """Learn from rewards clipped to [-1, 1]. Scores stay raw."""
+    sparsity_coef: NonNegative = 0.0
     """Weight of a cost on the state agent's mean attention."""
-
-    def __post_init__(self) -> None:
-        check_range(self, "gamma polyak epsilon", 0, 1)
-        check_range(self, "learning_rate attention_learning_rate", 0)
-        check_range(self, "attention_value_coef sparsity_coef", 0)
-        check_range(self, "warmup_steps", 0, 2**31 - 1)
 
 
 @dataclass(frozen=True)
@@ -64,8 +46,7 @@ class DDQN:
     def optimizers(self) -> Optimizers:
         c = self.config
         rates = {"actor": c.learning_rate, "attention": c.attention_learning_rate}
-        adam = partial(optax.adam, b1=c.adam_b1, b2=c.adam_b2, eps=c.adam_eps)
-        return {part: self.optimizer or adam(rate) for part, rate in rates.items()}
+        return {part: self.optimizer or adam(c, rate) for part, rate in rates.items()}
 
     def init(self, key: Array, blank: Array, num_actions: int) -> Trained:
         params = self.policy.init(key, blank)

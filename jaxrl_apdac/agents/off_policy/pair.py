@@ -1,19 +1,38 @@
 """How APRiL's state agent and pixel agent divide environments, data and random numbers."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl_apdac.agents.optimizer import OptimizerConfig
 from jaxrl_apdac.checks import check_arrays
+from jaxrl_apdac.config import CountFromZero, Fraction, NonNegative
 from jaxrl_apdac.interface import EnvSpec, InputError, Transition
 
 type Batches = Transition | Mapping[str, Transition]
 """One minibatch for all learners, or one for each by its name."""
 type Teaching = Literal["attention", "foreground"] | None
 """What the pixel attention copies: the state agent's attention, every object, or nothing."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairConfig(OptimizerConfig):
+    """The settings that APRiL has for continuous and for discrete actions alike."""
+
+    gamma: Fraction = 0.99
+    """Discount of returns."""
+    polyak: Fraction = 0.999
+    """Share of the target networks that each update keeps."""
+    warmup_steps: CountFromZero = 20_000
+    """Every action is random, and nothing is learned, until this many steps have been played."""
+    attention_learning_rate: NonNegative = 1e-4
+    """Adam's step size for the attention over pixels."""
+    attention_value_coef: NonNegative = 1.0
+    """Weight of the actor's or Q-network's loss in the pixel attention's loss (nu)."""
 
 
 def teaching_of(algo: str) -> Teaching:

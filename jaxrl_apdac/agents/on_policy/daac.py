@@ -18,7 +18,7 @@ from jaxrl_apdac.agents.on_policy.learner import (
     policy_loss,
     value_loss,
 )
-from jaxrl_apdac.checks import check_range
+from jaxrl_apdac.config import Count, NonNegative
 from jaxrl_apdac.interface import Agent, EnvSpec, InputError, Metrics, Prediction, Rollout
 from jaxrl_apdac.networks.impala import dense
 
@@ -28,19 +28,14 @@ _GROUPS = {"value": "value", "value_head": "value", "order": "classifier"}
 
 @dataclass(frozen=True, kw_only=True)
 class DAACConfig(OnPolicyConfig):
-    epochs: int = 1
-    """Passes of the policy network over each rollout."""
-    value_epochs: int = 9
-    """Passes of the value network, when its turn comes."""
-    value_every: int = 1
-    """Updates from one turn of the value network to the next."""
-    advantage_coef: float = 0.25
-    """Weight of the advantage head's loss."""
+    """The settings of DAAC, with the defaults of the games that its authors did not tune."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "epochs value_epochs value_every", 1)
-        check_range(self, "advantage_coef", 0)
+    value_epochs: Count = 9
+    """How many passes the value network makes over a rollout, whenever it learns."""
+    value_every: Count = 1
+    """The value network learns once in this many iterations."""
+    advantage_coef: NonNegative = 0.25
+    """Weight of the advantage head's loss."""
 
 
 @dataclass(frozen=True)

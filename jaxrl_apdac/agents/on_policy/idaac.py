@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxrl_apdac.agents.on_policy.daac import POLICY_METRICS, DAACConfig, DecoupledLearner
 from jaxrl_apdac.agents.on_policy.learner import Epochs, OnPolicyState, Params, Samples, tags
-from jaxrl_apdac.checks import check_range
+from jaxrl_apdac.config import CountFromZero, NonNegative
 from jaxrl_apdac.interface import Agent, EnvSpec, Metrics, Rollout
 from jaxrl_apdac.networks.heads import OrderClassifier
 from jaxrl_apdac.ops.pairs import draw_partners, order_loss
@@ -20,14 +20,12 @@ _METRICS = ("loss/order", "loss/classifier", "classifier/accuracy", "grad_norm/c
 
 @dataclass(frozen=True, kw_only=True)
 class IDAACConfig(DAACConfig):
-    order_coef: float = 0.001
-    """Weight of the loss that hides the order of frames."""
-    classifier_hidden: int = 0
-    """Hidden units of the order classifier; 0 makes it linear."""
+    """The settings of IDAAC, with the defaults of the games that its authors did not tune."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "order_coef classifier_hidden", 0)
+    order_coef: NonNegative = 0.001
+    """Weight of the loss that hides the order of frames."""
+    classifier_hidden: CountFromZero = 0
+    """Hidden units of the order classifier; 0 makes it linear."""
 
 
 def idaac(

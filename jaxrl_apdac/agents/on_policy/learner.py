@@ -11,7 +11,9 @@ import optax
 from flax import struct
 from jax import Array
 
-from jaxrl_apdac.checks import check_arrays, check_range
+from jaxrl_apdac.agents.optimizer import OptimizerConfig, adam
+from jaxrl_apdac.checks import check_arrays
+from jaxrl_apdac.config import Count, Fraction, NonNegative, Positive, SettingError
 from jaxrl_apdac.interface import (
     Agent,
     EnvSpec,
@@ -38,46 +40,38 @@ type Samples = dict[str, Array]
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnPolicyConfig:
-    num_envs: int = 64
-    """Environments per seed."""
-    minibatches: int = 16
-    """Per epoch. Raileanu and Fergus (2021) use 8."""
-    learning_rate: float = 5e-4
-    """Adam's step size, held constant."""
-    adam_b1: float = 0.9
-    """Decay of Adam's first moment."""
-    adam_b2: float = 0.999
-    """Decay of Adam's second moment."""
-    adam_eps: float = 1e-5
-    """Added outside the root in Adam's denominator."""
-    max_grad_norm: float = 0.5
-    """Limit on the norm of each optimiser's gradient."""
-    gamma: float = 0.999
-    """Discount of returns."""
-    gae_lambda: float = 0.95
-    """Decay of generalised advantage estimation."""
-    clip: float = 0.2
-    """Clip range of the probability ratio and of the value."""
-    entropy_coef: float = 0.01
-    """Weight of the entropy bonus."""
-    reward_gamma: float = 0.99
-    """Discount of the sums that rewards are scaled by. It does not follow gamma."""
-    reward_clip: float = 10.0
-    """Limit on the size of a scaled reward."""
+class OnPolicyConfig(OptimizerConfig):
+    """The settings that PPO, DAAC and IDAAC share."""
 
-    def __post_init__(self) -> None:
-        check_range(self, "num_envs minibatches", 1)
-        check_range(self, "learning_rate entropy_coef", 0)
-        check_range(self, "adam_eps max_grad_norm clip reward_clip", 0, above=True)
-        check_range(self, "gamma gae_lambda reward_gamma", 0, 1)
-        check_range(self, "adam_b1 adam_b2", 0, 0.999999)
+    num_envs: Count = 64
+    """How many environments each seed plays in."""
+    epochs: Count = 1
+    """How many passes the policy makes over each rollout."""
+    minibatches: Count = 16
+    """How many minibatches a pass is cut into. Raileanu and Fergus (2021) use 8."""
+    learning_rate: NonNegative = 5e-4
+    """Adam's step size."""
+    adam_eps: float = 1e-5
+    max_grad_norm: Positive = 0.5
+    """Limit on the norm of each optimiser's gradient."""
+    gamma: Fraction = 0.999
+    """Discount of returns."""
+    gae_lambda: Fraction = 0.95
+    """Decay of generalised advantage estimation."""
+    clip: Positive = 0.2
+    """Clip range of the probability ratio and of the value."""
+    entropy_coef: NonNegative = 0.01
+    """Weight of the entropy bonus."""
+    reward_gamma: Fraction = 0.99
+    """Discount of the running sums that rewards are scaled by. It does not follow gamma."""
+    reward_clip: Positive = 10.0
+    """Limit on the size of a scaled reward."""
 
     def check_batch(self, rollout_steps: int) -> None:
         samples = self.num_envs * rollout_steps
-        batch = f"--num-envs {self.num_envs} × --rollout-steps {rollout_steps} = {samples}"
+        batch = f"{self.num_envs} environments × {rollout_steps} steps = {samples}"
         if samples % self.minibatches:
-            raise InputError(f"--minibatches {self.minibatches} does not divide {batch} samples")
+            raise SettingError("minibatches", f"{self.minibatches} does not divide {batch} samples")
         if samples < 2:
             raise InputError(f"advantages cannot be standardised over {batch} sample")
 
@@ -128,8 +122,7 @@ class Learner:
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        c = self.config
-        return self.own_optimizer or optax.adam(c.learning_rate, c.adam_b1, c.adam_b2, c.adam_eps)
+        return self.own_optimizer or adam(self.config, self.config.learning_rate)
 
     def fresh_network(self, key: Array) -> tuple[Params, Prediction]:
         output, variables = self.network.init_with_output(key, self.spec.blank_obs(1))

@@ -19,21 +19,16 @@ from jaxrl_apdac.agents.on_policy.learner import (
     policy_loss,
     value_loss,
 )
-from jaxrl_apdac.checks import check_range
+from jaxrl_apdac.config import NonNegative
 from jaxrl_apdac.interface import Agent, EnvSpec, Metrics, Prediction, Rollout
 
 
 @dataclass(frozen=True, kw_only=True)
 class PPOConfig(OnPolicyConfig):
-    epochs: int = 1
-    """Passes over each rollout."""
-    value_coef: float = 0.5
-    """Weight of the value loss."""
+    """The settings of PPO, PDAC and APDAC. The defaults are APDAC's."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range(self, "epochs", 1)
-        check_range(self, "value_coef", 0)
+    value_coef: NonNegative = 0.5
+    """Weight of the value loss."""
 
 
 _METRICS = ("loss/policy", "loss/value", "loss/entropy", "loss/total")

@@ -1,0 +1,120 @@
+"""How a setting is declared: as one field of a frozen dataclass.
+
+The field's annotation gives its type and range, its value the default, and the docstring below it
+the help. Flags, sweep keys and the settings in `run.json` are all read from these fields.
+"""
+
+import inspect
+import math
+import typing
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, fields
+from functools import cache
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, NamedTuple
+
+import jax
+
+from jaxrl_apdac.interface import InputError
+
+type Value = bool | int | float | str | Path | None
+"""What a flag can hold."""
+type Values = Mapping[str, Value]
+
+LARGEST_COUNT = 2**31 - 1
+"""Arrays are sized and indexed with 32 bits."""
+
+
+class SettingError(InputError):
+    """One setting has a bad value. A command prints the setting's name as a flag."""
+
+    def __init__(self, name: str, complaint: str) -> None:
+        super().__init__(name, complaint)
+        self.name, self.complaint = name, complaint
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.complaint}"
+
+
+@dataclass(frozen=True)
+class Range:
+    """The finite numbers from `low` to `high`. With `above`, `low` itself is excluded."""
+
+    low: float
+    high: float = math.inf
+    above: bool = False
+
+    def check(self, name: str, value: Any) -> None:
+        """None passes, and so does a value that JAX is tracing, as in a sweep under `vmap`."""
+        if value is None or isinstance(value, jax.core.Tracer):
+            return
+        inside = self.low <= value <= self.high and value != math.inf
+        if not inside or (self.above and value == self.low):
+            lower = f"above {self.low}" if self.above else f"at least {self.low}"
+            upper = f" and at most {self.high}" if self.high < math.inf else ""
+            raise SettingError(name, f"must be {lower}{upper}, got {value}")
+
+
+Count = Annotated[int, Range(1)]
+CountFromZero = Annotated[int, Range(0, LARGEST_COUNT)]
+Fraction = Annotated[float, Range(0, 1)]
+NonNegative = Annotated[float, Range(0)]
+Positive = Annotated[float, Range(0, above=True)]
+
+
+class Setting(NamedTuple):
+    """One field of a config that a flag can set."""
+
+    name: str
+    kind: Any
+    """One of bool, int, float, str and Path, or a `Literal` of words."""
+    optional: bool
+    """Whether None is a value of it."""
+    default: Value
+    range: Range | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """A group of settings, which checks the ranges that its fields declare."""
+
+    def __post_init__(self) -> None:
+        for name, setting in settings_of(self.__class__).items():
+            if setting.range:
+                setting.range.check(name, getattr(self, name))
+
+
+@cache
+def settings_of(config: type[Any]) -> dict[str, Setting]:
+    """The fields of a dataclass whose types a flag can hold.
+
+    A subclass that repeats a field only to change its default keeps the field's range.
+    """
+    ranges = {
+        name: found
+        for base in reversed(config.__mro__)
+        for name, annotation in inspect.get_annotations(base, eval_str=True).items()
+        if (found := _unwrap(annotation)[2])
+    }
+    settings, annotations = {}, typing.get_type_hints(config)
+    for field in fields(config):
+        kind, optional, _ = _unwrap(annotations[field.name])
+        if kind in (bool, int, float, str, Path) or typing.get_origin(kind) is Literal:
+            default = None if field.default is MISSING else field.default
+            settings[field.name] = Setting(
+                field.name, kind, optional, default, ranges.get(field.name)
+            )
+    return settings
+
+
+def _unwrap(annotation: Any) -> tuple[Any, bool, Range | None]:
+    """The plain type, whether None is allowed too, and any range."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Union, UnionType) and len(arguments) == 2 and NoneType in arguments:
+        kind, _, found = _unwrap(next(each for each in arguments if each is not NoneType))
+        return kind, True, found
+    if origin is Annotated:
+        kind, optional, found = _unwrap(arguments[0])
+        return kind, optional, next((x for x in arguments[1:] if isinstance(x, Range)), found)
+    return annotation, False, None
