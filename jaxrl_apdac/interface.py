@@ -15,7 +15,7 @@ type Tree = Any
 """A pytree of arrays."""
 type Metrics = dict[str, Array]
 type Extras = dict[str, Array]
-"""What learning needs to remember from acting, with one entry per environment."""
+"""Arrays that acting records for the update, each with one entry per environment."""
 
 
 class InputError(ValueError):
@@ -23,7 +23,7 @@ class InputError(ValueError):
 
 
 class EnvSpec(NamedTuple):
-    """Shapes and dtypes for one environment."""
+    """The observations and actions of a single environment, without a batch axis."""
 
     obs: Tree
     """A `jax.ShapeDtypeStruct`, or a dictionary of them."""
@@ -35,92 +35,92 @@ class EnvSpec(NamedTuple):
 
 
 class TimeStep(NamedTuple):
-    """One step of a batch of environments; every array leads with the environment axis.
+    """One step of a batch of environments. The first axis of every array is the environment.
 
-    Reset is same-step: where an episode ended, `reward` is its last reward and `obs` is
-    already the first observation of the next episode.
+    An environment resets in the step that ends its episode. `reward` is then that episode's last
+    reward, and `obs` is already the first observation of the next episode.
     """
 
     obs: Tree
     reward: NDArray[np.float32]
-    """Raw: never scaled or clipped."""
+    """The environment's reward, never scaled or clipped."""
     terminated: NDArray[np.bool_]
     truncated: NDArray[np.bool_]
     info: Mapping[str, NDArray[np.int32]] = {}
     """Facts about `obs`, such as its level."""
     final_obs: Tree = None
-    """Where `truncated`, the episode's true last observation. None if nothing bootstraps."""
+    """In `truncated` rows, the episode's last observation. None if time limits never bootstrap."""
     game_over: NDArray[np.bool_] | None = None
-    """Where a score is complete, if not at every end: a lost life can end an episode."""
+    """Where a whole game ended, if a lost life can also end an episode. Otherwise None."""
 
 
 class VectorEnv(Protocol):
-    """A batch of environments stepped from the host.
+    """A batch of environments that is stepped from the host.
 
-    Each is made from one integer, its stream, and depends on nothing but that and its own
-    actions. So seeds can share a batch without affecting each other.
+    Each environment is seeded by one integer, which the code calls its stream. What it does depends
+    only on that integer and on its own actions, so several seeds can share a batch.
     """
 
     def reset(self) -> TimeStep:
         """Begin the first episodes. Call this or `restore` once, before `step`."""
 
     def step(self, actions: NDArray[Any], active: NDArray[np.bool_] | None = None) -> TimeStep:
-        """Act in every environment. Those not `active` may be skipped: ignore their rows."""
+        """Step the environments. Those not `active` may be skipped, so ignore their results."""
 
     def snapshot(self) -> dict[str, NDArray[Any]]:
-        """Fresh arrays that `restore` can continue from, each led by the environment axis.
+        """Return new arrays, with a row per environment, from which `restore` can continue.
 
-        With none, a resumed run begins new episodes.
+        If the result is empty, a resumed run begins new episodes.
         """
 
     def restore(
         self, snapshot: Mapping[str, NDArray[Any]], progress: Callable[[float], None]
     ) -> TimeStep:
-        """Continue from a snapshot of the same streams, reporting the share done if slow.
+        """Continue from a snapshot of the same streams, passing the share done to `progress`.
 
-        An environment that cannot, and begins a new episode, is marked `truncated`.
+        An environment that cannot continue begins a new episode, and is marked `truncated`.
         """
 
 
 type MakeEnv = Callable[[NDArray[np.int32]], VectorEnv]
-"""From one stream per environment."""
+"""A function that makes a batch of environments, given one stream for each."""
 
 
 class Rollout(NamedTuple):
-    """Consecutive steps of one seed's environments."""
+    """T consecutive steps of one seed's N environments."""
 
     obs: Tree
-    """Leaves lead with (T, N): what each action was chosen from."""
+    """The observations from which the actions were chosen, with leading axes (T, N)."""
     action: Shaped[Array, "T N ..."]
     reward: Float[Array, "T N"]
-    """Raw. An agent that scales or clips rewards does so itself."""
+    """The environment's rewards. An agent that scales or clips them does so itself."""
     terminated: Bool[Array, "T N"]
     truncated: Bool[Array, "T N"]
     extras: Extras
-    """(T, N) each: what `act` returned, and the environment's `info`."""
+    """What `act` returned and the environment's `info`, with leading axes (T, N)."""
     last_obs: Tree
-    """Leaves lead with N: the observation after the last step."""
+    """The observation after the last step, with leading axis N."""
 
 
 class Transition(NamedTuple):
-    """Single steps from replay; every array leads with the batch axis."""
+    """A batch of B single steps from the replay buffer."""
 
     obs: Tree
     action: Shaped[Array, "B ..."]
     reward: Float[Array, " B"]
     terminated: Bool[Array, " B"]
-    """False at a time limit, which bootstraps."""
+    """It is False at a time limit, so that the value bootstraps there."""
     next_obs: Tree
-    """From the same episode. Where `terminated`, it repeats `obs`."""
+    """The next observation of the same episode. Where `terminated`, it repeats `obs`."""
 
 
 class Prediction(NamedTuple):
-    """What a network of the PPO family gives for a batch. A plain tuple does too."""
+    """What a network of the PPO family returns for a batch. A plain tuple is accepted too."""
 
     logits: Float[Array, "B A"]
     value: Float[Array, " B"]
     embedding: Float[Array, "B E"]
-    """What the policy head reads. Only DAAC and IDAAC need it."""
+    """The features that the policy head reads. Only DAAC and IDAAC need them."""
 
 
 class Act[State](Protocol):
@@ -130,17 +130,20 @@ class Act[State](Protocol):
 
 
 class Phase[Batch](NamedTuple):
-    """A run of like optimiser steps within an update."""
+    """A part of an update that repeats one kind of optimiser step."""
 
     length: Callable[[Tree], Array]
     """(work) -> the number of steps that this update takes, which may be zero."""
     step: Callable[[Tree, Batch, Array], Tree]
-    """(work, batch, index) -> work."""
+    """(work, batch, index) -> the work after the step with that index."""
 
 
 @dataclass(frozen=True)
 class Stages[State, Batch]:
-    """An update cut into pieces, between which a device is free to act for other seeds."""
+    """An update that is split into steps, between which a device can act for other seeds.
+
+    The steps pass along a pytree called the work, which holds the update in progress.
+    """
 
     begin: Callable[[State, Batch, Array], Tree]
     """(state, batch, key) -> work."""
@@ -148,10 +151,10 @@ class Stages[State, Batch]:
     end: Callable[[Tree], tuple[State, Metrics]]
 
     def __call__(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
-        """The whole update."""
+        """Run the whole update in one call."""
         work = self.begin(state, batch, key)
         for phase in self.phases:
-            # Unlike `cond`, a loop of zero trips costs nothing under `vmap`.
+            # Unlike `cond`, a loop that runs zero times costs nothing under `vmap`.
             work = jax.lax.fori_loop(
                 0, phase.length(work), lambda i, work, p=phase: p.step(work, batch, i), work
             )

@@ -6,38 +6,44 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from jaxrl_apdac.interface import TimeStep
 
 type Rows = NDArray[np.bool_]
-"""A choice of environments."""
+"""A mask that selects some of the environments in a batch."""
 type Snapshot = dict[str, NDArray[Any]]
 type Frames = tuple[Array, Array]
 """Images and their labels."""
 
 
 class Clock(NamedTuple):
-    """Where each environment stands. All that is random about a scene follows from this."""
+    """Each environment's seed, episode number and step. They determine all its randomness."""
 
     stream: NDArray[np.int32]
     episode: NDArray[np.int32]
     step: NDArray[np.int32]
 
+    @classmethod
+    def start(cls, streams: ArrayLike) -> "Clock":
+        """Return a clock at the first step of each environment's first episode."""
+        stream = np.array(streams, np.int32)
+        return cls(stream, np.zeros_like(stream), np.zeros_like(stream))
+
     def keys(self) -> tuple[Array, Array]:
-        """The random keys of one environment's episode: for its places, and for its look."""
+        """Return two keys for one environment's episode: one for positions, one for the look."""
         key = jax.random.fold_in(jax.random.key(0, impl="threefry2x32"), self.stream)
-        places, look = jax.random.split(jax.random.fold_in(key, self.episode))
-        return places, look
+        positions, look = jax.random.split(jax.random.fold_in(key, self.episode))
+        return positions, look
 
 
 def episode_seed(stream: int, episode: int) -> int:
-    """An episode's seed for code outside JAX. It fits a signed 32-bit integer, as some need."""
+    """Return an episode's seed for code outside JAX, which may need a signed 32-bit integer."""
     return int(np.random.SeedSequence([int(stream) % 2**32, episode]).generate_state(1)[0] >> 1)
 
 
 def checked_actions(given: Any, shape: tuple[int, ...]) -> NDArray[np.float32]:
-    """A batch of continuous actions, clipped to [-1, 1]."""
+    """Check a batch of continuous actions, and return it clipped to [-1, 1]."""
     actions = np.asarray(given, np.float32)
     if actions.shape != shape:
         raise ValueError(f"actions must have shape {shape}, got {actions.shape}")
@@ -47,22 +53,23 @@ def checked_actions(given: Any, shape: tuple[int, ...]) -> NDArray[np.float32]:
 
 
 class World(Protocol):
-    """A batch of simulations that knows nothing of time limits or of when to reset.
+    """A batch of simulations, without time limits or resets. `EpisodicEnv` adds those.
 
-    JAX reads host arrays after a call returns, so nothing handed to it may be changed in place.
+    JAX may still read a host array after a call has returned, so an array that was passed to JAX
+    must never be changed in place.
     """
 
     def begin(self, rows: Rows, clock: Clock) -> None:
         """Put `rows` at the start of the episodes that `clock` names."""
 
     def advance(self, rows: Rows, actions: NDArray[np.float32]) -> tuple[NDArray[Any], Rows]:
-        """Act in `rows` alone; return rewards and terminations."""
+        """Step only `rows`, and return the rewards and terminations of the whole batch."""
 
     def state(self) -> NDArray[np.float32]:
-        """The privileged state, in an array that is not used again."""
+        """Return the simulator's state, in an array that the world will not change later."""
 
     def draw(self, rows: Rows, clock: Clock) -> Frames:
-        """Draw at least `rows`."""
+        """Return frames for the whole batch, of which only `rows` need to be up to date."""
 
     def save(self) -> Snapshot: ...
 
@@ -70,21 +77,21 @@ class World(Protocol):
 
 
 class EpisodicEnv:
-    """A `World` as a `VectorEnv`. Rows that are not `active` stand still and are not drawn."""
+    """Makes a `VectorEnv` of a `World`. Inactive rows are neither stepped nor drawn."""
 
     def __init__(self, world: World, clock: Clock, *, num_actions: int, time_limit: int) -> None:
         self._world = world
         self._clock = clock
         self._action_shape = (len(clock.stream), num_actions)
         self._time_limit = time_limit
-        self._everyone = np.ones(len(clock.stream), bool)
+        self._all_rows = np.ones(len(clock.stream), bool)
 
     def reset(self) -> TimeStep:
-        self._world.begin(self._everyone, self._clock)
-        return self._opening()
+        self._world.begin(self._all_rows, self._clock)
+        return self._first_step()
 
     def step(self, actions: NDArray[Any], active: Rows | None = None) -> TimeStep:
-        rows = self._everyone if active is None else np.array(active, bool)
+        rows = self._all_rows if active is None else np.array(active, bool)
         reward, terminated = self._world.advance(rows, checked_actions(actions, self._action_shape))
         clock = self._clock._replace(step=self._clock.step + rows)
         terminated = terminated & rows
@@ -109,14 +116,14 @@ class EpisodicEnv:
         arrays = {name: np.array(value) for name, value in snapshot.items()}
         self._clock = Clock(*(arrays[name] for name in Clock._fields))
         self._world.load(arrays)
-        return self._opening()
+        return self._first_step()
 
     def _observe(self, rows: Rows, clock: Clock) -> dict[str, Any]:
         image, labels = self._world.draw(rows, clock)
         return {"state": self._world.state(), "image": image, "labels": labels}
 
-    def _opening(self) -> TimeStep:
-        obs = self._observe(self._everyone, self._clock)
-        reward = np.zeros(len(self._everyone), np.float32)
+    def _first_step(self) -> TimeStep:
+        obs = self._observe(self._all_rows, self._clock)
+        reward = np.zeros(len(self._all_rows), np.float32)
         info = {"time": self._clock.step}
-        return TimeStep(obs, reward, ~self._everyone, ~self._everyone, info, obs)
+        return TimeStep(obs, reward, ~self._all_rows, ~self._all_rows, info, obs)

@@ -1,4 +1,4 @@
-"""EnvPool with same-step reset, and with checks for the input that would crash it."""
+"""A wrapper of EnvPool that resets within the last step, and refuses input that would crash it."""
 
 from typing import Any, NamedTuple
 
@@ -10,16 +10,16 @@ from jaxrl_apdac.interface import InputError
 
 
 class PoolStep(NamedTuple):
-    """One row for each environment that was stepped."""
+    """The result of a step, with one row for each environment that was stepped."""
 
     obs: NDArray[np.uint8]
     reward: NDArray[np.float32]
     terminated: NDArray[np.bool_]
     truncated: NDArray[np.bool_]
     info: dict[str, NDArray[Any]]
-    """EnvPool's entries of the names asked for. Like `obs`, they describe the next episode."""
+    """The requested entries of EnvPool's info. After an episode ends, they describe the next."""
     final_obs: NDArray[np.uint8] | None = None
-    """With `keep_final`, at a time limit: `obs` as it was before any reset."""
+    """`obs` as it was before any reset. It is set only with `keep_final`, at a time limit."""
 
 
 class Pool:
@@ -33,7 +33,7 @@ class Pool:
         keep_final: bool = False,
         **options: Any,
     ) -> None:
-        import envpool  # takes seconds, so only when a game is played
+        import envpool  # this takes seconds, so it waits until a game is played
 
         self._info, self._keep_final = info, keep_final
         self._pool = envpool.make(
@@ -44,12 +44,12 @@ class Pool:
 
     def reset(self, ids: NDArray[np.int32]) -> PoolStep:
         obs, info = self._pool.reset(ids)
-        never = np.zeros(len(ids), bool)
+        none_ended = np.zeros(len(ids), bool)
         wanted = {name: info[name] for name in self._info}
-        return PoolStep(obs, np.zeros(len(ids), np.float32), never, never, wanted)
+        return PoolStep(obs, np.zeros(len(ids), np.float32), none_ended, none_ended, wanted)
 
     def check(self, actions: Any) -> NDArray[np.int32]:
-        """One action for every environment, or an error: EnvPool aborts or plays on."""
+        """Check that each environment has one valid action. EnvPool would abort or ignore it."""
         given = np.asarray(actions)
         if given.shape != self.ids.shape or given.dtype.kind not in "iu":
             raise InputError(
@@ -75,15 +75,15 @@ class Pool:
         return PoolStep(obs, reward, terminated, truncated, wanted, final)
 
     def step_all(self, actions: Any, active: NDArray[np.bool_] | None) -> PoolStep:
-        """Check the actions, and step those that are `active`. The other rows are zeros."""
+        """Check the actions and step the `active` environments. The other rows are zeros."""
         actions = self.check(actions)
         if active is None or active.all():
             return self.step(actions, self.ids)
 
-        def spread(part: NDArray[Any]) -> NDArray[Any]:
+        def with_zero_rows(part: NDArray[Any]) -> NDArray[Any]:
             whole = np.zeros((len(active), *part.shape[1:]), part.dtype)
             whole[active] = part
             return whole
 
-        rows: PoolStep = jax.tree.map(spread, self.step(actions[active], self.ids[active]))
+        rows: PoolStep = jax.tree.map(with_zero_rows, self.step(actions[active], self.ids[active]))
         return rows

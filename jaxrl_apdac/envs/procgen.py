@@ -37,24 +37,24 @@ DIFFICULTIES = {
     "memory": ("caveflyer", "dodgeball", "heist", "jumper", "maze", "miner"),
     "exploration": tuple(_EXPLORATION_LEVELS),
 }
-"""The games that have each."""
+"""The games that offer each difficulty."""
 SWITCHES = {
     "use_backgrounds": "no-backgrounds",
     "restrict_themes": "one-theme",
     "use_monochrome_assets": "monochrome",
 }
-"""Procgen's options for how a game looks, each with a word for a run that changes it."""
+"""Procgen's options for how a game looks, and the word that each adds to a run's name."""
 SPEC = EnvSpec(jax.ShapeDtypeStruct((64, 64, 3), np.uint8), num_actions=15)
 ALL_LEVELS = range(2**31 - 1)
 
-_ERA_STEPS = 2048  # checkpoints depend on it
+_ERA_STEPS = 2048  # stored checkpoints can be replayed only with this value
 _TIMED_ROUNDS = 4
 _SECONDS_WITHOUT_WARNING = 60
 
 
 @dataclass(frozen=True)
 class Levels:
-    """Where episodes come from: each is a uniform draw from `numbers`."""
+    """The levels of a game that episodes are played on. Each draws uniformly from `numbers`."""
 
     game: str
     difficulty: str
@@ -77,7 +77,7 @@ def choose_difficulty(game: str, given: str) -> str:
 
 
 def fixed_levels(game: str, difficulty: str) -> range | None:
-    """Those of a mode that leaves no choice."""
+    """Return the levels that this difficulty prescribes, or None if the user may choose."""
     if difficulty != "exploration":
         return None
     return range(_EXPLORATION_LEVELS[game], _EXPLORATION_LEVELS[game] + 1)
@@ -97,27 +97,27 @@ class Procgen:
         self._levels, self._streams, self._threads = levels, streams.tolist(), threads
         self._pools: dict[int, Pool] = {}
         self._ids = np.arange(len(streams), dtype=np.int32)
-        self._clock = np.zeros(len(streams), np.int32)  # steps before the current episode
-        self._episodes = np.zeros(len(streams), np.int32)  # begun in the current one's era
+        self._clock = np.zeros(len(streams), np.int32)  # steps taken before this episode
+        self._episodes = np.zeros(len(streams), np.int32)  # episodes begun in this era
         self._lengths = np.zeros(len(streams), np.int32)
         self._actions = np.zeros((len(streams), 256), np.uint8)  # widens to the longest episode
 
     def reset(self) -> TimeStep:
-        self._reset(self._ids, rows := self._blank())
-        return self._tag(rows)
+        self._reset(self._ids, rows := self._join())
+        return self._time_step(rows)
 
     def step(self, actions: NDArray[Any], active: NDArray[np.bool_] | None = None) -> TimeStep:
-        before = self._eras()
-        actions = self._pool(int(before[0])).check(actions)
+        eras_before = self._eras()
+        actions = self._pool(int(eras_before[0])).check(actions)
         ids = self._ids if active is None else self._ids[active]
-        parts = [(own, pool.step(actions[own], own)) for pool, own in self._by_pool(ids)]
-        rows = parts[0][1] if len(parts) == 1 and len(ids) == len(actions) else self._blank(parts)
+        parts = [(part, pool.step(actions[part], part)) for pool, part in self._by_pool(ids)]
+        rows = parts[0][1] if len(parts) == 1 and len(ids) == len(actions) else self._join(parts)
         self._record(actions[ids], ids, (rows.terminated | rows.truncated)[ids])
-        if (moved := self._ids[self._eras() > before]).size:
+        if (moved := self._ids[self._eras() > eras_before]).size:
             self._episodes[moved] = 0
             self._reset(moved, rows)
             self._pools = {era: pool for era, pool in self._pools.items() if era in self._eras()}
-        return self._tag(rows)
+        return self._time_step(rows)
 
     def snapshot(self) -> dict[str, NDArray[Any]]:
         return {
@@ -130,24 +130,24 @@ class Procgen:
     def restore(
         self, snapshot: Mapping[str, NDArray[Any]], progress: Callable[[float], None]
     ) -> TimeStep:
-        """A snapshot without a clock is from before there were eras: it is all in the first."""
+        """Replay the games. Older snapshots have no clock, and lie wholly in the first era."""
         episodes, lengths = snapshot["episodes"], snapshot["lengths"]
         self._clock[:] = snapshot.get("clock", 0)
-        rows, rounds = self._blank(), int(episodes.max() + lengths.max())
+        rows, rounds = self._join(), int(episodes.max() + lengths.max())
         times = []
         for episode in range(episodes.max()):
             self._reset(self._ids[episodes > episode], rows)
             times.append(time.perf_counter())
-            if episode == _TIMED_ROUNDS:  # not counting the first, which makes the pools
+            if episode == _TIMED_ROUNDS:  # the first round makes the pools, so it is not timed
                 _warn_if_slow((times[-1] - times[0]) / _TIMED_ROUNDS * episodes.mean())
             progress(episode / rounds)
         for step in range(lengths.max()):
             for pool, ids in self._by_pool(self._ids[lengths > step]):
                 actions = snapshot["actions"][ids, step].astype(np.int32)
-                _place(rows, ids, pool.step(actions, ids))
+                _write_rows(rows, ids, pool.step(actions, ids))
                 self._record(actions, ids, (rows.terminated | rows.truncated)[ids])
             progress((episodes.max() + step) / rounds)
-        return self._tag(rows)
+        return self._time_step(rows)
 
     def _eras(self) -> NDArray[np.int32]:
         return self._clock // _ERA_STEPS
@@ -161,7 +161,7 @@ class Procgen:
                 ("level_seed",),
                 len(self._streams),
                 self._threads,
-                env_seed=[episode_seed(own, era) if era else own for own in self._streams],
+                env_seed=[episode_seed(stream, era) if era else stream for stream in self._streams],
                 start_level=levels.numbers.start,
                 num_levels=len(levels.numbers),
                 channel_first=False,
@@ -177,9 +177,9 @@ class Procgen:
         """Begin episodes, and write their first frames and levels into `rows`."""
         self._episodes[ids] += 1
         self._lengths[ids] = 0
-        for pool, own in self._by_pool(ids):
-            first = pool.reset(own)
-            _place((rows.obs, rows.info), own, (first.obs, first.info))
+        for pool, part_ids in self._by_pool(ids):
+            first = pool.reset(part_ids)
+            _write_rows((rows.obs, rows.info), part_ids, (first.obs, first.info))
 
     def _record(
         self, actions: NDArray[Any], ids: NDArray[np.int32], ended: NDArray[np.bool_]
@@ -188,22 +188,22 @@ class Procgen:
             self._actions = np.pad(self._actions, ((0, 0), (0, self._actions.shape[1])))
         self._actions[ids, self._lengths[ids]] = actions
         self._lengths[ids] += 1
-        over = ids[ended]
-        self._clock[over] += self._lengths[over]
-        self._episodes[over] += 1
-        self._actions[over] = self._lengths[over] = 0
+        ended_ids = ids[ended]
+        self._clock[ended_ids] += self._lengths[ended_ids]
+        self._episodes[ended_ids] += 1
+        self._actions[ended_ids] = self._lengths[ended_ids] = 0
 
-    def _blank(self, parts: Iterable[tuple[NDArray[np.int32], PoolStep]] = ()) -> PoolStep:
-        """Zeros for every environment that is not in `parts`."""
+    def _join(self, parts: Iterable[tuple[NDArray[np.int32], PoolStep]] = ()) -> PoolStep:
+        """Join the results of several pools into one batch, with zeros in all other rows."""
         n = len(self._ids)
         obs, level = np.zeros((n, *SPEC.obs.shape), np.uint8), np.zeros(n, np.int32)
         ends = np.zeros((2, n), bool)
         rows = PoolStep(obs, np.zeros(n, np.float32), ends[0], ends[1], {"level_seed": level})
         for ids, part in parts:
-            _place(rows, ids, part)
+            _write_rows(rows, ids, part)
         return rows
 
-    def _tag(self, rows: PoolStep) -> TimeStep:
+    def _time_step(self, rows: PoolStep) -> TimeStep:
         info = {"level": rows.info["level_seed"], "episode_step": self._lengths.copy()}
         return TimeStep(rows.obs, rows.reward, rows.terminated, rows.truncated, info)
 
@@ -218,6 +218,6 @@ def _warn_if_slow(seconds: float) -> None:
         )
 
 
-def _place(whole: Tree, ids: NDArray[np.int32], rows: Tree) -> None:
+def _write_rows(whole: Tree, ids: NDArray[np.int32], rows: Tree) -> None:
     for column, part in zip(jax.tree.leaves(whole), jax.tree.leaves(rows), strict=True):
         column[ids] = part

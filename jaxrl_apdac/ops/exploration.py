@@ -14,10 +14,10 @@ from jaxrl_apdac.interface import Tree
 def perturb(params: Tree, scale: Float[Array, ""], key: Array) -> Tree:
     """Add N(0, scale²) to every weight outside the modules with `norm` in their names.
 
-    Fixed norms are what lets one scale suit all layers.
+    Leaving the layer norms unperturbed is what lets one scale suit all layers.
     """
     flat, unflatten = ravel_pytree(params)
-    # One draw for all leaves, as XLA takes a long time to compile each.
+    # All leaves share one draw, because XLA takes a long time to compile each draw.
     noise = unflatten(scale * jax.random.normal(key, flat.shape, flat.dtype))
 
     def add(path: tuple[Any, ...], weights: Array, noise: Array) -> Array:
@@ -27,7 +27,7 @@ def perturb(params: Tree, scale: Float[Array, ""], key: Array) -> Tree:
 
 
 def action_gap(clean: Float[Array, "B A"], noisy: Float[Array, "B A"]) -> Float[Array, ""]:
-    """The root-mean-square difference."""
+    """Return the root-mean-square difference between two batches of actions."""
     return jnp.sqrt(jnp.mean((clean - noisy) ** 2))
 
 
@@ -41,7 +41,7 @@ def adapt_scale(
 def epsilon_greedy(
     key: Array, best: Int[Array, " B"], num_actions: int, epsilon: Float[Array, ""] | float
 ) -> Int[Array, " B"]:
-    """With chance `epsilon` any action, the best included."""
-    whether, which = jax.random.split(key)
-    random = jax.random.randint(which, best.shape, 0, num_actions, best.dtype)
-    return jnp.where(jax.random.uniform(whether, best.shape) < epsilon, random, best)
+    """Return `best` or, with probability `epsilon`, a uniform choice among all the actions."""
+    explore_key, action_key = jax.random.split(key)
+    random = jax.random.randint(action_key, best.shape, 0, num_actions, best.dtype)
+    return jnp.where(jax.random.uniform(explore_key, best.shape) < epsilon, random, best)

@@ -18,14 +18,14 @@ def random_shift(image: Shaped[Array, "H W ..."], key: Array, most: int) -> Arra
 
 
 def median_colour(images: UInt8[Array, "B H W C"]) -> UInt8[Array, "B 1 1 C"]:
-    """Each channel's median over every fourth row and column.
+    """Return each channel's median, taken over every fourth row and column.
 
-    Unlike the mean, it stays on a plain background however many objects lie on it.
+    Unlike the mean, it stays at a plain background's colour when objects are added to the scene.
     """
     batch, *_, channels = images.shape
     samples = images[:, ::4, ::4].reshape(batch, -1, channels).swapaxes(1, 2)
     median = jnp.zeros((batch, channels), jnp.uint8)
-    # Bit by bit, which is much faster than sorting.
+    # Finding the median one bit at a time is much faster than sorting.
     for bit in reversed(range(8)):
         trial = median | (1 << bit)
         below = jnp.sum(samples < trial[..., None], axis=2)

@@ -14,7 +14,7 @@ class Moments(NamedTuple):
 
     @staticmethod
     def start(*shape: int) -> "Moments":
-        """A unit normal that the first batch outweighs."""
+        """Return a unit normal's moments, with a count so small that the first batch dominates."""
         zeros = jnp.zeros(shape, jnp.float32)
         return Moments(jnp.float32(1e-4), zeros, zeros + 1)
 
@@ -23,8 +23,10 @@ class Moments(NamedTuple):
         return Moments(jnp.float32(len(batch)), batch.mean(0), batch.var(0))
 
     def merge(self, other: "Moments") -> "Moments":
-        """The moments of both samples together (Chan et al. 1979)."""
+        """Return the moments of both samples together (Chan et al. 1979)."""
         count = self.count + other.count
-        ours, theirs, gap = self.count / count, other.count / count, other.mean - self.mean
-        variance = ours * self.variance + theirs * other.variance + ours * theirs * gap**2
-        return Moments(count, self.mean + theirs * gap, variance)
+        share, other_share, gap = self.count / count, other.count / count, other.mean - self.mean
+        variance = (
+            share * self.variance + other_share * other.variance + share * other_share * gap**2
+        )
+        return Moments(count, self.mean + other_share * gap, variance)

@@ -7,9 +7,9 @@ from jaxtyping import Bool, Float, Int
 
 
 def draw_partners(key: Array, levels: Int[Array, " B"]) -> Int[Array, " B"]:
-    """For each sample, one drawn uniformly from those of its level, itself included.
+    """For each sample, draw the index of a sample from the same level, which may be itself.
 
-    Sorting puts each level in one stretch, so memory is linear in the number of samples.
+    Sorting makes each level's samples adjacent, so memory is linear in the number of samples.
     """
     order = jnp.argsort(levels)
     first = jnp.searchsorted(levels[order], levels, side="left")
@@ -20,9 +20,9 @@ def draw_partners(key: Array, levels: Int[Array, " B"]) -> Int[Array, " B"]:
 def order_loss(
     logits: Float[Array, "*B 2"], earlier: Float[Array, "*B"] | Bool[Array, "*B"] | float
 ) -> Float[Array, "*B"]:
-    """Cross-entropy, where index 0 stands for "the partner came earlier".
+    """Return the cross-entropy of a guess, where class 0 means that the partner came earlier.
 
-    The classifier learns the true label; the policy hides the order by aiming at ½.
+    The classifier trains on the true label. The policy hides the order by training on a label of ½.
     """
     log_p = jax.nn.log_softmax(logits)
     label = jnp.asarray(earlier, logits.dtype)

@@ -1,4 +1,4 @@
-"""Pytrees of arrays: by name, and in slices."""
+"""Converting pytrees to and from named arrays, and computing on them in slices."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -20,7 +20,7 @@ def to_named(tree: Tree) -> Named:
 
 
 def from_named(template: Tree, named: Mapping[str, NDArray[Any]]) -> Tree:
-    """Fill the leaves of `template`, which may be shapes alone. Further arrays are ignored."""
+    """Fill `template`, whose leaves need only shapes and dtypes. Unused arrays are ignored."""
 
     def fill(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> NDArray[Any]:
         array = named.get(_name(path))
@@ -32,7 +32,7 @@ def from_named(template: Tree, named: Mapping[str, NDArray[Any]]) -> Tree:
 
 
 def below(named: Named, branch: str) -> Named:
-    """The arrays under one branch, by the rest of their paths."""
+    """Return the arrays whose paths start with `branch`, with that prefix removed."""
     prefix = f"{branch}."
     return {k.removeprefix(prefix): array for k, array in named.items() if k.startswith(prefix)}
 
@@ -46,14 +46,14 @@ def bytes_of(tree: Tree) -> int:
 
 
 def map_slices(fn: Callable[[Tree], Tree], batch: Tree, most: int | None) -> Tree:
-    """`fn(batch)` for a function of rows, computed on at most `most` rows at a time."""
+    """Compute `fn(batch)` on at most `most` rows at a time. `fn` must treat each row separately."""
     if (slices := _slices(batch, most)) is None:
         return fn(batch)
     return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), jax.lax.map(fn, slices))
 
 
 def mean_of_slices(fn: Callable[[Tree], Tree], batch: Tree, most: int | None) -> Tree:
-    """`fn(batch)` for a mean over rows, computed on at most `most` rows at a time."""
+    """Compute `fn(batch)` on at most `most` rows at a time. `fn` must return a mean over rows."""
     if (slices := _slices(batch, most)) is None:
         return fn(batch)
     fn = jax.jit(fn)  # so that finding its shapes and scanning it share one trace

@@ -1,4 +1,4 @@
-"""A ray-caster: an image and its object labels from the poses of simple solids."""
+"""Drawing an image and its object labels from the poses of simple solids."""
 
 from collections.abc import Callable
 from functools import partial
@@ -25,13 +25,13 @@ class Geoms(NamedTuple):
     """Solids, as in MuJoCo's `geom_type`, `geom_size`, `geom_xpos` and `geom_xmat`."""
 
     shape: Int[Array, " G"]
-    """A `Shape`. A geom with any other value is not drawn."""
+    """The `Shape` of each geom. A geom with any other value is not drawn."""
     size: Float[Array, "G 3"]
     position: Float[Array, "G 3"]
     rotation: Float[Array, "G 3 3"]
     """The columns are the geom's axes."""
     label: Int[Array, " G"]
-    """From 0 to 255; geoms may share one. The sky has label 0."""
+    """Each geom's label, from 0 to 255. Geoms may share a label, and the sky has label 0."""
 
 
 class Camera(NamedTuple):
@@ -44,18 +44,18 @@ class Camera(NamedTuple):
 
 
 class Look(NamedTuple):
-    """All that changes the image and leaves the labels alone."""
+    """The materials and the light, which affect the image but not the labels."""
 
     materials: Material
-    """One per geom."""
+    """A batch with one material for each geom."""
     sky: Material
-    """An unlit sphere of radius 1 round the camera."""
+    """The sky's material, drawn as an unlit sphere of radius 1 round the camera."""
     light: Float[Array, "3"]
     """The direction towards a distant white light."""
 
 
 def look_at(position: Float[Array, "3"], target: Float[Array, "3"], fovy: float = 45.0) -> Camera:
-    """A level camera that faces `target`. Looking straight up or down, it has x to its right."""
+    """Return a level camera that faces `target`. If it looks straight up or down, x is right."""
     back = jnp.stack(unit(tuple(position - target)))
     vertical = (back[0] == 0) & (back[1] == 0)
     right = jnp.stack(unit((jnp.where(vertical, 1, -back[1]), back[0], jnp.zeros_like(back[0]))))
@@ -77,9 +77,9 @@ def render(
     chex.assert_shape(geoms.rotation, (count, 3, 3))
     chex.assert_shape(geoms.label, (count,))
     offset = camera.position[None] - geoms.position
-    # Sums and not matrix products, which accelerators round coarsely.
+    # Sums take the place of matrix products, which accelerators round coarsely.
     eye = jnp.sum(geoms.rotation * offset[:, :, None], axis=1)
-    local = _Local(geoms.shape, shapes.extents(geoms.shape, geoms.size), eye, geoms.rotation)
+    local = _LocalGeoms(geoms.shape, shapes.extents(geoms.shape, geoms.size), eye, geoms.rotation)
     rays = _rays(camera, height, width)
     index, distance = _nearest(local, rays)
     image = _shade(local, look, rays, index, distance)
@@ -87,21 +87,21 @@ def render(
     return image.reshape(height, width, 3), labels.reshape(height, width)
 
 
-class _Local(NamedTuple):
-    """Geoms, with the camera in the frame of each."""
+class _LocalGeoms(NamedTuple):
+    """Geoms, each with the camera's position (`eye`) expressed in the geom's frame."""
 
     shape: Array
     size: Array
     eye: Array
     rotation: Array
 
-    def inward(self, vector: Vector) -> Vector:
+    def to_local(self, vector: Vector) -> Vector:
         return tuple(dot(tuple(row[i] for row in self.rotation), vector) for i in range(3))
 
 
 def _as_32_bits(value: Array) -> Array:
-    is_whole = jnp.issubdtype(jnp.result_type(value), jnp.integer)
-    return jnp.asarray(value, jnp.int32 if is_whole else jnp.float32)
+    is_integer = jnp.issubdtype(jnp.result_type(value), jnp.integer)
+    return jnp.asarray(value, jnp.int32 if is_integer else jnp.float32)
 
 
 def _rotate(rotation: Array, vector: Vector) -> Vector:
@@ -110,22 +110,23 @@ def _rotate(rotation: Array, vector: Vector) -> Vector:
 
 def _rays(camera: Camera, height: int, width: int) -> Vector:
     rows, columns = np.indices((height, width), np.float32).reshape(2, -1)
-    pitch = 2 * jnp.tan(jnp.deg2rad(camera.fovy) / 2) / height
-    x, y = pitch * (columns - (width - 1) / 2), pitch * ((height - 1) / 2 - rows)
+    pixel_size = 2 * jnp.tan(jnp.deg2rad(camera.fovy) / 2) / height
+    x, y = pixel_size * (columns - (width - 1) / 2), pixel_size * ((height - 1) / 2 - rows)
     return _rotate(camera.rotation, unit((x, y, jnp.full_like(x, -1))))
 
 
-def _nearest(geoms: _Local, rays: Vector) -> tuple[Array, Array]:
-    """The first geom on each ray, or the number of geoms for the sky, and the distance to it.
+def _nearest(geoms: _LocalGeoms, rays: Vector) -> tuple[Array, Array]:
+    """Return the index of the first geom that each ray hits, and the distance to it.
 
-    Positive floats sort as their bits do. With the geom's index in the lowest bits of the
-    distance, one running minimum finds both, and each geom costs one pass over the rays.
+    A ray that reaches the sky gets the number of geoms as its index. Positive floats sort in the
+    same order as their bits. So with the index stored in the lowest bits of the distance, one
+    running minimum finds both, and each geom takes one pass over the rays.
     """
     count = len(geoms.shape)
     mask = 2 ** count.bit_length() - 1
 
-    def test(solve: Callable[..., Array], best: Array, geom: _Local, index: Array) -> Array:
-        distance = solve(tuple(geom.eye), geom.inward(rays), tuple(geom.size))
+    def test(solve: Callable[..., Array], best: Array, geom: _LocalGeoms, index: Array) -> Array:
+        distance = solve(tuple(geom.eye), geom.to_local(rays), tuple(geom.size))
         code = jax.lax.bitcast_convert_type(distance, jnp.int32) & ~mask | index
         return jnp.where((distance > 0) & (distance < jnp.inf), jnp.minimum(best, code), best)
 
@@ -134,7 +135,7 @@ def _nearest(geoms: _Local, rays: Vector) -> tuple[Array, Array]:
     known = [geoms.shape == shape for shape in shapes.DISTANCE]
     branch = jnp.select(known, list(range(len(known))), len(known))
 
-    def visit(best: Array, item: tuple[Array, _Local, Array]) -> tuple[Array, None]:
+    def visit(best: Array, item: tuple[Array, _LocalGeoms, Array]) -> tuple[Array, None]:
         return jax.lax.switch(item[0], branches, best, *item[1:]), None
 
     sky = jnp.full(rays[0].shape, _INFINITY_BITS | count, jnp.int32)
@@ -142,14 +143,14 @@ def _nearest(geoms: _Local, rays: Vector) -> tuple[Array, Array]:
     return best & mask, jax.lax.bitcast_convert_type(best & ~mask, jnp.float32)
 
 
-def _shade(geoms: _Local, look: Look, rays: Vector, index: Array, distance: Array) -> Array:
+def _shade(geoms: _LocalGeoms, look: Look, rays: Vector, index: Array, distance: Array) -> Array:
     def per_ray(table: Array) -> Tree:
         if table.ndim > 1:
             return tuple(per_ray(table[:, i]) for i in range(table.shape[1]))
         return table.at[index].get(mode="clip")
 
     geom, material = jax.tree.map(per_ray, (geoms, look.materials))
-    point = along(tuple(geom.eye), geom.inward(rays), distance)
+    point = along(tuple(geom.eye), geom.to_local(rays), distance)
     normal = _rotate(geom.rotation, shapes.normal(geom.shape, point, tuple(geom.size)))
     colour = texture_colour(material, point)
     colour = lit_colour(material, colour, normal, rays, unit(tuple(look.light)), look.sky)

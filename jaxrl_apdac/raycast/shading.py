@@ -12,20 +12,20 @@ from jaxrl_apdac.raycast.shapes import Vector, along, dot
 
 _AMBIENT = 0.4
 _GRAINS = 16
-"""Cells of noise in one repeat of a texture."""
+"""The number of cells of noise in one repeat of a texture."""
 
 
 class Texture(IntEnum):
     FLAT = 0
-    """`colour` alone."""
+    """The surface has `colour` everywhere."""
     BLEND = 1
-    """Linearly from `colour` to `accent` and back, in the direction of `repeat`."""
+    """The surface fades from `colour` to `accent` and back, in the direction of `repeat`."""
     NOISE = 2
-    """Small cells, each with a random share of `accent` over `colour`."""
+    """The surface has small cells, each with a random share of `accent` over `colour`."""
 
 
 class Material(NamedTuple):
-    """One surface or a batch of them. All but `texture` and `repeat` lie in [0, 1]."""
+    """The material of one surface or a batch. All but `texture` and `repeat` lie in [0, 1]."""
 
     colour: Float[Array, "*G 3"]
     accent: Float[Array, "*G 3"]
@@ -42,14 +42,14 @@ class Material(NamedTuple):
 
     @classmethod
     def matte(cls, colour: Float[Array, "*G 3"]) -> "Material":
-        """Plain colours, with no texture, highlight or reflection."""
+        """Make materials of plain colours, with no texture, highlight or reflection."""
         colour = jnp.asarray(colour, jnp.float32)
         none = jnp.zeros_like(colour[..., 0])
         return cls(colour, colour, none.astype(jnp.int32), jnp.ones_like(colour), none, none, none)
 
 
 def texture_colour(material: Material, point: Vector) -> Vector:
-    """The unlit colour at `point`. The material's vectors are indexed by their first axis."""
+    """Return the unlit colour at `point`. The material's vectors must have xyz or RGB first."""
     repeat = tuple(material.repeat)
     phase = dot(point, repeat) + 0.25
     blend = 2 * jnp.abs(phase - jnp.floor(phase + 0.5))
@@ -65,11 +65,11 @@ def texture_colour(material: Material, point: Vector) -> Vector:
 def lit_colour(
     material: Material, colour: Vector, normal: Vector, ray: Vector, light: Vector, sky: Material
 ) -> Vector:
-    """Ambient and diffuse light, a Phong highlight and the mirrored sky, in world coordinates."""
+    """Add ambient and diffuse light, a Phong highlight and the mirrored sky, in world axes."""
     mirrored = along(ray, normal, -2 * dot(ray, normal))
     facing = dot(normal, light)
     brightness = _AMBIENT + (1 - _AMBIENT) * jnp.maximum(facing, 0)
-    # Schlick's rational stand-in for aim ** power.
+    # This is Schlick's rational approximation of aim ** power.
     aim, power = jnp.maximum(dot(mirrored, light), 0), 1 + 127 * material.shininess
     highlight = material.specular * (facing > 0) * aim / (power - power * aim + aim)
     diffuse = tuple(brightness * channel for channel in colour)
@@ -82,7 +82,7 @@ def _mix(first: Vector, second: Vector, share: Array) -> Vector:
 
 
 def _hash(cell: Vector) -> Array:
-    """A number in [0, 1) that looks independent from one whole-numbered cell to the next."""
+    """Map whole-numbered cells to numbers in [0, 1) that look independent of each other."""
     x, y, z = (jax.lax.bitcast_convert_type(c.astype(jnp.int32), jnp.uint32) for c in cell)
     bits = (x * 73856093) ^ (y * 19349663) ^ (z * 83492791)
     bits = (bits ^ (bits >> 15)) * 0x2C1B3C6D

@@ -10,13 +10,13 @@ from jax import Array
 from jaxtyping import Float, Int
 
 type Vector = tuple[Array, ...]
-"""x, y and z apart, each a scalar or one number per ray: this layout vectorises."""
+"""Separate arrays for x, y and z, each a scalar or one number per ray, which vectorises well."""
 type _Span = tuple[Array, Array]
 """The distances at which rays enter and leave a region."""
 
 
 class Shape(IntEnum):
-    """What a geom is. Values and sizes are MuJoCo's, but for the diamond, which it lacks."""
+    """The kinds of geom, and what `size` means for each. All but the diamond follow MuJoCo."""
 
     PLANE = 0
     """Half-lengths in x and y, 0 meaning endless. Seen from +z only."""
@@ -48,14 +48,14 @@ def along(origin: Vector, direction: Vector, distance: Array) -> Vector:
 
 
 def extents(shape: Int[Array, " G"], size: Float[Array, "G 3"]) -> Float[Array, "G 3"]:
-    """Sizes with a radius repeated on each axis it applies to, as the functions below take them."""
+    """Repeat each radius on every axis that it applies to, as the functions below expect."""
     is_rod = (shape == Shape.CAPSULE) | (shape == Shape.CYLINDER)
     size = jnp.where(is_rod[:, None], size[:, (0, 0, 1)], size)
     return jnp.where((shape == Shape.SPHERE)[:, None], size[:, :1], size)
 
 
 def _entry(spans: Iterable[_Span]) -> Array:
-    """Where rays enter the intersection of convex regions."""
+    """Return the distance at which each ray enters the intersection of some convex regions."""
     enters, leaves = zip(*spans, strict=True)
     enter: Array = reduce(jnp.maximum, enters)
     return jnp.where(enter <= reduce(jnp.minimum, leaves), enter, jnp.inf)
@@ -68,17 +68,17 @@ def _slab(origin: Array, direction: Array, half_width: Array | float) -> _Span:
 
 
 def _tube(origin: Vector, direction: Vector, radius: Array) -> _Span:
-    """An endless cylinder round z. A ray that misses leaves it before it enters."""
+    """Intersect an endless cylinder round z. A ray that misses leaves it before it enters."""
     (x, y, _), (dx, dy, _) = origin, direction
     dx = jnp.where(dx == 0, 1e-12, dx)
     speed = dx * dx + dy * dy
-    room = speed * radius**2 - (x * dy - y * dx) ** 2
-    middle, half = -(x * dx + y * dy), jnp.copysign(jnp.sqrt(jnp.abs(room)), room)
+    discriminant = speed * radius**2 - (x * dy - y * dx) ** 2
+    middle, half = -(x * dx + y * dy), jnp.copysign(jnp.sqrt(jnp.abs(discriminant)), discriminant)
     return (middle - half) / speed, (middle + half) / speed
 
 
 def _ball(origin: Vector, direction: Vector, radius: Array | float) -> Array:
-    # Measured from the nearest approach, which keeps small, distant balls sharp in float32.
+    # Measuring from the nearest approach keeps small, distant balls sharp in float32.
     middle = -dot(origin, direction)
     nearest = along(origin, direction, middle)
     return middle - jnp.sqrt(radius**2 - dot(nearest, nearest))
@@ -134,11 +134,11 @@ DISTANCE: dict[Shape, Callable[[Vector, Vector, Vector], Array]] = {
     Shape.BOX: _box,
     Shape.DIAMOND: _diamond,
 }
-"""(origin, unit direction, extents) -> distance to the way in; a miss is not in (0, ∞)."""
+"""(origin, unit direction, extents) -> the distance to the surface, in (0, ∞) only for a hit."""
 
 
 def normal(shape: Array, point: Vector, size: Vector) -> Vector:
-    """The outward unit normal at points on surfaces; each point may have its own shape."""
+    """Return the outward unit normal at points on surfaces. Each point may have its own shape."""
     x, y, z = point
     # A capsule of no length and an endless plane have sizes of zero.
     size = tuple(jnp.maximum(s, 1e-6) for s in size)

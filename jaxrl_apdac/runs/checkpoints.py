@@ -1,4 +1,4 @@
-"""A seed's Orbax checkpoints: named host arrays, so they load on any devices."""
+"""A seed's Orbax checkpoints. They hold named host arrays, so they load on any devices."""
 
 import errno
 import logging
@@ -19,8 +19,8 @@ import numpy as np
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.ops.trees import Named
 
-_KEPT = 2
-_ORBAX = threading.Lock()  # its saves share a process-wide operation counter
+_CHECKPOINTS_KEPT = 2
+_ORBAX_LOCK = threading.Lock()  # Orbax's saves share one counter in a process
 _PLAIN_PATH = re.compile(r"(?!.*__lock)[\w/ .,=+@~-]+", re.ASCII)
 _MISSING = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
 
@@ -38,7 +38,7 @@ class Checkpoints:
         return sorted(int(name) for name in names if re.fullmatch(r"[1-9][0-9]*", name))
 
     def save(self, step: int, arrays: Named) -> None:
-        """Return once the checkpoint has been read back. Only then are older ones deleted."""
+        """Write a checkpoint and read it back. Older ones are deleted only if that succeeds."""
         from orbax.checkpoint import v1 as ocp
 
         contents = {"arrays": arrays, "check": {"crc32": _checksum(arrays)}}
@@ -48,27 +48,27 @@ class Checkpoints:
         context.checkpointables.registry = handlers
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            with _ORBAX, context, _plainly_named(self._folder) as folder:
+            with _ORBAX_LOCK, context, _with_plain_path(self._folder) as folder:
                 ocp.save_checkpointables(folder / str(step), contents)
             self.load(step)
         except Exception as error:  # Orbax and TensorStore give I/O errors many types
-            self._tidy([step] if isinstance(error, Damaged) else [])
+            self._delete([step] if isinstance(error, Damaged) else [])
             raise OSError(
                 f"could not save step {step} in {self._folder}: {_outside_cause(error) or error}. "
                 "Earlier checkpoints are intact."
             ) from None
-        self._tidy(self.steps()[:-_KEPT])
+        self._delete(self.steps()[:-_CHECKPOINTS_KEPT])
 
     def load(self, step: int) -> Named:
-        """It raises `Damaged`, or `OSError` if the cause lies outside the checkpoint."""
+        """Read a checkpoint. Raise `Damaged` if its files are at fault, or else `OSError`."""
         from orbax.checkpoint import v1 as ocp
 
         path = self._folder / str(step)
         try:
-            with _ORBAX, _plainly_named(self._folder) as folder:
+            with _ORBAX_LOCK, _with_plain_path(self._folder) as folder:
                 contents = ocp.load_checkpointables(folder / str(step))
             arrays: Named = contents["arrays"]
-            whole = _checksum(arrays) == contents["check"]["crc32"]
+            intact = _checksum(arrays) == contents["check"]["crc32"]
         except Exception as error:  # a damaged file can raise nearly anything from within Orbax
             if cause := _outside_cause(error):
                 raise OSError(
@@ -76,12 +76,12 @@ class Checkpoints:
                     "resumes once that is put right."
                 ) from error
             raise Damaged(f"{path} is damaged") from error
-        if not whole:
+        if not intact:
             raise Damaged(f"{path} is damaged")
         return arrays
 
     def load_newest(self, warn: Callable[[str], None]) -> tuple[int, Named]:
-        """The newest checkpoint that is not damaged. Newer ones are set aside."""
+        """Load the newest checkpoint that is intact, and rename newer ones to `STEP.damaged`."""
         damaged: dict[Path, str] = {}
         for step in reversed(self.steps()):
             try:
@@ -93,7 +93,7 @@ class Checkpoints:
                 warn(f"{message}; falling back to step {step:,}")
                 shutil.rmtree(aside := path.with_suffix(".damaged"), ignore_errors=True)
                 path.rename(aside)
-            self._tidy(self.steps()[:-_KEPT])
+            self._delete(self.steps()[:-_CHECKPOINTS_KEPT])
             return step, arrays
         raise InputError(
             f"no checkpoint in {self._folder} can be read, as their files are damaged. Restore "
@@ -101,9 +101,9 @@ class Checkpoints:
             "from the start."
         )
 
-    def _tidy(self, unwanted: Sequence[int]) -> None:
+    def _delete(self, unwanted: Sequence[int]) -> None:
         for step in unwanted:
-            # Renamed first, so that a kill cannot leave half a checkpoint under a step's name.
+            # Renaming first ensures that a kill cannot leave half a checkpoint under a step's name.
             (self._folder / str(step)).rename(self._folder / f"{step}.old")
         for pattern in ("*.old", "*.orbax-checkpoint-tmp*"):
             for path in self._folder.glob(pattern):
@@ -111,8 +111,8 @@ class Checkpoints:
 
 
 def quiet_orbax() -> None:
-    """For a command: drop the tracebacks that Orbax adds to failures that we report ourselves."""
-    for logger in ("absl", "asyncio"):  # asyncio tells of each further array that failed
+    """Silence the tracebacks that Orbax prints for failures that a command reports itself."""
+    for logger in ("absl", "asyncio"):  # asyncio logs every further array that failed
         logging.getLogger(logger).setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", "coroutine 'PyTreeHandler")
     report = sys.unraisablehook
@@ -133,8 +133,8 @@ def _checksum(arrays: Named) -> int:
 
 
 @contextmanager
-def _plainly_named(folder: Path) -> Iterator[Path]:
-    """The folder or a link to it, since Orbax reads signs in a path as a pattern or a URL."""
+def _with_plain_path(folder: Path) -> Iterator[Path]:
+    """Yield the folder, or a link to it if Orbax would read its path as a pattern or a URL."""
     if _PLAIN_PATH.fullmatch(str(folder)):
         yield folder
         return
@@ -144,7 +144,7 @@ def _plainly_named(folder: Path) -> Iterator[Path]:
 
 
 def _outside_cause(error: BaseException) -> str | None:
-    """The reason, if the machine failed and not the files. Orbax wraps it in other errors."""
+    """Return the reason if the machine failed rather than the files. Orbax nests such errors."""
     inner = error.__cause__ or error.__context__
     if inner and (cause := _outside_cause(inner)):
         return cause

@@ -1,4 +1,4 @@
-"""Finding seed folders, also behind links."""
+"""Finding the folders of seeds, including those behind symbolic links."""
 
 import os
 import re
@@ -17,14 +17,14 @@ class Found(NamedTuple):
 
 
 def seeds_of(run: Path) -> list[Path]:
-    """The seed folders of one run, by number."""
+    """Return the seed folders of one run, ordered by number."""
     return sorted(filter(_is_seed, run.glob("seed-*/")), key=_order)
 
 
 def search(root: Path) -> Found:
-    """The seed folders at or below `root`, ordered by run and then by number.
+    """Find the seed folders at or below `root`, ordered by run and then by number.
 
-    Links come last, so a folder that can be reached in two ways keeps its own name.
+    Links are followed last, so a folder that can be reached in two ways keeps its real name.
     """
     if (root / RUN).is_file():
         return Found([root], {})

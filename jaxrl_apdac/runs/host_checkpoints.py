@@ -1,7 +1,8 @@
-"""Checkpoints for one of several JAX processes, by way of a child that is alone.
+"""Checkpoints for one of several JAX processes, which a child process writes and reads for it.
 
-Among several processes, Orbax takes a checkpoint to be everyone's: it waits for the others, and
-writes host arrays on the first process only. Its options do not turn all of that off.
+With several JAX processes, Orbax assumes that they all share a checkpoint: it waits for the others,
+and writes host arrays only on the first. Its options do not turn all of that off, so it runs in a
+child that knows of no other process.
 """
 
 import os
@@ -17,15 +18,15 @@ from typing import Any
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs.checkpoints import Checkpoints, Damaged, quiet_orbax
 
-_TURN = threading.Lock()
+_CHILD_LOCK = threading.Lock()
 
 
 class HostCheckpoints(Checkpoints):
     def save(self, step: int, arrays: Named) -> None:
-        _ask(self._folder, "save", step, arrays)
+        _ask_child(self._folder, "save", step, arrays)
 
     def load(self, step: int) -> Named:
-        arrays: Named = _ask(self._folder, "load", step)
+        arrays: Named = _ask_child(self._folder, "load", step)
         return arrays
 
 
@@ -40,8 +41,8 @@ def _child() -> "subprocess.Popen[bytes]":
     )
 
 
-def _ask(*request: object) -> Any:
-    with _TURN:
+def _ask_child(*request: object) -> Any:
+    with _CHILD_LOCK:
         child = _child()
         assert child.stdin
         assert child.stdout
@@ -66,7 +67,7 @@ def _answer(folder: Path, method: str, *arguments: object) -> None:
 
 
 def _serve() -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the parent saves on it
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the parent needs the child to save on SIGTERM
     quiet_orbax()
     try:
         while True:

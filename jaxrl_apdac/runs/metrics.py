@@ -4,9 +4,13 @@ import json
 import os
 import struct
 import time
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from jaxrl_apdac.runs.records import METRICS, Record, read_metrics, write_atomically
+from jaxrl_apdac.runs.records import METRICS, read_metrics, write_atomically
+
+type _Row = Mapping[str, float]
+"""One line of `metrics.jsonl`, which always has a `step`."""
 
 
 class MetricsLog:
@@ -22,25 +26,25 @@ class MetricsLog:
         for old in board.glob("events.out.tfevents.*.jaxrl_apdac"):
             old.unlink()
         self._board = board / f"events.out.tfevents.{time.time_ns()}.jaxrl_apdac"
-        self._show(rows)
+        self._write_events(rows)
 
-    def append(self, row: Record) -> None:
+    def append(self, row: _Row) -> None:
         with self._path.open("ab") as file:
             file.write(_line(row))
-        self._show([row])
+        self._write_events([row])
 
     def sync(self) -> None:
         """Make the rows as durable as the checkpoint that follows them."""
         with self._path.open("ab") as file:
             os.fsync(file.fileno())
 
-    def _show(self, rows: list[Record]) -> None:
+    def _write_events(self, rows: Iterable[_Row]) -> None:
         with self._board.open("ab") as file:
             file.writelines(map(_event, rows))
 
 
-def _event(row: Record) -> bytes:
-    """As a TFRecord. TensorBoardX's own writer would hold a file open for every seed."""
+def _event(row: _Row) -> bytes:
+    """Encode a row as a TFRecord. TensorBoardX's writer would keep a file open for every seed."""
     from tensorboardX.proto.event_pb2 import Event
     from tensorboardX.record_writer import masked_crc32c
 
@@ -51,5 +55,5 @@ def _event(row: Record) -> bytes:
     return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
 
 
-def _line(row: Record) -> bytes:
+def _line(row: _Row) -> bytes:
     return (json.dumps(row) + "\n").encode()

@@ -1,4 +1,4 @@
-"""Whether JSON from a file has the fields that its readers rely on."""
+"""Checks that JSON from a file has the fields that its readers rely on."""
 
 import json
 from pathlib import Path
@@ -23,9 +23,10 @@ def parse_json(text: bytes | str, where: Path | str) -> Any:
 
 
 def check_shape(value: Any, shape: Any, where: Path | str, name: str = "") -> None:
-    """A shape is a type, a list of one shape, or a dictionary of shapes.
+    """Raise `InputError` unless `value` matches `shape`.
 
-    A key that ends in `?` may be absent, and the key `*` stands for all. Further keys are allowed.
+    A shape is a type, a list of one shape, or a dictionary of shapes. A key that ends in `?` may be
+    absent, and the key `*` matches every key. The value may have further keys.
     """
     kind = shape if isinstance(shape, type) else type(shape)
     if not _is_a(kind, value):

@@ -35,7 +35,7 @@ def check_wandb() -> None:
 
 
 class WandbView:
-    """It works on a thread of its own, so that training neither waits for W&B nor fails with it."""
+    """Sends metrics on its own thread, so training neither waits for W&B nor fails with it."""
 
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say, self._failed = say, False
@@ -53,7 +53,7 @@ class WandbView:
                 threads.submit(self._attempt, run.finish)
 
     def update(self, seed: Path, step: int) -> None:
-        """Catch up with a seed whose newest checkpoint is at `step`."""
+        """Send a seed's unsent rows up to `step`, which is that of its newest checkpoint."""
         self._thread.submit(self._attempt, partial(self._send, seed, step))
 
     def _attempt(self, task: Callable[[], object]) -> None:
@@ -74,24 +74,25 @@ class WandbView:
             self._next_step[seed] = self._runs[seed].step  # the server knows best what it has
         run = self._runs[seed]
         for row in records.read_metrics(seed)[0] if step else ():
-            if self._next_step[seed] <= (at := row.pop("step")) <= step:
-                run.log(row, step=at, commit=True)
-                self._next_step[seed] = at + 1
+            if self._next_step[seed] <= (row_step := row.pop("step")) <= step:
+                run.log(row, step=row_step, commit=True)
+                self._next_step[seed] = row_step + 1
         if (scores := records.read_scores(seed)) and scores["step"] == step:
-            means = {f"final/{name}/return": fmean(own) for name, own in scores["returns"].items()}
+            returns = scores["returns"]
+            means = {f"final/{name}/return": fmean(returns[name]) for name in returns}
             run.summary.update(means | {"final/step": step})
 
 
 def _open(seed: Path) -> Any:
     import wandb
 
-    # Not derived from the run's name, which a later and different run may have too.
-    if not (name := seed / "wandb" / "id").exists():
-        name.parent.mkdir(exist_ok=True)
-        records.write_atomically(name, secrets.token_hex(8).encode())
-    identity, offline = name.read_text().strip(), wandb.setup().settings.mode in _OFFLINE
+    # The id is random, because a later and different run may have the same name.
+    if not (id_file := seed / "wandb" / "id").exists():
+        id_file.parent.mkdir(exist_ok=True)
+        records.write_atomically(id_file, secrets.token_hex(8).encode())
+    identity, offline = id_file.read_text().strip(), wandb.setup().settings.mode in _OFFLINE
     if offline:  # there is no server to ask, so the whole history is written anew
-        for earlier in name.parent.glob(f"offline-run-*-{identity}"):
+        for earlier in id_file.parent.glob(f"offline-run-*-{identity}"):
             shutil.rmtree(earlier)
     record, group = records.read_run(seed), "/".join(seed.absolute().parts[-3:-1])
     return wandb.init(

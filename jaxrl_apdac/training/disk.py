@@ -1,4 +1,4 @@
-"""Whether a run's files will fit."""
+"""Checks that a run's folder can be written, and that its disk has enough room."""
 
 import os
 import shutil
@@ -11,19 +11,17 @@ from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.records import seed_path
 from jaxrl_apdac.training.machine import gigabytes
 
-_INSIDE = 200  # bytes of a path that the files within a run's folder add
+_INNER_PATH_BYTES = 200  # the most that the files within a run's folder add to its path
 
 
 class Disk(NamedTuple):
-    """Bytes."""
-
     needed: int
-    """On top of what the seeds already hold."""
+    """The bytes that the run needs beyond those that its seeds already take."""
     free: int
 
 
 def check_disk(folder: Path, saved: Mapping[int, int], steps: int, per_seed: int) -> Disk:
-    """`saved` has the step at which each seed stands."""
+    """Refuse a run that may not fit. `saved` maps each seed to the step of its checkpoint."""
     held = [_size(seed_path(folder, s)) if step else 0 for s, step in saved.items() if step < steps]
     needed = sum(max(per_seed - size, 0) for size in held)
     free = shutil.disk_usage(nearest_existing(folder)).free
@@ -40,11 +38,9 @@ def check_writable(folder: Path) -> None:
     place = nearest_existing(folder)
     if not place.is_dir() or not os.access(place, os.W_OK):
         raise InputError(f"cannot write to {folder}: {place} is no writable folder. Change --out.")
-    too_long = any(len(os.fsencode(x)) > os.pathconf(place, "PC_NAME_MAX") for x in folder.parts)
-    if (
-        too_long
-        or len(os.fsencode(folder.absolute())) > os.pathconf(place, "PC_PATH_MAX") - _INSIDE
-    ):
+    long_name = any(len(os.fsencode(x)) > os.pathconf(place, "PC_NAME_MAX") for x in folder.parts)
+    path_bytes = len(os.fsencode(folder.absolute())) + _INNER_PATH_BYTES
+    if long_name or path_bytes > os.pathconf(place, "PC_PATH_MAX"):
         raise InputError(f"cannot write to {folder}: the name is too long. Change --out or --name.")
 
 

@@ -14,23 +14,23 @@ from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.job import Tick
 from jaxrl_apdac.training.seeds import key_for, streams_for
 
-WAVE = 128  # episodes per seed at a time, which bounds memory
+WAVE = 128  # a seed plays at most this many episodes at once, which bounds memory
 
 
 class Episodes(NamedTuple):
-    """Arrays of (seed, episode)."""
+    """The results of an evaluation. Every array has the shape (seed, episode)."""
 
     returns: NDArray[np.float64]
     lengths: NDArray[np.int64]
     info: dict[str, NDArray[Any]]
-    """The environment's facts about each first frame."""
+    """The environment's `info` for the first frame of each episode."""
 
 
 class Evaluator:
     """Plays exactly one episode in each environment.
 
-    Taking the first episodes to finish would favour short ones. Episode i depends on the seed,
-    the step and the set's name, and not on how many episodes or seeds are played with it.
+    Taking the first episodes to finish would favour short ones. Episode i depends on the seed, the
+    step and the set's name, but not on how many episodes or seeds are played with it.
     """
 
     def __init__(
@@ -38,20 +38,18 @@ class Evaluator:
     ) -> None:
         """`policy` maps (weights, a batch of observations, key) to actions.
 
-        A cheap policy can ask for more `rows` a call than the execution's.
+        A cheap policy can set `rows` to act on more episodes per call than `execution` would.
         """
 
         def act(weights: Tree, obs: Tree, key: Array, episodes: Array, time: Array) -> Array:
             def act_once(obs: Tree, episode: Array) -> Array:
-                own_key = jax.random.fold_in(jax.random.fold_in(key, episode), time)
-                return policy(weights, jax.tree.map(lambda x: x[None], obs), own_key)[0]
+                step_key = jax.random.fold_in(jax.random.fold_in(key, episode), time)
+                return policy(weights, jax.tree.map(lambda x: x[None], obs), step_key)[0]
 
             return jnp.asarray(jax.vmap(act_once)(obs, episodes))
 
-        self._batching, self._rows = (
-            execution.acting,
-            execution.evaluation_rows and max(execution.evaluation_rows, rows),
-        )
+        self._batching = execution.acting
+        self._rows = execution.evaluation_rows and max(execution.evaluation_rows, rows)
         self._act = self._batching.jit(act, shared=4)
 
     def play(
@@ -65,7 +63,10 @@ class Evaluator:
         tick: Tick = lambda share: None,
         watch: Callable[[TimeStep, NDArray[np.bool_]], None] = lambda step, live: None,
     ) -> Episodes:
-        """`watch` sees every time step that is acted on, and which of its rows are."""
+        """Play `episodes` episodes of the set `name` for each seed.
+
+        Before each step, `watch` gets the time step and a mask of the unfinished episodes.
+        """
         streams = np.stack([streams_for(seed, f"eval/{name}", step, episodes) for seed in seeds])
         keys = [key_for(seed, f"eval/{name}", step) for seed in seeds]
         return self.play_scenes(make_env, streams, keys, weights, tick, watch)
@@ -79,24 +80,26 @@ class Evaluator:
         tick: Tick = lambda share: None,
         watch: Callable[[TimeStep, NDArray[np.bool_]], None] = lambda step, live: None,
     ) -> Episodes:
-        """`scenes` leads with (seed, episode), and holds what `make_env` needs for each."""
+        """Play one episode of each scene. `scenes[seed, episode]` is passed on to `make_env`."""
         packs = self._batching.pack(jax.device_put(list(zip(weights, keys, strict=True))))
-        (seeds, episodes), waves = scenes.shape[:2], []
+        (seeds, episodes), results = scenes.shape[:2], []
         for first in range(0, episodes, WAVE):
             env = make_env(np.concatenate(scenes[:, first : first + WAVE]))
-            now, shape = env.reset(), (seeds, min(WAVE, episodes - first))
-            info = {fact: column.reshape(shape) for fact, column in now.info.items()}
+            time_step, shape = env.reset(), (seeds, min(WAVE, episodes - first))
+            info = {name: column.reshape(shape) for name, column in time_step.info.items()}
             played = Episodes(np.zeros(shape), np.zeros(shape, np.int64), info)
             live, time = np.ones(shape, bool), 0
             while live.any():
                 tick((first + (~live).sum() / seeds) / episodes)
-                watch(now, live.ravel())
-                now = env.step(self._actions(packs, now.obs, live, first, time), live.ravel())
-                played.returns[live] += now.reward.reshape(shape)[live]
+                watch(time_step, live.ravel())
+                actions = self._actions(packs, time_step.obs, live, first, time)
+                time_step = env.step(actions, live.ravel())
+                played.returns[live] += time_step.reward.reshape(shape)[live]
                 played.lengths[live] += 1
-                live, time = live & ~(now.terminated | now.truncated).reshape(shape), time + 1
-            waves.append(played)
-        joined: Episodes = jax.tree.map(lambda *parts: np.concatenate(parts, 1), *waves)
+                ended = (time_step.terminated | time_step.truncated).reshape(shape)
+                live, time = live & ~ended, time + 1
+            results.append(played)
+        joined: Episodes = jax.tree.map(lambda *parts: np.concatenate(parts, 1), *results)
         return joined
 
     def _actions(
@@ -111,10 +114,11 @@ class Evaluator:
             columns = unfinished_first.take(range(start, start + width), axis=1, mode="clip")
             rows = (columns + episodes * np.arange(seeds)[:, None]).ravel()
             numbers = (first + columns.ravel()).astype(np.int32)
-            parts = (jax.tree.map(lambda x, rows=rows: x[rows], obs), numbers, rows)
-            for (weights, key), part in zip(packs, self._batching.split(parts, seeds), strict=True):
-                if live.ravel()[part[2]].any():
-                    chosen.append((part[2], self._act(weights, part[0], key, part[1], time)))
+            selected = (jax.tree.map(lambda x, rows=rows: x[rows], obs), numbers, rows)
+            parts = self._batching.split(selected, seeds)
+            for (weights, key), (part_obs, numbers, rows) in zip(packs, parts, strict=True):
+                if live.ravel()[rows].any():
+                    chosen.append((rows, self._act(weights, part_obs, key, numbers, time)))
         rows, action = chosen[0]
         actions = np.zeros((live.size, *action.shape[rows.ndim :]), action.dtype)
         for rows, action in chosen:

@@ -22,28 +22,28 @@ from jaxrl_apdac.ops import backgrounds
 SCREEN, SIDE, STACK = (210, 160), 84, 4
 
 type Stacks = dict[str, Array]
-"""Any of `image`, `clean` and `foreground`, as (environment, 84, 84, 4), oldest frame first."""
+"""Frames by view (`image`, `clean`, `foreground`), as (environment, 84, 84, 4), oldest first."""
 
 
 @cache
 def games() -> dict[str, str]:
-    """EnvPool's id for each game, by names such as space_invaders."""
-    from envpool.registration import registry  # takes seconds
+    """Return EnvPool's id for each game, keyed by names such as space_invaders."""
+    from envpool.registration import registry  # this import takes seconds
 
     specs = registry.specs.items()
-    return {options["task"]: id_ for id_, (home, _, options) in specs if home == "envpool.atari"}
+    return {options["task"]: id_ for id_, (path, _, options) in specs if path == "envpool.atari"}
 
 
 @cache
 def _num_actions(game: str) -> int:
-    """Of the game's minimal set. EnvPool boots the console to count them."""
+    """Count the game's minimal set of actions. It is cached because EnvPool boots the console."""
     import envpool
 
     return int(envpool.make_spec(games()[game]).action_space.n)
 
 
 def bare_name(given: str) -> str:
-    """Without what ALE/Pong-v5 and PongNoFrameskip-v4 add."""
+    """Strip the prefix and suffixes from an id such as ALE/Pong-v5 or PongNoFrameskip-v4."""
     return re.sub(r"(?i)^ale/|(noframeskip|deterministic)?-v\d+$", "", given.strip())
 
 
@@ -98,15 +98,15 @@ class Atari:
         self._push = partial(_push, noisy=self._playheads is None and background == "noise")
         blank = jnp.zeros((len(streams), SIDE, SIDE, STACK), jnp.uint8)
         self._stacks = dict.fromkeys(views, blank)
-        self._lives = self._age = np.zeros(len(streams), np.int32)
+        self._lives = self._game_steps = np.zeros(len(streams), np.int32)
         self._time = 0
 
     def reset(self) -> TimeStep:
         first = self._pool.reset(self._pool.ids)
-        self._lives, everyone = first.info["lives"], ~first.terminated
-        self._stacks = self._show(first.obs, opening=everyone, new_game=everyone)
+        self._lives, all_rows = first.info["lives"], ~first.terminated
+        self._stacks = self._next_stacks(first.obs, restart=all_rows, new_game=all_rows)
         return TimeStep(
-            self._stacks, first.reward, ~everyone, ~everyone, self._info(), self._stacks
+            self._stacks, first.reward, ~all_rows, ~all_rows, self._info(), self._stacks
         )
 
     def step(self, actions: NDArray[Any], active: NDArray[np.bool_] | None = None) -> TimeStep:
@@ -114,10 +114,10 @@ class Atari:
         game_over = terminated | truncated
         if self._rules.episodic_life:
             terminated = terminated | ((info["lives"] < self._lives) & ~game_over)
-        self._lives, self._age = info["lives"], np.where(game_over, 0, self._age + 1)
-        never = np.zeros_like(game_over)
-        final = self._show(last, opening=never, new_game=None) if truncated.any() else None
-        self._stacks = obs = self._show(screens, opening=terminated | truncated, new_game=game_over)
+        self._lives, self._game_steps = info["lives"], np.where(game_over, 0, self._game_steps + 1)
+        no_rows = np.zeros_like(game_over)
+        final = self._next_stacks(last, restart=no_rows, new_game=None) if truncated.any() else None
+        self._stacks = obs = self._next_stacks(screens, terminated | truncated, new_game=game_over)
         return TimeStep(obs, reward, terminated, truncated, self._info(), final or obs, game_over)
 
     def snapshot(self) -> dict[str, NDArray[Any]]:
@@ -129,15 +129,18 @@ class Atari:
         return self.reset()
 
     def _info(self) -> dict[str, NDArray[np.int32]]:
-        return {"time": self._age}
+        return {"time": self._game_steps}
 
-    def _show(
-        self, screens: Any, opening: NDArray[np.bool_], new_game: NDArray[np.bool_] | None
+    def _next_stacks(
+        self, screens: Any, restart: NDArray[np.bool_], new_game: NDArray[np.bool_] | None
     ) -> Stacks:
-        """The stacks with one more frame. Without `new_game`, the backgrounds do not move on."""
+        """Return the stacks with `screens` added. Where `restart`, they fill the whole stack.
+
+        If `new_game` is None, this is only a preview, and the backgrounds do not advance.
+        """
         video = self._playheads and self._playheads.frames(new_game)
         stacks: Stacks = self._push(
-            self._stacks, screens, video, opening, self._streams, np.uint32(self._time)
+            self._stacks, screens, video, restart, self._streams, np.uint32(self._time)
         )
         self._time += new_game is not None
         return stacks
@@ -148,28 +151,29 @@ def _push(
     stacks: Stacks,
     screens: Array,
     video: Array | None,
-    opening: Array,
+    restart: Array,
     streams: Array,
     time: Array,
     *,
     noisy: bool,
 ) -> Stacks:
-    def one(
-        stacks: Stacks, screen: Array, behind: Array | None, opening: Array, stream: Array
+    def push_for_one_env(
+        stacks: Stacks, screen: Array, backdrop: Array | None, restart: Array, stream: Array
     ) -> Stacks:
         if noisy:
             words = jnp.stack([stream.astype(jnp.uint32), time])
-            behind = backgrounds.noise(jax.random.wrap_key_data(words, impl="threefry2x32"), SCREEN)
+            key = jax.random.wrap_key_data(words, impl="threefry2x32")
+            backdrop = backgrounds.noise(key, SCREEN)
         views = {
-            "image": screen if behind is None else backgrounds.swap_background(screen, behind),
+            "image": screen if backdrop is None else backgrounds.swap_background(screen, backdrop),
             "clean": screen,
             "foreground": 255 * backgrounds.foreground(screen),
         }
 
         def push(name: str) -> Array:
             frame = backgrounds.shrink(views[name], SIDE)[..., None]
-            return jnp.where(opening, frame, jnp.concatenate([stacks[name][..., 1:], frame], -1))
+            return jnp.where(restart, frame, jnp.concatenate([stacks[name][..., 1:], frame], -1))
 
         return {name: push(name) for name in stacks}
 
-    return jax.vmap(one)(stacks, screens[:, 0], video, opening, streams)
+    return jax.vmap(push_for_one_env)(stacks, screens[:, 0], video, restart, streams)

@@ -7,7 +7,7 @@ from jaxrl_apdac.envs.atari.videos import Clips
 
 
 class Playheads:
-    """A game opens anywhere in a random clip, and another follows when that one ends."""
+    """Starts each game at a random point of a random clip, and picks another when that ends."""
 
     def __init__(self, clips: Clips, streams: NDArray[np.int32]) -> None:
         self._clips = clips
@@ -15,7 +15,7 @@ class Playheads:
         self._next, self._end = np.zeros((2, len(streams)), np.int64)
 
     def frames(self, new_game: NDArray[np.bool_] | None) -> NDArray[np.uint8]:
-        """Each environment's next frame. Without `new_game`, this only looks ahead."""
+        """Return each environment's next frame. If `new_game` is None, do so without advancing."""
         if new_game is None:
             return np.asarray(self._clips.frames[np.minimum(self._next, self._end - 1)])
         for row in np.flatnonzero(new_game | (self._next == self._end)):

@@ -23,20 +23,20 @@ class Sector(NamedTuple):
     elevation: tuple[float, float]
     azimuth: tuple[float, float]
 
-    def point(self, shares: Float[Array, "3"]) -> Float[Array, "3"]:
-        """The point that lies these shares of the way through the three ranges."""
-        distance, *angles = (a + x * (b - a) for (a, b), x in zip(self, shares, strict=True))
-        up, round_ = map(jnp.deg2rad, angles)
-        flat = jnp.cos(up)
-        return distance * jnp.stack([flat * jnp.cos(round_), flat * jnp.sin(round_), jnp.sin(up)])
+    def point(self, fractions: Float[Array, "3"]) -> Float[Array, "3"]:
+        """Return the point that lies these fractions of the way through the three ranges."""
+        distance, *angles = (a + x * (b - a) for (a, b), x in zip(self, fractions, strict=True))
+        elevation, azimuth = map(jnp.deg2rad, angles)
+        level, height = jnp.cos(elevation), jnp.sin(elevation)
+        return distance * jnp.stack([level * jnp.cos(azimuth), level * jnp.sin(azimuth), height])
 
 
 def random_look(
     key: Array, geoms: int, sector: Sector, focus: Float[Array, "3"]
 ) -> tuple[Camera, Look]:
-    """A camera in `sector` round `focus`, and a look for `geoms` geoms, the first being the floor.
+    """Draw a camera in `sector` that faces `focus`, and materials for `geoms` geoms.
 
-    The light stands above the camera, so what is seen is lit.
+    The first geom must be the floor. The light is above the camera, so visible surfaces are lit.
     """
     noise = jax.random.uniform(key, (2 + geoms, 13), jnp.float32)
     offset = sector.point(noise[0, :3])

@@ -11,7 +11,7 @@ from jaxrl_apdac.envs.control.tasks import TASKS
 from jaxrl_apdac.envs.custom.validation import checked_count
 from jaxrl_apdac.envs.episodes import Clock, checked_actions
 
-_THE_ROW = np.ones(1, bool)
+_ONLY_ROW = np.ones(1, bool)
 
 
 class ControlEnv(gymnasium.Env[Any, NDArray[np.float32]]):
@@ -52,23 +52,22 @@ class ControlEnv(gymnasium.Env[Any, NDArray[np.float32]]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        stream, zero = self.np_random.integers(2**31, size=1, dtype=np.int32), np.zeros(1, np.int32)
-        self._clock = Clock(stream, zero, zero)
-        self._world.begin(_THE_ROW, self._clock)
+        self._clock = Clock.start(self.np_random.integers(2**31, size=1, dtype=np.int32))
+        self._world.begin(_ONLY_ROW, self._clock)
         return self._observe(), {}
 
     def step(self, action: NDArray[np.float32]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         actions = checked_actions([action], self._action_shape)
-        reward, terminated = self._world.advance(_THE_ROW, actions)
+        reward, terminated = self._world.advance(_ONLY_ROW, actions)
         self._clock = self._clock._replace(step=self._clock.step + 1)
         return self._observe(), float(reward[0]), bool(terminated[0]), False, {}
 
     def render(self) -> Any:
-        """The current frame, in `rgb_array` mode."""
+        """Return the current frame in `rgb_array` mode, and None otherwise."""
         return self._image[..., -3:].copy() if self.render_mode == "rgb_array" else None
 
     def _observe(self) -> Any:
-        self._image, labels = (np.asarray(x)[0] for x in self._world.draw(_THE_ROW, self._clock))
+        self._image, labels = (np.asarray(x)[0] for x in self._world.draw(_ONLY_ROW, self._clock))
         if self._image_only:
             return self._image.copy()
         state = self._world.state()[0]

@@ -17,14 +17,14 @@ from jaxrl_apdac.raycast.scene import Geoms, Shape
 
 _JOINTS = 6
 _OBJECTS = 4
-"""The target and three distractors."""
+"""The objects in the state, which are the target and three distractors."""
 _SLOTS = _OBJECTS + MAX_EXTRA_DISTRACTORS
 _HOME = (0, np.pi, np.pi / 2, 0, 0, 0)
 _AHEAD = 180.0
 """The azimuth in which the arm points at home, in degrees."""
 _ARC_RADIUS = 1.0
-_HEIGHT = 0.1
-_REACH = 0.25
+_OBJECT_HEIGHT = 0.1
+_GOAL_DISTANCE = 0.25
 _BONUS = 5.0
 _SOLIDS = {
     Shape.DIAMOND: (0.1, 0.1, 0.1),
@@ -32,7 +32,7 @@ _SOLIDS = {
     Shape.SPHERE: (0.08, 0.0, 0.0),
     Shape.CAPSULE: (0.05, 0.05, 0.0),
 }
-"""The target, then the kinds of distractor."""
+"""The size of each shape. The first is the target's, and distractors take the others."""
 _FLOOR_SIZE = 1.5
 _CAMERA = Sector(distance=(3.0, 3.5), elevation=(35, 55), azimuth=(_AHEAD - 20, _AHEAD + 20))
 _FOCUS = (0.0, 0.0, 0.3)
@@ -58,9 +58,9 @@ def _model() -> physics.Model:
 
 
 def _objects(key: Array) -> Geoms:
-    """The target and every possible distractor, so that adding some changes none of the others."""
+    """Place the target and all possible distractors, so that showing more moves no others."""
     order, jitter, turn, kind, shift = jax.random.uniform(key, (5, _SLOTS), jnp.float32)
-    # Shifted together, the slots cover the whole arc; jittered apart, their solids stay apart.
+    # The common shift lets the slots cover the whole arc. The jitter is too small for an overlap.
     slot = jnp.argsort(order).astype(jnp.float32) + 0.8 * shift[0] + 0.2 * jitter
     azimuth = jnp.deg2rad(_AHEAD - 90 + 180 * slot / _SLOTS)
     x, y = _ARC_RADIUS * jnp.cos(azimuth), _ARC_RADIUS * jnp.sin(azimuth)
@@ -69,7 +69,7 @@ def _objects(key: Array) -> Geoms:
     return Geoms(
         shape=jnp.array(list(_SOLIDS))[kind],
         size=jnp.array(list(_SOLIDS.values()))[kind],
-        position=jnp.column_stack([x, y, zero + _HEIGHT]),
+        position=jnp.column_stack([x, y, zero + _OBJECT_HEIGHT]),
         rotation=jnp.array([[cos, -sin, zero], [sin, cos, zero], [zero, zero, zero + 1]]).transpose(
             2, 0, 1
         ),
@@ -78,7 +78,7 @@ def _objects(key: Array) -> Geoms:
 
 
 def _arm(position: Array, rotation: Array) -> Geoms:
-    """A capsule in the bounding box of each of the arm's meshes."""
+    """Return the arm's geoms, with a capsule in the bounding box of each of its meshes."""
     model = _model()
     ids = [i for i in range(model.ngeom) if model.geom_dataid[i] >= 0]
     ids.remove(model.geom("hand/link_6_insert").id)  # it lies within the palm
@@ -94,14 +94,14 @@ def _start(key: Array) -> dict[str, Array]:
 
 
 def _state(batch: physics.Batch) -> NDArray[np.float64]:
-    places = batch.mocap_pos[:, :, :2].reshape(batch.nsim, -1)
-    return np.hstack([physics.hinge_state(batch.qpos, batch.qvel), places])
+    positions = batch.mocap_pos[:, :, :2].reshape(batch.nsim, -1)
+    return np.hstack([physics.hinge_state(batch.qpos, batch.qvel), positions])
 
 
 def _outcome(batch: physics.Batch) -> tuple[NDArray[np.float64], Rows]:
     hand = batch.site_xpos[:, _model().site("hand/gripsite").id]
     distance = np.linalg.norm(hand - batch.mocap_pos[:, 0], axis=1)
-    reached = distance <= _REACH
+    reached = distance <= _GOAL_DISTANCE
     return _BONUS * reached - distance**2, reached
 
 
@@ -113,8 +113,8 @@ def _scene(clock: Clock, position: Array, rotation: Array, view: View) -> physic
         rotation=jnp.eye(3)[None],
         label=jnp.array([0]),
     )
-    places_key, look_key = clock.keys()
-    parts = floor, _arm(position, rotation), _objects(places_key)
+    positions_key, look_key = clock.keys()
+    parts = floor, _arm(position, rotation), _objects(positions_key)
     geoms = jax.tree.map(lambda *x: jnp.concatenate(x), *parts)
     count = len(geoms.shape)
     camera, look = random_look(look_key, count, _CAMERA, jnp.array(_FOCUS))

@@ -17,39 +17,39 @@ from jaxrl_apdac.ops.rows import map_rows
 _OBJECTS = 5
 """The agent, the target and three distractors, in the order of the state and the labels."""
 _SPEED = 0.15
-_BOUND = 0.9
-_VIEW = 1.1
-_REACH = 0.2
-_HEAD_START = 0.3
+_WALL = 0.9
+_HALF_VIEW = 1.1
+_GOAL_DISTANCE = 0.2
+_MIN_START_DISTANCE = 0.3
 _TRIES = 16
-"""Starts drawn for the agent. Each is too near the target with a chance under 0.09."""
+"""How many starts are drawn for the agent. Each has under a 9% chance of being too near."""
 _MAX_SIDES = 5
 
 
 def start(key: Array) -> Float[Array, "5 2"]:
-    """Uniform places for the objects, with the agent at least 0.3 from the target."""
-    places = jax.random.uniform(key, (_OBJECTS - 1 + _TRIES, 2), jnp.float32, -_BOUND, _BOUND)
+    """Place the objects uniformly, with the agent at least 0.3 from the target."""
+    places = jax.random.uniform(key, (_OBJECTS - 1 + _TRIES, 2), jnp.float32, -_WALL, _WALL)
     others, tries = places[: _OBJECTS - 1], places[_OBJECTS - 1 :]
-    far_enough = jnp.linalg.norm(tries - others[:1], axis=1) >= _HEAD_START
+    far_enough = jnp.linalg.norm(tries - others[:1], axis=1) >= _MIN_START_DISTANCE
     return jnp.vstack([tries[jnp.argmax(far_enough)], others])
 
 
 def move(
     places: Float[Array, "5 2"], action: Float[Array, "2"]
 ) -> tuple[Float[Array, "5 2"], Bool[Array, ""]]:
-    """The places after one action, and whether the agent has reached the target."""
-    agent = jnp.clip(places[0] + _SPEED * action, -_BOUND, _BOUND)
-    return places.at[0].set(agent), jnp.linalg.norm(agent - places[1]) <= _REACH
+    """Return the places after one action, and whether the agent has reached the target."""
+    agent = jnp.clip(places[0] + _SPEED * action, -_WALL, _WALL)
+    return places.at[0].set(agent), jnp.linalg.norm(agent - places[1]) <= _GOAL_DISTANCE
 
 
 def draw(key: Array, places: Float[Array, "5 2"], view: View) -> Frames:
-    """The image and labels of `places`, with x to the right and y up. `key` decides the look."""
+    """Draw the image and labels, with x to the right and y up. `key` decides the look."""
     assert view.object_radius is not None
     # Every possible object is sampled, so that adding distractors changes none of the others.
     noise = jax.random.uniform(key, (1 + _OBJECTS + MAX_EXTRA_DISTRACTORS, 7), jnp.float32)
     colours = (256 * noise[:, :3]).astype(jnp.uint8)
-    turn, five_sided, spare = noise[1:, 3:4], noise[1:, 4:5] < 0.5, noise[1 + _OBJECTS :, 5:]
-    places = jnp.vstack([places, _BOUND * (2 * spare - 1)])
+    turn, five_sided, extras = noise[1:, 3:4], noise[1:, 4:5] < 0.5, noise[1 + _OBJECTS :, 5:]
+    places = jnp.vstack([places, _WALL * (2 * extras - 1)])
     sides = jnp.where(five_sided, 5, 4).at[1].set(3)
     # With fewer than five sides, the last edges repeat the first.
     angles = 2 * jnp.pi * (turn + jnp.arange(_MAX_SIDES)[None] / sides)
@@ -57,15 +57,16 @@ def draw(key: Array, places: Float[Array, "5 2"], view: View) -> Frames:
     apothem = view.object_radius * jnp.cos(jnp.pi / sides)
     offset = apothem + cos * places[:, :1] + sin * places[:, 1:]
 
-    ticks = _VIEW * ((2 * np.arange(view.image_size, dtype=np.float32) + 1) / view.image_size - 1)
-    x, y = np.meshgrid(ticks, -ticks)
+    size = view.image_size
+    pixel_centres = _HALF_VIEW * ((2 * np.arange(size, dtype=np.float32) + 1) / size - 1)
+    x, y = np.meshgrid(pixel_centres, -pixel_centres)
 
     def paint(labels: Array, polygon: tuple[Array, ...]) -> tuple[Array, None]:
         label, cos, sin, offset = polygon
         edges = (cos[i] * x + sin[i] * y <= offset[i] for i in range(_MAX_SIDES))
         return jnp.where(reduce(jnp.logical_and, edges), label, labels), None
 
-    # Painted from the highest label down, so the target and then the agent lie on top.
+    # Painting from the highest label down puts the target and then the agent on top.
     shown = slice(1, _OBJECTS + view.extra_distractors)
     label = jnp.arange(1, len(places) + 1, dtype=jnp.uint8)
     polygons = label[shown], cos[shown], sin[shown], offset[shown]

@@ -26,32 +26,31 @@ type Data = Any
 type Batch = Any
 """A `mujoco.batch.Batch`."""
 type Scene = tuple[Geoms, Camera, Look]
-type Staging = Callable[[Clock, Array, Array, View], Scene]
-"""(clock, positions, rotations, view) -> what to draw."""
+type SceneBuilder = Callable[[Clock, Array, Array, View], Scene]
+"""(clock, geom positions, geom rotations, view) -> the scene to draw for one environment."""
 
 _SUBSTEPS = 20
 _POSES_AND_SPEEDS = 2
-"""mjSTAGE_VEL: bring poses and velocity sensors up to date, and solve for no forces."""
+"""MuJoCo's mjSTAGE_VEL, which updates poses and velocity sensors but computes no forces."""
 
 
 class Robot(NamedTuple):
-    """What sets one MuJoCo task apart from another."""
+    """The model and the functions that define one built-in MuJoCo task."""
 
     model: Callable[[], Model]
-    """Cached. The last joints are hinges with one servo each, in order."""
+    """Returns the model, cached. Its last joints must be hinges with one servo each, in order."""
     action_scale: float
-    """Radians from a joint's angle to its target under an action of 1."""
+    """How far an action of 1 puts a joint's target from its current angle, in radians."""
     start: Callable[[Array], dict[str, Array]]
-    """(key) -> values for fields of `MjData`."""
+    """(key) -> the starting values of some fields of `MjData`, by name."""
     state: Callable[[Batch], NDArray[np.float64]]
     outcome: Callable[[Batch], tuple[NDArray[np.float64], Rows]]
-    """Rewards and terminations."""
-    scene: Staging
-    """From the poses of the model's geoms."""
+    """(batch) -> the rewards and terminations of the step just taken."""
+    scene: SceneBuilder
 
 
 def load_spec(path: str) -> Spec:
-    """A model from dm_control's folder. Importing dm_control itself would look for OpenGL."""
+    """Load a model from dm_control's folder, without the import that would look for OpenGL."""
     package = importlib.util.find_spec("dm_control")
     if package is None or package.origin is None or importlib.util.find_spec("mujoco") is None:
         raise InputError(
@@ -63,7 +62,7 @@ def load_spec(path: str) -> Spec:
 
 
 def use_servos(spec: Spec, gains: dict[str, tuple[float, float, float]]) -> None:
-    """Replace the actuators by PD controllers, given (stiffness, damping, torque limit)."""
+    """Replace the actuators by PD controllers, with (stiffness, damping, torque limit) each."""
     import mujoco
 
     for actuator in list(spec.actuators):
@@ -78,18 +77,18 @@ def use_servos(spec: Spec, gains: dict[str, tuple[float, float, float]]) -> None
 
 
 def hinge_state(angles: NDArray[np.float64], speeds: NDArray[np.float64]) -> NDArray[np.float64]:
-    """(cosine, sine, speed) of one hinge after another, for each environment."""
+    """Return a row per environment that holds the cosine, sine and speed of each hinge in turn."""
     return np.stack([np.cos(angles), np.sin(angles), speeds], axis=-1).reshape(len(angles), -1)
 
 
 def ownership(dimensions: list[int]) -> NDArray[np.float32]:
-    """The object matrix of a state in which each object in turn has this many dimensions."""
+    """Return the object matrix of a state that lists each object's `dimensions` in turn."""
     return np.eye(len(dimensions), dtype=np.float32).repeat(dimensions, axis=1)
 
 
 def save_batch(batch: Batch) -> Snapshot:
-    # MuJoCo's whole integration state, with the solver's warm start. As bytes, since JAX
-    # would round float64 to float32 on the way through a checkpoint.
+    # This is MuJoCo's whole integration state, including the solver's warm start. It is saved as
+    # bytes because JAX would round float64 to float32 on the way through a checkpoint.
     return {"physics": batch.state.view(np.uint8)}
 
 
@@ -103,13 +102,13 @@ def _start_rows(rows: Array, clock: Clock, robot: Robot) -> dict[str, Array]:
     return fields
 
 
-@partial(jax.jit, static_argnames=("staging", "view"))
+@partial(jax.jit, static_argnames=("build_scene", "view"))
 def draw_rows(
-    rows: Array, clock: Clock, poses: tuple[Array, Array], staging: Staging, view: View
+    rows: Array, clock: Clock, poses: tuple[Array, Array], build_scene: SceneBuilder, view: View
 ) -> Frames:
     def draw_row(row: tuple[Clock, tuple[Array, Array]]) -> Frames:
         clock, (position, rotation) = row
-        scene = staging(clock, position, rotation.reshape(-1, 3, 3), view)
+        scene = build_scene(clock, position, rotation.reshape(-1, 3, 3), view)
         return render(*scene, height=view.image_size, width=view.image_size)
 
     frames: Frames = map_rows(draw_row, rows, (clock, poses))
@@ -117,7 +116,7 @@ def draw_rows(
 
 
 class RobotWorld:
-    """A `World` of copies of one robot."""
+    """A `World` that simulates several copies of one robot."""
 
     def __init__(self, robot: Robot, size: int, view: View, threads: int) -> None:
         model = robot.model()

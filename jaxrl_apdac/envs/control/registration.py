@@ -1,4 +1,4 @@
-"""Importing this registers the control tasks with Gymnasium, so the package itself does not."""
+"""Importing this module registers the control tasks with Gymnasium."""
 
 import gymnasium
 

@@ -14,24 +14,24 @@ from jaxrl_apdac.raycast.scene import Geoms, Shape
 type _Floats = NDArray[np.float64]
 
 MESH = 7
-"""mjGEOM_MESH."""
+"""MuJoCo's mjGEOM_MESH."""
 _LARGEST_FACES = 4
 _DIRECTIONS = 200
-_THINNEST = 1e-6
+_MIN_HALF_SIZE = 1e-6
 
 
 class Solid(NamedTuple):
-    """In the frame of its geom. Several lead each field with an axis."""
+    """A simple shape, placed in the frame of its geom. A batch adds a first axis to each field."""
 
     shape: Any
     size: _Floats
     centre: _Floats
     axes: _Floats
-    """The columns are the solid's own."""
+    """A rotation matrix whose columns are the solid's axes."""
 
 
 def solids(model: Model, ids: NDArray[Any], fit: Callable[[Model, int], Solid]) -> Solid:
-    """Those of the geoms `ids`. `fit` gives the one for a mesh geom."""
+    """Return the solids to draw for the geoms `ids`, calling `fit` for each that is a mesh."""
     found = [
         fit(model, geom)
         if model.geom_type[geom] == MESH
@@ -42,7 +42,8 @@ def solids(model: Model, ids: NDArray[Any], fit: Callable[[Model, int], Solid]) 
 
 
 def placed(solids: Solid, position: Array, rotation: Array, labels: NDArray[Any]) -> Geoms:
-    """Given the poses of their geoms. Accelerators would round matrix products coarsely."""
+    """Place the solids in the world, given the positions and rotations of their geoms."""
+    # Sums take the place of matrix products, which accelerators round coarsely.
     return Geoms(
         shape=jnp.asarray(solids.shape),
         size=jnp.asarray(solids.size),
@@ -53,7 +54,7 @@ def placed(solids: Solid, position: Array, rotation: Array, labels: NDArray[Any]
 
 
 def capsule(model: Model, geom: int) -> Solid:
-    """As long as the mesh's bounding box, and as thick as that is on average."""
+    """Fit a capsule that has the length and the average thickness of the mesh's bounding box."""
     centre, half = np.split(model.geom_aabb[geom], 2)
     short, middle, long = np.sort(half)
     radius, axes = (short + middle) / 2, np.eye(3)[:, np.argsort(half)]
@@ -61,40 +62,40 @@ def capsule(model: Model, geom: int) -> Solid:
 
 
 def closest(model: Model, geom: int) -> Solid:
-    """Of the solids in the mesh's bounding boxes, that which reaches most nearly as far as it does.
+    """Fit the solid that best matches a mesh, among those inscribed in its bounding boxes.
 
-    The reach is compared in directions all round, so hollows do not count.
+    The match compares how far each reaches in many directions, so it ignores hollows.
     """
     mesh = model.geom_dataid[geom]
     points = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]].astype(float)
     faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
-    directions = _all_round()
+    directions = _even_directions()
     reach = np.array([(points @ direction).max() for direction in directions])
     errors = []
-    for frame in _frames(model.mesh_quat[mesh], points[faces]):
+    for frame in _box_axes(model.mesh_quat[mesh], points[faces]):
         along = frame.T @ points.T
         low, high = along.min(axis=1), along.max(axis=1)
-        centre, halves = frame @ (low + high) / 2, np.maximum((high - low) / 2, _THINNEST)
+        centre, halves = frame @ (low + high) / 2, np.maximum((high - low) / 2, _MIN_HALF_SIZE)
         for turn in range(3):
             axes, half = np.roll(frame, turn, axis=1), np.roll(halves, turn)
-            for shape, size, own in _inscribed(half, np.abs(directions @ axes)):
-                error = np.square(directions @ centre + own - reach).sum()
+            for shape, size, solid_reach in _inscribed(half, np.abs(directions @ axes)):
+                error = np.square(directions @ centre + solid_reach - reach).sum()
                 errors.append((error, Solid(shape, size, centre, axes)))
     return min(errors, key=lambda pair: pair[0])[1]
 
 
-def _all_round() -> _Floats:
-    """Unit vectors, spread evenly along a spiral."""
+def _even_directions() -> _Floats:
+    """Return unit vectors that are spread evenly over the sphere, along a spiral."""
     z, angle = np.linspace(-1, 1, _DIRECTIONS), np.pi * (3 - np.sqrt(5)) * np.arange(_DIRECTIONS)
     return np.column_stack(
         [np.sqrt(1 - z**2) * np.cos(angle), np.sqrt(1 - z**2) * np.sin(angle), z]
     )
 
 
-def _frames(quaternion: _Floats, triangles: _Floats) -> Iterator[_Floats]:
-    """Axes for a bounding box: MuJoCo's, the mesh file's, and along edges of the largest faces.
+def _box_axes(quaternion: _Floats, triangles: _Floats) -> Iterator[_Floats]:
+    """Yield axes for bounding boxes: MuJoCo's, the mesh file's, and the largest faces' edges.
 
-    MuJoCo's are those of inertia, which lie askew in a mesh that is lopsided or square.
+    MuJoCo uses the axes of inertia, which lie askew in a mesh that is lopsided or square.
     """
     import mujoco
 
@@ -111,7 +112,7 @@ def _frames(quaternion: _Floats, triangles: _Floats) -> Iterator[_Floats]:
 
 
 def _inscribed(half: _Floats, directions: _Floats) -> Iterator[tuple[Shape, _Floats, _Floats]]:
-    """The solids in a box: their sizes, and their reach in directions with no negative entry."""
+    """Yield the shape, size and reach of each solid in a box. `directions` must not be negative."""
     (x, y, z), radius, length = directions.T, half[:2].min(), half[2]
     yield Shape.BOX, half, directions @ half
     yield Shape.ELLIPSOID, half, np.linalg.norm(directions * half, axis=1)

@@ -14,11 +14,11 @@ from jaxrl_apdac.interface import EnvSpec, InputError, VectorEnv
 
 MAX_EXTRA_DISTRACTORS = 8
 UNSEEN = 1
-"""The image size for an agent that reads the state. Every task accepts it."""
+"""The image size to use for an agent that reads only the state. Every task accepts it."""
 
 
 class View(NamedTuple):
-    """The settings that change what is drawn, and nothing else."""
+    """The settings that change the images and labels, but not the simulation."""
 
     image_size: int
     object_radius: float | None
@@ -31,24 +31,24 @@ class Task(ABC):
 
     name: str
     object_matrix: NDArray[np.float32]
-    """Objects by state dimensions: row i marks the dimensions of the object with label i + 1."""
+    """A matrix whose row i marks the state dimensions of the object with label i + 1."""
     task_objects: int
-    """Labels 1 to this are the agent, body and target. Higher ones are distractors."""
+    """The highest label of the agent, its body or its target. Higher labels are distractors."""
     num_actions: int
     time_limit: int
     image_size: int
-    """The default height and width or, with an `image_shape`, the shorter of its two."""
+    """The default height and width. With an `image_shape`, it is the shorter of the two."""
     image_shape: tuple[int, int] | None = None
-    """Height and width, where the environment fixes them."""
+    """The height and width of the images, if the environment fixes them."""
     channels: int = 3
     frames: int = 1
-    """How many frames share the channels, oldest first. An episode opens with them all alike."""
+    """How many frames an image stacks, oldest first. An episode starts with copies of one frame."""
     value_range: tuple[float, float]
     """Bounds on the discounted return."""
     object_radius: float | None = None
     """The default circumradius of the objects, or None where their sizes are fixed."""
     has_distractors: bool = False
-    """Whether it has distractors to add to its scenes, as `extra_distractors`."""
+    """Whether `extra_distractors` can add distractors to its scenes."""
 
     def spec(self, image_size: int) -> EnvSpec:
         shape = self._shape(image_size)
@@ -69,26 +69,29 @@ class Task(ABC):
         threads: int = 1,
         first_episode: NDArray[np.int32] | None = None,
     ) -> VectorEnv:
-        """One environment per stream. The scene of episode k depends on (stream, k) alone.
+        """Make one environment for each integer in `streams`.
 
-        `extra_distractors` are drawn but not simulated, and take the labels after the last row of
-        `object_matrix`. Tasks whose objects have fixed sizes ignore `object_radius`.
+        The scene of an episode depends only on that integer and the episode's number, which counts
+        from `first_episode`. `extra_distractors` are drawn but not simulated, and take the labels
+        after the last row of `object_matrix`. Tasks whose objects have fixed sizes ignore
+        `object_radius`.
         """
-        streams = np.array(streams, np.int32)
-        zeros = np.zeros_like(streams)
-        episodes = zeros if first_episode is None else np.array(first_episode, np.int32)
-        if streams.ndim != 1 or not streams.size or episodes.shape != streams.shape:
+        clock = Clock.start(streams)
+        if first_episode is not None:
+            clock = clock._replace(episode=np.array(first_episode, np.int32))
+        shape = clock.stream.shape
+        if len(shape) != 1 or shape == (0,) or clock.episode.shape != shape:
             raise InputError(
                 "streams and first_episode need one entry per environment, "
-                f"got shapes {streams.shape} and {episodes.shape}"
+                f"got shapes {shape} and {clock.episode.shape}"
             )
         if threads < 1:
             raise InputError(f"threads must be at least 1, got {threads}")
         view = self.view(image_size, object_radius, extra_distractors)
-        return self._batch(Clock(streams, episodes, zeros), view, threads)
+        return self._batch(clock, view, threads)
 
     def view(self, image_size: int, radius: float | None, extra: int) -> View:
-        """The checked settings."""
+        """Check the settings for drawing, and fill in the task's default radius."""
         self._shape(image_size)
         if radius is not None and not 0 < radius <= 1:
             raise InputError(f"object_radius must be above 0 and at most 1, got {radius}")
@@ -122,7 +125,7 @@ class DrawnTask(Task):
     """A task that this library simulates and draws, at any size."""
 
     world: Callable[[int, View, int], World]
-    """(environments, view, threads) -> the simulations."""
+    """(number of environments, view, threads) -> a batch of simulations."""
 
     def _batch(self, clock: Clock, view: View, threads: int) -> VectorEnv:
         world = self.world(len(clock.stream), view, threads)

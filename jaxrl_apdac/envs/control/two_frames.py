@@ -20,16 +20,16 @@ def _choose(rows: Array, chosen: Frames, otherwise: Frames) -> Frames:
 
 
 @jax.jit
-def _stack(first: Array, previous: Frames, current: Frames) -> Frames:
-    (old_image, old_labels), (image, labels) = _choose(first, current, previous), current
+def _stack(is_first_step: Array, previous: Frames, current: Frames) -> Frames:
+    (old_image, old_labels), (image, labels) = _choose(is_first_step, current, previous), current
     return jnp.concatenate([old_image, image], axis=-1), jnp.where(labels > 0, labels, old_labels)
 
 
 class TwoFrames:
     """A `World` whose images are the previous frame's channels, then the current frame's.
 
-    A pixel has its current label or, on background, its previous one: masking the old pose would
-    erase the motion. An episode opens with its first frame twice.
+    A pixel has its current label or, on background, its previous one, because a mask that hid the
+    old pose would hide the motion. An episode starts with two copies of its first frame.
     """
 
     def __init__(self, world: World, size: int, image_size: int) -> None:

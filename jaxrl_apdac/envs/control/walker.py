@@ -16,12 +16,12 @@ from jaxrl_apdac.envs.episodes import Clock, Rows, World
 from jaxrl_apdac.raycast.scene import Geoms
 
 _STIFFNESS = 3.0
-"""Per radian, in units of the stock motor's greatest torque."""
+"""A servo's torque per radian, as a multiple of the greatest torque of dm_control's motor."""
 _DAMPING = 0.03
 _START_NOISE = 0.005
 _REST_HEIGHT = 1.3
 _STAND_HEIGHT = 1.2
-_LOOK_STEPS = 50
+_STEPS_PER_LOOK = 50
 _CAMERA = Sector(distance=(2.5, 3.0), elevation=(5, 30), azimuth=(-110, -70))
 
 
@@ -30,7 +30,7 @@ def _model() -> physics.Model:
     spec = physics.load_spec("suite/walker.xml")
     torques = {motor.target: motor.gear[0] for motor in spec.actuators}
     physics.use_servos(spec, {j: (_STIFFNESS * t, _DAMPING * t, t) for j, t in torques.items()})
-    # The stock sky is never drawn, and is slow to generate.
+    # dm_control's sky is never drawn, and is slow to generate.
     for item in (*spec.materials, *spec.textures):
         spec.delete(item)
     for geom in spec.geoms:
@@ -44,7 +44,7 @@ def _start(key: Array) -> dict[str, Array]:
 
 
 def _torso(batch: physics.Batch) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Height and pitch. The root's joints are z, x and pitch, in that order."""
+    """Return the torso's height and pitch. The root's joints are z, x and pitch, in that order."""
     return batch.qpos[:, 0] + _REST_HEIGHT, batch.qpos[:, 2]
 
 
@@ -55,7 +55,7 @@ def _state(batch: physics.Batch) -> NDArray[np.float64]:
 
 
 def _outcome(batch: physics.Batch) -> tuple[NDArray[np.float64], Rows]:
-    """dm_control's reward for `walker walk`, and APRiL's test for a fall."""
+    """Return dm_control's reward for `walker walk`, and whether APRiL counts it as a fall."""
     height, pitch = _torso(batch)
     stand = 0.1 ** (np.minimum(2 * (height / _STAND_HEIGHT - 1), 0) ** 2)
     upright = (1 + np.cos(pitch)) / 2
@@ -66,11 +66,11 @@ def _outcome(batch: physics.Batch) -> tuple[NDArray[np.float64], Rows]:
 
 def _scene(clock: Clock, position: Array, rotation: Array, view: View) -> physics.Scene:
     model = _model()
-    # The stock floor is drawn from 2 m behind the start; ours has no end to tell the place by.
+    # dm_control's floor ends 2 m behind the start. An endless one does not reveal the position.
     size = jnp.asarray(model.geom_size).at[0, 0].set(0)
     geoms = Geoms(model.geom_type, size, position, rotation, model.geom_bodyid)
     hip = position[1] - size[1, 1] * rotation[1, :, 2]
-    look_key = jax.random.fold_in(clock.keys()[1], clock.step // _LOOK_STEPS)
+    look_key = jax.random.fold_in(clock.keys()[1], clock.step // _STEPS_PER_LOOK)
     return geoms, *random_look(look_key, model.ngeom, _CAMERA, hip)
 
 

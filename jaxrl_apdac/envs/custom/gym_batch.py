@@ -18,33 +18,33 @@ from jaxrl_apdac.interface import InputError, TimeStep, Tree
 
 
 class Translator(Protocol):
-    """What stands between an agent and one kind of environment."""
+    """Converts actions and observations between an agent and one kind of environment."""
 
     @property
     def blank_action(self) -> NDArray[Any]:
-        """Zeros with the shape and dtype of one of the agent's actions."""
+        """An action of zeros, with the shape and dtype that the agent uses."""
 
     def check(self, actions: Any, count: int) -> NDArray[Any]:
-        """The agent's actions for `count` environments, in an array of their own."""
+        """Check the agent's actions for `count` environments, and return them in a new array."""
 
     def action(self, action: NDArray[Any]) -> Any:
-        """One of those, as the environment takes it."""
+        """Convert one checked action to the form that the environment takes."""
 
     def observation(self, given: Any) -> Tree:
-        """One checked observation, as the agent takes it."""
+        """Check one observation, and convert it to the form that the agent takes."""
 
     def info(self, seeds: NDArray[np.int32], steps: NDArray[np.int32]) -> Snapshot: ...
 
 
 class GymBatch:
-    """Each episode is reset with a seed made from its stream and number.
+    """A batch of environments that seeds each episode from its stream and its number.
 
     An environment's state cannot be read out, so a snapshot holds the actions of the current
     episodes and `restore` replays them. The environments close when the batch is dropped.
     """
 
     def __init__(self, source: Source, translator: Translator, clock: Clock, limit: int) -> None:
-        self._source, self._translator, self._limit = source, translator, limit
+        self._source, self._translator, self._time_limit = source, translator, limit
         self._streams, self._episodes = clock.stream, clock.episode.copy()
         self._seeds = np.zeros_like(clock.stream)
         self._actions: list[list[NDArray[Any]]] = [[] for _ in clock.stream]
@@ -63,17 +63,18 @@ class GymBatch:
     def step(self, actions: NDArray[Any], active: Rows | None = None) -> TimeStep:
         actions = self._translator.check(actions, len(self._envs))
         reward, terminated, truncated = self._no_outcome()
-        last = {}
+        final_obs = {}
         for row in range(len(actions)) if active is None else np.flatnonzero(active).tolist():
             reward[row], terminated[row], truncated[row] = self._advance(row, actions[row])
             if truncated[row]:
-                last[row] = self._obs[row]
+                final_obs[row] = self._obs[row]
             if terminated[row] or truncated[row]:
                 self._begin(row, skip=1)
         step = self._time_step(reward, terminated, truncated)
-        if not last:
+        if not final_obs:
             return step
-        return step._replace(final_obs=_stack([last.get(*row) for row in enumerate(self._obs)]))
+        rows = [final_obs.get(row, obs) for row, obs in enumerate(self._obs)]
+        return step._replace(final_obs=_stack(rows))
 
     def snapshot(self) -> Snapshot:
         lengths, blank = self._lengths(), self._translator.blank_action
@@ -90,17 +91,17 @@ class GymBatch:
     def restore(
         self, snapshot: Mapping[str, NDArray[Any]], progress: Callable[[float], None]
     ) -> TimeStep:
-        """Where a replay does not lead to the saved observation, the next episode begins.
+        """Replay each episode. If that misses the saved observation, begin the next episode.
 
-        Those rows are `truncated`: nothing joins their observation to the one before.
+        Such rows are marked `truncated`, so that no transition joins the two episodes.
         """
         self._episodes = np.array(snapshot["episodes"], np.int32)
         reward, terminated, restarted = self._no_outcome()
         for row, length in enumerate(snapshot["lengths"]):
             progress(row / len(self._envs))
             self._begin(row)
-            script = np.array(snapshot["actions"][row, :length])
-            ended = any(any(self._advance(row, action)[1:]) for action in script)
+            saved_actions = np.array(snapshot["actions"][row, :length])
+            ended = any(any(self._advance(row, action)[1:]) for action in saved_actions)
             if ended or _checksum(self._obs[row]) != snapshot["checksums"][row]:
                 restarted[row] = True
                 self._begin(row, skip=1)
@@ -116,26 +117,27 @@ class GymBatch:
         self._episodes[row] += skip
         self._seeds[row] = seed = episode_seed(self._streams[row], self._episodes[row])
         self._actions[row] = []
-        self._see(row, _unpack(self._envs[row].reset(seed=seed), "reset", "observation info")[0])
+        obs, _ = _unpack(self._envs[row].reset(seed=seed), "reset", "observation info")
+        self._store_obs(row, obs)
 
     def _advance(self, row: int, action: NDArray[Any]) -> tuple[float, bool, bool]:
         result = self._envs[row].step(self._translator.action(action))
         obs, *outcome, _ = _unpack(result, "step", "observation reward terminated truncated info")
         reward, (terminated, truncated) = checked_outcome(*outcome)
-        self._see(row, obs)
+        self._store_obs(row, obs)
         self._actions[row].append(action.copy())
-        if len(self._actions[row]) >= self._limit and not (terminated or truncated):
+        if len(self._actions[row]) >= self._time_limit and not (terminated or truncated):
             truncated = True
             if not self._source.has_time_limit:
                 warnings.warn(
                     f"{self._source.name} has no time limit, so its episodes are cut after "
-                    f"{self._limit:,} steps; set one with max_episode_steps or TimeLimit",
+                    f"{self._time_limit:,} steps; set one with max_episode_steps or TimeLimit",
                     stacklevel=1,
                 )
         return reward, terminated, truncated and not terminated
 
-    def _see(self, row: int, obs: Any) -> None:
-        # Copied, since an environment may draw its next observation into the same buffer.
+    def _store_obs(self, row: int, obs: Any) -> None:
+        # It is copied because an environment may draw its next observation into the same buffer.
         self._obs[row] = jax.tree.map(np.array, self._translator.observation(obs))
 
     def _lengths(self) -> NDArray[np.int32]:
@@ -154,8 +156,7 @@ class GymBatch:
 
 def try_out(source: Source, translator: Translator) -> None:
     """Take one step, so that most faults show before a run writes anything."""
-    streams, zeros = np.arange(2, dtype=np.int32), np.zeros(2, np.int32)
-    batch = GymBatch(source, translator, Clock(streams, zeros, zeros), source.time_limit)
+    batch = GymBatch(source, translator, Clock.start([0, 1]), source.time_limit)
     try:
         batch.reset()
         batch.step(np.stack([translator.blank_action] * 2))

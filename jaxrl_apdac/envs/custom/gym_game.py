@@ -16,7 +16,7 @@ from jaxrl_apdac.interface import EnvSpec, InputError
 
 
 class GymGame:
-    """Frames are (height, width, channels), and actions count from 0.
+    """Makes batches whose frames are (height, width, channels) and whose actions count from 0.
 
     `info` tags each frame with its `episode_step`, and with its episode's seed as the `level`.
     """
@@ -29,9 +29,7 @@ class GymGame:
         self.spec = self._translator.spec
 
     def make(self, streams: NDArray[np.int32]) -> GymBatch:
-        streams = np.array(streams, np.int32)
-        clock = Clock(streams, np.zeros_like(streams), np.zeros_like(streams))
-        return GymBatch(self._source, self._translator, clock, self.time_limit)
+        return GymBatch(self._source, self._translator, Clock.start(streams), self.time_limit)
 
 
 class _Translator:

@@ -12,7 +12,7 @@ from jaxrl_apdac.envs.custom.gym_source import checked_array, wrap_in
 from jaxrl_apdac.interface import InputError
 
 type Keys = tuple[str | int, ...]
-"""The way to a part of an observation, through its dictionaries and tuples."""
+"""The keys and indices that lead to one part of a nested observation."""
 
 _FEW_CHANNELS = 4
 
@@ -22,7 +22,7 @@ class Images:
     """Turns the observations of a space that holds one image into (height, width, channels)."""
 
     keys: Keys
-    given: tuple[int, ...]
+    given_shape: tuple[int, ...]
     channels_first: bool
     ignored: tuple[str, ...]
     """The names of the observation's other parts."""
@@ -34,11 +34,11 @@ class Images:
         images = [keys for keys in shapes if parts[keys].dtype == np.uint8]
         if len(images) > 1:
             raise InputError(
-                f"{what} must hold one image, got {', '.join(map(_named, images))}. To choose or "
-                f"join them, {wrap_in('FilterObservation or TransformObservation')}"
+                f"{what} must hold one image, got {', '.join(map(_location, images))}. To choose "
+                f"or join them, {wrap_in('FilterObservation or TransformObservation')}"
             )
         if not images:
-            got = " and ".join(_described(keys, part) for keys, part in parts.items())
+            got = " and ".join(_describe_space(keys, part) for keys, part in parts.items())
             remedy = (
                 f"For levels from 0 to 255, {wrap_in('RescaleObservation and DtypeObservation')}"
                 if shapes
@@ -49,12 +49,12 @@ class Images:
                 f"stack of those, alone or in a Dict; got {got}. {remedy}"
             )
         (keys,) = images
-        ignored = tuple(_named(other) for other in parts if other != keys)
+        ignored = tuple(_location(other) for other in parts if other != keys)
         return cls(keys, shapes[keys], _has_channels_first(what, shapes[keys]), ignored)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._arrange(np.zeros(self.given, np.uint8)).shape
+        return self._arrange(np.zeros(self.given_shape, np.uint8)).shape
 
     def read(self, given: Any) -> NDArray[np.uint8]:
         try:
@@ -62,9 +62,9 @@ class Images:
                 given = given[key]
         except (LookupError, TypeError):
             raise InputError(
-                f"an observation must hold {_named(self.keys)}, as its space says"
+                f"an observation must hold {_location(self.keys)}, as its space says"
             ) from None
-        return self._arrange(checked_array("the image", given, self.given, np.uint8))
+        return self._arrange(checked_array("the image", given, self.given_shape, np.uint8))
 
     def _arrange(self, image: NDArray[np.uint8]) -> NDArray[np.uint8]:
         image = np.moveaxis(image, -3, -1) if self.channels_first else np.atleast_3d(image)
@@ -83,18 +83,18 @@ def _is_picture(space: spaces.Space[Any]) -> bool:
     return isinstance(space, spaces.Box) and 2 <= len(space.shape) <= 4 and 0 not in space.shape
 
 
-def _named(keys: Keys) -> str:
+def _location(keys: Keys) -> str:
     return "obs" + "".join(f"[{key!r}]" for key in keys)
 
 
-def _described(keys: Keys, space: spaces.Space[Any]) -> str:
+def _describe_space(keys: Keys, space: spaces.Space[Any]) -> str:
     is_box = isinstance(space, spaces.Box)
     kind = f"a Box of {space.dtype} with shape {space.shape}" if is_box else repr(space)
-    return f"{kind} in {_named(keys)}" if keys else kind
+    return f"{kind} in {_location(keys)}" if keys else kind
 
 
 def _has_channels_first(what: str, shape: tuple[int, ...]) -> bool:
-    """In doubt a stack has them last, so that any image can be given as a stack of one."""
+    """Guess the layout. A stack defaults to channels last, so any image can be a stack of one."""
     frame = shape[-3:]
     if len(frame) < 3 or frame[2] <= _FEW_CHANNELS:
         return False

@@ -1,4 +1,4 @@
-"""From a Gymnasium id or factory to fresh environments, and what they declare."""
+"""Finding a Gymnasium environment by its id or factory, and reading what it declares."""
 
 import difflib
 import importlib
@@ -23,54 +23,54 @@ type Env = gymnasium.Env[Any, Any]
 type Factory = Callable[[], Env]
 
 _FALLBACK_TIME_LIMIT = 10_000
-_FAMILIES = {
+_KNOWN_PACKAGES = {
     "ale/": ("ale_py", "ale-py"),
     "babyai": ("minigrid", "minigrid"),
     "minigrid": ("minigrid", "minigrid"),
     "vizdoom": ("vizdoom.gymnasium_wrapper", "vizdoom"),
 }
-"""By how its ids begin, the module that registers a well-known family, and that one's package."""
+"""For the ids that start with each prefix, the module that registers them and its package."""
 
 
 class Source(NamedTuple):
-    """A kind of environment, and what one of them declared."""
+    """A way to make an environment, with the spaces and time limit that one instance declared."""
 
     make: Factory
     id: str | None
-    """As registered, after any `module:`. None for a factory."""
+    """The registered id, preceded by `module:` if one was given. It is None for a factory."""
     name: str
-    """Fit for a folder."""
+    """The id or the class name, changed so that it can name a folder."""
     observation_space: spaces.Space[Any]
     action_space: spaces.Space[Any]
     time_limit: int
-    """There always is one, or an evaluation might never end."""
+    """The steps in an episode. A fallback is used if needed, so that evaluation always ends."""
     has_time_limit: bool
-    """Whether that is the environment's own `TimeLimit`."""
+    """Whether the limit comes from the environment's `TimeLimit` wrapper."""
 
 
 def open_source(env: str | Factory) -> Source:
-    known = _find(env) if isinstance(env, str) else None
-    if known is None and (isinstance(env, gymnasium.Env) or not callable(env)):
+    registered_id = _resolve_id(env) if isinstance(env, str) else None
+    if registered_id is None and (isinstance(env, gymnasium.Env) or not callable(env)):
         raise InputError(
             f"expected a Gymnasium id or a function that makes a new environment, got {env!r}"
         )
-    make = partial(_make, known or env)
+    make = partial(_make, registered_id or env)
     with closing(make()) as probe:
         label = probe.spec.id if probe.spec else type(probe.unwrapped).__name__
-        limited = probe.has_wrapper_attr("_max_episode_steps")  # `spec` needs a registered one
+        limited = probe.has_wrapper_attr("_max_episode_steps")  # only registered ones have a spec
         return Source(
             make,
-            known,
+            registered_id,
             re.sub(r"[^\w.-]", "-", label),
             getattr(probe, "observation_space", spaces.Space()),
             getattr(probe, "action_space", spaces.Space()),
-            int(probe.get_wrapper_attr("_max_episode_steps")) if limited else _longest(probe),
+            int(probe.get_wrapper_attr("_max_episode_steps")) if limited else _default_limit(probe),
             limited,
         )
 
 
-def _longest(env: Env) -> int:
-    """A limit for an environment without one, which spares a game that keeps the time itself."""
+def _default_limit(env: Env) -> int:
+    """Choose a time limit for an environment without one, no shorter than the game's own."""
     core: Any = env.unwrapped
     if hasattr(getattr(core, "ale", None), "getInt"):
         inner = core.ale.getInt("max_num_frames_per_episode")  # a step is one frame or more
@@ -81,8 +81,8 @@ def _longest(env: Env) -> int:
     return max(int(inner) if isinstance(inner, Integral) else 0, _FALLBACK_TIME_LIMIT)
 
 
-def _find(given: str) -> str:
-    """The id that is meant, whatever its letter case. Without a version, it is the newest."""
+def _resolve_id(given: str) -> str:
+    """Find the registered id, ignoring letter case. A name without a version means the newest."""
     module, colon, name = given.rpartition(":")
     if colon:
         try:
@@ -90,7 +90,7 @@ def _find(given: str) -> str:
         except (ImportError, TypeError, ValueError) as error:
             raise InputError(f"cannot import {module!r} for {given!r}: {error}") from error
     elif plain_name(name) not in _spellings():
-        _register_family(name)
+        _import_known_package(name)
     ids = _spellings()
     if found := name if name in gymnasium.registry else ids.get(plain_name(name)):
         return module + colon + found
@@ -101,15 +101,15 @@ def _find(given: str) -> str:
 
 
 def _spellings() -> dict[str, str]:
-    """Registered ids by their plain names, with and without the version."""
+    """Return the registered ids, keyed by their plain names both with and without the version."""
     specs = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)
     newest = {plain_name(get_env_id(spec.namespace, spec.name, None)): spec.id for spec in specs}
     return newest | {plain_name(spec.id): spec.id for spec in specs}
 
 
-def _register_family(name: str) -> None:
+def _import_known_package(name: str) -> None:
     is_atari = plain_name(emulator.bare_name(name)) in map(plain_name, emulator.games())
-    for start, (module, package) in _FAMILIES.items():
+    for start, (module, package) in _KNOWN_PACKAGES.items():
         if ("ale/" if is_atari else plain_name(name)).startswith(start):
             try:
                 importlib.import_module(module)
@@ -128,7 +128,7 @@ def _make(env: str | Factory) -> Env:
 
 
 def checked_array(what: str, given: Any, shape: tuple[int, ...], kind: type[Any]) -> NDArray[Any]:
-    """An array of this shape whose dtype is, or is a kind of, `kind`."""
+    """Return `given` as an array, if it has this shape and its dtype is a subtype of `kind`."""
     array = np.asarray(given)
     if array.shape != shape or not np.issubdtype(array.dtype, kind):
         got = f"{array.dtype} of shape {array.shape}"
@@ -140,7 +140,7 @@ def checked_array(what: str, given: Any, shape: tuple[int, ...], kind: type[Any]
 
 
 def wrap_in(wrappers: str) -> str:
-    """The end of a message that refuses a space."""
+    """Return the advice that ends an error about an unsuitable space."""
     return (
         f"wrap the environment in {wrappers} from gymnasium.wrappers, and give a function that "
         "makes it in place of an id."

@@ -29,25 +29,26 @@ def gymnasium_task(
     distractors: int = 0,
     value_range: tuple[float, float] = (-math.inf, math.inf),
 ) -> Task:
-    """A task for APRiL, from a Gymnasium id or a function that makes a new environment.
+    """Make a task for APRiL from a Gymnasium id, or from a function that makes an environment.
 
-    Observations are a `Dict` of `state` (a float vector), `image` (uint8) and `labels` (an integer
-    per pixel, 0 for background). Actions are a `Box`, onto whose bounds [-1, 1] is stretched.
+    Observations must be a `Dict` of `state` (a float vector), `image` (uint8) and `labels` (an
+    integer per pixel, 0 for background). Actions must be a `Box`. The agent acts in [-1, 1], which
+    is rescaled to its bounds.
 
     Args:
         env: The id, which may be `module:Id`, or the function.
-        object_matrix: Objects by state dimensions. Row i marks those of label i + 1.
+        object_matrix: A matrix whose row i marks the state dimensions of the object labelled i + 1.
         name: The folder that runs are kept in.
         distractors: How many of the last rows are objects that do not matter to the task.
-        value_range: Bounds on the discounted return, to which learning clips its targets.
+        value_range: Bounds on the discounted return, to which the critics' targets are clipped.
     """
     name, value_range = validation.checked_name(name), validation.checked_value_range(value_range)
     source = open_source(env)._replace(name=name)
-    images, dimensions = _observations(source)
-    matrix = _matrix(object_matrix, dimensions)
+    images, dimensions = _checked_observations(source)
+    matrix = _checked_matrix(object_matrix, dimensions)
     if validation.checked_count("distractors", distractors, 0) >= len(matrix):
         raise InputError(f"distractors must be below the {len(matrix)} objects, got {distractors}")
-    translator = _Translator(images, _actions(source), matrix, images.shape[:2])
+    translator = _Translator(images, _checked_action_space(source), matrix, images.shape[:2])
     try_out(source, translator)
     height, width, channels = images.shape
     return _GymTask(
@@ -65,8 +66,8 @@ def gymnasium_task(
     )
 
 
-def _observations(source: Source) -> tuple[Images, int]:
-    """The layout of the images, and the length of the state."""
+def _checked_observations(source: Source) -> tuple[Images, int]:
+    """Check the observation space, and return the images' layout and the state's length."""
     space = source.observation_space
     if not isinstance(space, spaces.Dict) or not space.keys() >= _KEYS:
         raise InputError(
@@ -86,7 +87,7 @@ def _observations(source: Source) -> tuple[Images, int]:
     return images, state.shape[0]
 
 
-def _actions(source: Source) -> spaces.Box:
+def _checked_action_space(source: Source) -> spaces.Box:
     space = source.action_space
     if not (isinstance(space, spaces.Box) and _holds(space, np.floating) and space.is_bounded()):
         raise InputError(
@@ -100,7 +101,7 @@ def _holds(space: spaces.Space[Any], kind: type[Any]) -> bool:
     return np.issubdtype(space.dtype, kind)
 
 
-def _matrix(given: ArrayLike, dimensions: int) -> NDArray[np.float32]:
+def _checked_matrix(given: ArrayLike, dimensions: int) -> NDArray[np.float32]:
     expected = f"object_matrix must have shape (objects, {dimensions}), a column per state entry"
     try:
         matrix = np.array(given, np.float32)
@@ -120,10 +121,9 @@ class _Translator:
     images: Images
     actions: spaces.Box
     matrix: NDArray[np.float32]
-    plane: tuple[int, ...]
-    """The images' height and width."""
-    shown: slice = slice(None)
-    """The rows and columns of pixels that are passed on."""
+    label_shape: tuple[int, ...]
+    crop: slice = slice(None)
+    """The rows and columns of the image and the labels that the agent receives."""
 
     @property
     def blank_action(self) -> NDArray[Any]:
@@ -144,7 +144,7 @@ class _Translator:
         state = checked_array("the state", given["state"], (dimensions,), np.floating)
         if not np.isfinite(state := state.astype(np.float32)).all():
             raise InputError(f"the state must be finite, got {state}")
-        labels = checked_array("the labels", given["labels"], self.plane, np.integer)
+        labels = checked_array("the labels", given["labels"], self.label_shape, np.integer)
         if labels.min() < 0 or labels.max() > objects:
             raise InputError(
                 f"the labels must be from 0 (background) to {objects} (the rows of "
@@ -152,8 +152,8 @@ class _Translator:
             )
         return {
             "state": state,
-            "image": self.images.read(given["image"])[self.shown, self.shown],
-            "labels": labels[self.shown, self.shown].astype(np.uint8),
+            "image": self.images.read(given["image"])[self.crop, self.crop],
+            "labels": labels[self.crop, self.crop].astype(np.uint8),
         }
 
     def info(self, seeds: NDArray[np.int32], steps: NDArray[np.int32]) -> Snapshot:
@@ -167,5 +167,5 @@ class _GymTask(Task):
 
     def _batch(self, clock: Clock, view: View, threads: int) -> VectorEnv:
         # An agent that reads the state gets one pixel, which keeps its replay small.
-        shown = slice(None if view.image_size == self.image_size else view.image_size)
-        return GymBatch(self.source, replace(self.translator, shown=shown), clock, self.time_limit)
+        crop = slice(None if view.image_size == self.image_size else view.image_size)
+        return GymBatch(self.source, replace(self.translator, crop=crop), clock, self.time_limit)

@@ -1,4 +1,4 @@
-"""Where a user's MuJoCo scene is seen from."""
+"""The camera for a user's MuJoCo scene, which is either the model's or an automatic one."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -17,12 +17,12 @@ type Pose = tuple[NDArray[np.float64], NDArray[np.float64]]
 """A position and a flat rotation matrix."""
 
 _HALF_VIEW = np.deg2rad(45 / 2)
-_SLACK = 1.1
+_MARGIN = 1.1
 _ANYWHERE = Sector(distance=(1, 1), elevation=(0, 90), azimuth=(0, 360))
 
 
 class ModelCamera(NamedTuple):
-    """One of the model's own, exactly."""
+    """A camera that the model defines, used without any randomisation."""
 
     number: int
     fovy: float
@@ -37,24 +37,24 @@ class ModelCamera(NamedTuple):
     def pose(self, data: Data) -> Pose:
         return data.cam_xpos[self.number], data.cam_xmat[self.number]
 
-    def shoot(
+    def camera_and_look(
         self, key: Array, geoms: int, position: Array, rotation: Array
     ) -> tuple[Camera, Look]:
         _, look = random_look(key, geoms, _ANYWHERE, position)
-        # From behind the camera, so that what is seen is lit.
+        # The light comes from behind the camera, so that visible surfaces are lit.
         light = rotation[:, 2] + look.light / 3
         return Camera(position, rotation, self.fovy), look._replace(light=light)
 
 
 class Framing(NamedTuple):
-    """A random camera on the sphere that the objects move in. It follows a robot that leaves."""
+    """A random camera that frames the objects' whole range, and follows the robot beyond it."""
 
     centre: NDArray[np.float64]
     sector: Sector
     robot: NDArray[np.intp]
     """The drawn geoms of the tree of bodies that the first actuator drives."""
-    leash: float
-    """How far their middle goes from the centre before the camera follows."""
+    follow_distance: float
+    """How far the mean of those geoms may go from the centre before the camera follows."""
 
     @classmethod
     def of(cls, model: Model, objects: Objects, starts: Iterable[Data]) -> "Framing":
@@ -66,12 +66,12 @@ class Framing(NamedTuple):
             tree = model.dof_treeid[data.moment_colind[0] if data.moment_rownnz[0] else 0]
             for _ in range(8):
                 places.append(data.geom_xpos[geoms])
-                _bend(model, data, tree, rng)
+                _randomise_joints(model, data, tree, rng)
                 mujoco.mj_kinematics(model, data)
         points, sizes = np.array(places), model.geom_rbound[geoms]
         centre = (points.min(axis=(0, 1)) + points.max(axis=(0, 1))) / 2
         radius = (np.linalg.norm(points - centre, axis=2) + sizes).max()
-        distance, view = float(_SLACK * radius / np.sin(_HALF_VIEW)), model.vis.global_
+        distance, view = float(_MARGIN * radius / np.sin(_HALF_VIEW)), model.vis.global_
         # MuJoCo's angles give the direction in which its default camera looks.
         elevation, azimuth = float(np.clip(-view.elevation, -80, 80)), view.azimuth + 180
         sector = Sector(
@@ -79,30 +79,30 @@ class Framing(NamedTuple):
         )
         driven = model.body_treeid[model.geom_bodyid[geoms]] == tree
         robot = driven if driven.any() else ~driven
-        strays = np.linalg.norm(points[:, robot].mean(axis=1) - centre, axis=1).max()
-        return cls(centre, sector, geoms[robot], float(strays + (_SLACK - 1) * radius / 2))
+        widest_stray = np.linalg.norm(points[:, robot].mean(axis=1) - centre, axis=1).max()
+        return cls(centre, sector, geoms[robot], float(widest_stray + (_MARGIN - 1) * radius / 2))
 
     def pose(self, data: Data) -> Pose:
-        """That of the point which the camera faces."""
+        """Return the pose of the point that the camera faces."""
         away = data.geom_xpos[self.robot].mean(axis=0) - self.centre
-        beyond = 1 - self.leash / max(np.linalg.norm(away), self.leash)
+        beyond = 1 - self.follow_distance / max(np.linalg.norm(away), self.follow_distance)
         return self.centre + beyond * away, np.eye(3).ravel()
 
-    def shoot(
+    def camera_and_look(
         self, key: Array, geoms: int, position: Array, rotation: Array
     ) -> tuple[Camera, Look]:
         return random_look(key, geoms, self.sector, position)
 
 
-def _bend(model: Model, data: Data, robot: int, rng: np.random.Generator) -> None:
+def _randomise_joints(model: Model, data: Data, robot: int, rng: np.random.Generator) -> None:
     """Put hinges, balls and the limited slides of the `robot` tree anywhere in their range.
 
-    The slides of a pushed object often have a range far wider than the scene.
+    Other slides are left alone, because those of a pushed object often reach far off the scene.
     """
-    for joint, (kind, at) in enumerate(zip(model.jnt_type, model.jnt_qposadr, strict=True)):
+    for joint, (kind, address) in enumerate(zip(model.jnt_type, model.jnt_qposadr, strict=True)):
         limits: Any = model.jnt_range[joint] if model.jnt_limited[joint] else None
-        is_robots = model.body_treeid[model.jnt_bodyid[joint]] == robot
+        in_robot = model.body_treeid[model.jnt_bodyid[joint]] == robot
         if kind == BALL:
-            data.qpos[at : at + 4] = rng.normal(size=4)
-        elif kind == HINGE or (is_robots and limits is not None):
-            data.qpos[at] = rng.uniform(*((-np.pi, np.pi) if limits is None else limits))
+            data.qpos[address : address + 4] = rng.normal(size=4)
+        elif kind == HINGE or (in_robot and limits is not None):
+            data.qpos[address] = rng.uniform(*((-np.pi, np.pi) if limits is None else limits))

@@ -19,7 +19,7 @@ from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.raycast.scene import Shape
 
 FREE, BALL, SLIDE, HINGE = range(4)
-"""mjtJoint."""
+"""The values of MuJoCo's mjtJoint."""
 _DRAWN = (*Shape, MESH)
 _LIMIT_SLACK = 1e-3
 _HIDDEN_GROUPS = 3
@@ -27,7 +27,7 @@ _HIDDEN_GROUPS = 3
 
 
 def load_model(xml: str | os.PathLike[str] | Model | Spec) -> Model:
-    """From an XML file's text or path, or from a model or spec, which may change afterwards."""
+    """Load a model from XML text, a path, a model or a spec. Later changes do not affect it."""
     if importlib.util.find_spec("mujoco") is None:
         raise InputError("a MuJoCo scene needs MuJoCo: run `pip install mujoco`")
     import mujoco
@@ -50,7 +50,7 @@ def load_model(xml: str | os.PathLike[str] | Model | Spec) -> Model:
 
 
 def find(model: Model, kind: str, name: str) -> int:
-    """The index of the named body or camera."""
+    """Return the index of the body or camera with this name."""
     count = model.nbody if kind == "body" else model.ncam
     names = [getattr(model, kind)(index).name for index in range(count)]
     if not name or name not in names:
@@ -59,7 +59,7 @@ def find(model: Model, kind: str, name: str) -> int:
 
 
 def go_home(data: Data) -> None:
-    """Reset to the keyframe `home`, or an attached robot's, or else to the model's default."""
+    """Reset to the keyframe `home`, which may have a prefix, or else to the model's default."""
     import mujoco
 
     model = data.model
@@ -71,13 +71,13 @@ def go_home(data: Data) -> None:
 
 
 def warn_of_bad_home(data: Data) -> None:
-    """The solver throws a robot that starts beyond its limits back within them."""
+    """Warn of joints that start beyond their limits, since the solver throws them back."""
     go_home(data)
     model = data.model
-    place, (low, high) = data.qpos[model.jnt_qposadr], model.jnt_range.T
+    position, (low, high) = data.qpos[model.jnt_qposadr], model.jnt_range.T
     limited = model.jnt_limited & (model.jnt_type >= SLIDE)
-    beyond = np.flatnonzero(limited & (np.maximum(low - place, place - high) > _LIMIT_SLACK))
-    if names := ", ".join(_called(model.joint(joint)) for joint in beyond):
+    beyond = np.flatnonzero(limited & (np.maximum(low - position, position - high) > _LIMIT_SLACK))
+    if names := ", ".join(_name_of(model.joint(joint)) for joint in beyond):
         warnings.warn(
             f"the joints {names} start outside their range; give the model a keyframe named "
             "'home' that lies within it, or pass `reset`",
@@ -86,30 +86,30 @@ def warn_of_bad_home(data: Data) -> None:
 
 
 def read_state(model: Model, data: Data) -> NDArray[np.float32]:
-    return np.concatenate([part for _, part in _parts(model, data)], dtype=np.float32)
+    return np.concatenate([part for _, part in _state_parts(model, data)], dtype=np.float32)
 
 
-def _parts(model: Model, data: Data) -> Iterator[tuple[int, Any]]:
-    """Each stretch of the state, after the body that it moves or 0 for none."""
-    for kind, body, at, dof in zip(
+def _state_parts(model: Model, data: Data) -> Iterator[tuple[int, Any]]:
+    """Yield (body, values) for each part of the state. The body is 0 if the part moves none."""
+    for kind, body, address, dof in zip(
         model.jnt_type, model.jnt_bodyid, model.jnt_qposadr, model.jnt_dofadr, strict=True
     ):
-        place, speed = data.qpos[at:], data.qvel[dof:]
+        position, speed = data.qpos[address:], data.qvel[dof:]
         if kind == HINGE:
-            yield body, hinge_state(place[:1], speed[:1])[0]
+            yield body, hinge_state(position[:1], speed[:1])[0]
         elif kind == SLIDE:
-            yield body, [place[0], speed[0]]
+            yield body, [position[0], speed[0]]
         elif kind == BALL:
-            yield body, [*_axes(place[:4]), *speed[:3]]
+            yield body, [*_x_and_y_axes(position[:4]), *speed[:3]]
         else:
-            yield body, [*place[:3], *_axes(place[3:7]), *speed[:6]]
+            yield body, [*position[:3], *_x_and_y_axes(position[3:7]), *speed[:6]]
     for index, body in enumerate(np.flatnonzero(model.body_mocapid >= 0).tolist()):
-        yield body, [*data.mocap_pos[index], *_axes(data.mocap_quat[index])]
+        yield body, [*data.mocap_pos[index], *_x_and_y_axes(data.mocap_quat[index])]
     yield 0, data.act
 
 
-def _axes(quaternion: NDArray[np.float64]) -> NDArray[np.float64]:
-    """A rotation's x and y axes. A quaternion would give each rotation two states."""
+def _x_and_y_axes(quaternion: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return a rotation's x and y axes. Unlike its quaternion, they are unique."""
     import mujoco
 
     matrix = np.empty(9)
@@ -119,38 +119,38 @@ def _axes(quaternion: NDArray[np.float64]) -> NDArray[np.float64]:
 
 class Objects(NamedTuple):
     geoms: NDArray[np.intp]
-    """Those that are drawn, planes first."""
+    """The ids of the geoms that are drawn, with planes first."""
     labels: NDArray[np.intp]
-    """One for each of `geoms`."""
+    """The label of each of `geoms`."""
     matrix: NDArray[np.float32]
     distractors: int
 
 
 def find_objects(model: Model, data: Data, distractors: Sequence[str]) -> Objects:
-    """An object is a body that can move, with all that is fixed to it, if any of that is drawn."""
+    """Find the objects. Each is a moving body and all that is fixed to it, with a visible geom."""
     geoms = _drawn_geoms(model)
     mover = np.arange(model.nbody)
     for body in np.flatnonzero((model.body_jntnum == 0) & (model.body_mocapid < 0)).tolist():
         mover[body] = mover[model.body_parentid[body]]
     movers = mover[model.geom_bodyid[geoms]].tolist()
     bodies = set(movers) - {0}
-    last = [mover[find(model, "body", name)] for name in distractors]
-    for name, body in zip(distractors, last, strict=True):
+    distractor_bodies = [mover[find(model, "body", name)] for name in distractors]
+    for name, body in zip(distractors, distractor_bodies, strict=True):
         if body not in bodies:
             raise InputError(f"the distractor {name!r} must be a body that moves and is drawn")
-    if not bodies - set(last) or len(bodies) > MAX_OBJECTS:
+    if not bodies - set(distractor_bodies) or len(bodies) > MAX_OBJECTS:
         raise InputError(
             f"the model must have 1 to {MAX_OBJECTS} bodies that move and are drawn, not all "
             f"of them distractors; it has {len(bodies)}"
         )
     for body in set(np.flatnonzero(model.body_mocapid >= 0).tolist()) - bodies:
         warnings.warn(
-            f"the mocap body {_called(model.body(body))} has no visible geom, and sites are not "
+            f"the mocap body {_name_of(model.body(body))} has no visible geom, and sites are not "
             "drawn, so the images do not show it",
             stacklevel=3,
         )
-    order = sorted(bodies, key=lambda body: (body in last, body))
-    owners = [body for body, part in _parts(model, data) for _ in part]
+    order = sorted(bodies, key=lambda body: (body in distractor_bodies, body))
+    owners = [body for body, part in _state_parts(model, data) for _ in part]
     matrix = np.zeros((len(order), len(owners)), np.float32)
     for row, body in zip(matrix, order, strict=True):
         # The joints of an undrawn body, such as a gimbal's, show in the bodies that it carries.
@@ -159,7 +159,7 @@ def find_objects(model: Model, data: Data, distractors: Sequence[str]) -> Object
             chain.append(parent)
         row[:] = np.isin(owners, chain)
     labels = np.array([[0, *order].index(body) for body in movers])
-    return Objects(geoms, labels, matrix, len(set(last)))
+    return Objects(geoms, labels, matrix, len(set(distractor_bodies)))
 
 
 def _drawn_geoms(model: Model) -> NDArray[np.intp]:
@@ -171,7 +171,7 @@ def _drawn_geoms(model: Model) -> NDArray[np.intp]:
     alpha[inherits] = model.mat_rgba[model.geom_matid[inherits], 3]
     geoms = np.flatnonzero((alpha > 0) & (model.geom_group < _HIDDEN_GROUPS))
     refused = [
-        f"geom {_called(model.geom(geom))} ({mujoco.mjtGeom(kind).name[7:].lower()})"
+        f"geom {_name_of(model.geom(geom))} ({mujoco.mjtGeom(kind).name[7:].lower()})"
         for geom, kind in zip(geoms, model.geom_type[geoms], strict=True)
         if kind not in _DRAWN
     ]
@@ -183,7 +183,7 @@ def _drawn_geoms(model: Model) -> NDArray[np.intp]:
             f"cannot draw {', '.join(refused)}. Use planes, spheres, capsules, ellipsoids, "
             f'cylinders, boxes or meshes, or hide the others with group="{_HIDDEN_GROUPS}"'
         )
-    if meshes := [_called(model.geom(geom)) for geom in geoms if model.geom_type[geom] == MESH]:
+    if meshes := [_name_of(model.geom(geom)) for geom in geoms if model.geom_type[geom] == MESH]:
         warnings.warn(
             "the closest boxes, ellipsoids, cylinders or capsules are drawn for the mesh geoms "
             + ", ".join(meshes),
@@ -192,5 +192,5 @@ def _drawn_geoms(model: Model) -> NDArray[np.intp]:
     return np.array(sorted(geoms, key=lambda geom: model.geom_type[geom] != Shape.PLANE), np.intp)
 
 
-def _called(item: Any) -> str:
+def _name_of(item: Any) -> str:
     return repr(item.name) if item.name else f"number {item.id}"

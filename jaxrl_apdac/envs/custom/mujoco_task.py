@@ -35,8 +35,8 @@ _STEP_SECONDS = 0.05
 _START_NOISE = 0.01
 _FRAMED_STARTS = 64
 _IMAGE_SIZE = 64
-_BAD_NUMBERS = slice(3, 6)
-"""mjWARN_BADQPOS, BADQVEL and BADQACC, after which MuJoCo resets the simulation itself."""
+_INSTABILITY_WARNINGS = slice(3, 6)
+"""The warnings mjWARN_BADQPOS, BADQVEL and BADQACC, after which MuJoCo resets the simulation."""
 
 
 def mujoco_task(
@@ -53,24 +53,24 @@ def mujoco_task(
     distractors: Sequence[str] = (),
     value_range: tuple[float, float] = (-math.inf, math.inf),
 ) -> Task:
-    """A task for APRiL, from a MuJoCo model. Each episode is drawn with a random look.
+    """Make a task for APRiL from a MuJoCo model. Each episode is drawn with a random look.
 
-    The functions get a `mujoco.MjData`. They must not keep it or change its model.
+    The three functions get a `mujoco.MjData`. They must not keep it or change its model.
 
     Args:
         xml: The model's path or text, or a `mujoco.MjModel` or `mujoco.MjSpec`.
-        reward: Called after each step.
+        reward: Returns the reward after each step.
         name: The folder that runs are kept in.
-        terminated: Called after each step. By default only the time limit ends an episode.
+        terminated: Says after each step whether the episode is over. By default it never is.
         reset: Changes the keyframe `home`, or else the model's default state, into an episode's
             start, with random numbers from the generator alone. By default each joint moves by
             up to 0.01.
         time_limit: Steps in an episode.
-        substeps: MuJoCo's steps in each of these. By default they add up to 0.05 s.
-        camera: The name of one. By default the model's first, or else a view of all that moves.
+        substeps: MuJoCo's steps in each step of the agent. By default they add up to 0.05 s.
+        camera: A camera's name. The default is the model's first, or a view of all that moves.
         two_frames: Show the previous frame beside the current one, so that speeds can be seen.
         distractors: The names of bodies that do not matter to the task.
-        value_range: Bounds on the discounted return, to which learning clips its targets.
+        value_range: Bounds on the discounted return, to which the critics' targets are clipped.
     """
     name, value_range = validation.checked_name(name), validation.checked_value_range(value_range)
     time_limit = validation.checked_count("time_limit", time_limit)
@@ -84,19 +84,19 @@ def mujoco_task(
         )
     if substeps is None:
         substeps = max(1, round(_STEP_SECONDS / model.opt.timestep))
-    data, start = mujoco.MjData(model), partial(_start, reset or _jiggle)
+    data, start = mujoco.MjData(model), partial(_start, reset or _perturb_joints)
     objects = find_objects(
         model, data, [distractors] if isinstance(distractors, str) else distractors
     )
     if reset is None:
         warn_of_bad_home(data)
     starts = (start(data, seed) for seed in range(_FRAMED_STARTS))
-    use_own = model.ncam or camera is not None
+    use_model_camera = model.ncam or camera is not None
     scene = _Scene(
         model,
         objects,
         solids(model, objects.geoms, closest),
-        ModelCamera.of(model, camera) if use_own else Framing.of(model, objects, starts),
+        ModelCamera.of(model, camera) if use_model_camera else Framing.of(model, objects, starts),
         validation.checked_count("substeps", substeps),
         start,
         lambda data: validation.checked_outcome(
@@ -106,8 +106,8 @@ def mujoco_task(
     scene.try_out()
 
     def world(size: int, view: View, threads: int) -> World:
-        plain = _SceneWorld(scene, size, view, threads)
-        return TwoFrames(plain, size, view.image_size) if two_frames else plain
+        one_frame = _SceneWorld(scene, size, view, threads)
+        return TwoFrames(one_frame, size, view.image_size) if two_frames else one_frame
 
     frames = 2 if two_frames else 1
     return DrawnTask(
@@ -124,7 +124,7 @@ def mujoco_task(
     )
 
 
-def _jiggle(data: Data, rng: np.random.Generator) -> None:
+def _perturb_joints(data: Data, rng: np.random.Generator) -> None:
     import mujoco
 
     mujoco.mj_integratePos(data.model, data.qpos, rng.uniform(-1, 1, data.model.nv), _START_NOISE)
@@ -152,23 +152,25 @@ class _Scene:
     start: Callable[[Data, int], Data]
     outcome: Callable[[Data], tuple[float, list[bool]]]
 
-    def stage(self, clock: Clock, position: Array, rotation: Array, view: View) -> physics.Scene:
-        """From the poses of the model's geoms, and last the camera's."""
+    def build(self, clock: Clock, position: Array, rotation: Array, view: View) -> physics.Scene:
+        """Return the scene to draw. The poses are those of the geoms, followed by the camera's."""
         ids, labels = self.objects.geoms, self.objects.labels
-        shot = self.camera.shoot(clock.keys()[1], len(ids), position[-1], rotation[-1])
-        return placed(self.solids, position[ids], rotation[ids], labels), *shot
+        camera, look = self.camera.camera_and_look(
+            clock.keys()[1], len(ids), position[-1], rotation[-1]
+        )
+        return placed(self.solids, position[ids], rotation[ids], labels), camera, look
 
     def try_out(self) -> None:
         """Take one step, so that most faults show before a run writes anything."""
         world = _SceneWorld(self, 1, View(_IMAGE_SIZE, None, 0), 1)
-        world.begin(np.ones(1, bool), Clock(*np.zeros((3, 1), np.int32)))
+        world.begin(np.ones(1, bool), Clock.start([0]))
         world.advance(np.ones(1, bool), np.zeros((1, self.model.nu), np.float32))
 
 
 class _SceneWorld:
-    """A `World` that steps in a batch, and shows each simulation in turn in one `MjData`.
+    """A `World` that steps its simulations in a batch, then loads each into one `MjData`.
 
-    So the user's functions see every field, computed from the saved state alone.
+    The user's functions therefore see every field, computed only from the state that is saved.
     """
 
     def __init__(self, scene: _Scene, size: int, view: View, threads: int) -> None:
@@ -194,19 +196,19 @@ class _SceneWorld:
         for row in np.flatnonzero(rows).tolist():
             self._scene.start(self._data, episode_seed(clock.stream[row], clock.episode[row]))
             mujoco.mj_getState(self._scene.model, self._data, self._batch.state[row], whole)
-            self._visit(row)
+            self._refresh(row)
 
     def advance(self, rows: Rows, actions: NDArray[np.float32]) -> tuple[NDArray[Any], Rows]:
         self._batch.ctrl[rows] = validation.stretch(actions, self._low, self._high)[rows]
         self._batch.step(np.flatnonzero(rows), self._scene.substeps)
-        if self._batch.warning[:, _BAD_NUMBERS, 1].any():
+        if self._batch.warning[:, _INSTABILITY_WARNINGS, 1].any():
             raise InputError(
                 "the simulation became unstable; give the model a shorter timestep, more "
                 "damping or weaker actuators"
             )
         reward, terminated = np.zeros(len(rows)), np.zeros(len(rows), bool)
         for row in np.flatnonzero(rows).tolist():
-            reward[row], (terminated[row],) = self._scene.outcome(self._visit(row))
+            reward[row], (terminated[row],) = self._scene.outcome(self._refresh(row))
         return reward, terminated
 
     def state(self) -> NDArray[np.float32]:
@@ -214,7 +216,7 @@ class _SceneWorld:
 
     def draw(self, rows: Rows, clock: Clock) -> Frames:
         poses = self._position.copy(), self._rotation.copy()
-        frames: Frames = physics.draw_rows(rows, clock, poses, self._scene.stage, self._view)
+        frames: Frames = physics.draw_rows(rows, clock, poses, self._scene.build, self._view)
         return frames
 
     def save(self) -> Snapshot:
@@ -223,10 +225,10 @@ class _SceneWorld:
     def load(self, snapshot: Snapshot) -> None:
         physics.load_batch(self._batch, snapshot)
         for row in range(len(self._state)):
-            self._visit(row)
+            self._refresh(row)
 
-    def _visit(self, row: int) -> Data:
-        """Bring one simulation's state and poses up to date."""
+    def _refresh(self, row: int) -> Data:
+        """Load one simulation into the shared `MjData`, and record its state and poses."""
         import mujoco
 
         model, data = self._scene.model, self._batch.get_data(row, self._data)

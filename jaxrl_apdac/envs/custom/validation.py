@@ -12,11 +12,11 @@ from jaxrl_apdac.envs.control.tasks import TASKS
 from jaxrl_apdac.interface import InputError
 
 MAX_OBJECTS = 255
-"""Labels are bytes."""
+"""Labels are stored as bytes, and 0 is the background."""
 
 
 def checked_name(name: str) -> str:
-    """A task's name, which is also its folder of runs."""
+    """Check a task's name, which must also serve as the name of its folder of runs."""
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name):
         raise InputError(f"name must be letters, digits, '_', '-' and '.', got {name!r}")
     if plain_name(name) in TASKS:
@@ -37,7 +37,7 @@ def checked_value_range(bounds: tuple[float, float]) -> tuple[float, float]:
 
 
 def checked_outcome(reward: Any, *ends: Any) -> tuple[float, list[bool]]:
-    """One step's reward, and its flags for the end of an episode."""
+    """Check one step's reward and end-of-episode flags, and return them as Python values."""
     value = np.asarray(reward)
     if value.size != 1 or value.dtype.kind not in "biuf" or not np.isfinite(value).all():
         raise InputError(f"a reward must be one finite number, got {reward!r}")
@@ -48,6 +48,6 @@ def checked_outcome(reward: Any, *ends: Any) -> tuple[float, list[bool]]:
 
 
 def stretch(actions: NDArray[np.float32], low: NDArray[Any], high: NDArray[Any]) -> NDArray[Any]:
-    """From [-1, 1] to [low, high]."""
+    """Rescale actions from [-1, 1] to [low, high]."""
     low, high = low.astype(np.float64), high.astype(np.float64)
     return np.asarray(np.clip((low + high) / 2 + actions * (high - low) / 2, low, high))

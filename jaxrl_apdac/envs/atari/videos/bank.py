@@ -15,14 +15,14 @@ from jaxrl_apdac.envs.atari.videos.decode import DamagedClip, check_decoder, dec
 from jaxrl_apdac.envs.atari.videos.listing import Clip, Survey, content_mark
 from jaxrl_apdac.interface import InputError
 
-# When clips are plentiful, each gives this many frames, or fewer to make room for this many clips.
-_FRAMES_A_CLIP, _FEWEST_CLIPS = 100, 20
+# A clip normally gives this many frames, but fewer if the bank would hold too few clips otherwise.
+_FRAMES_PER_CLIP, _FEWEST_CLIPS = 100, 20
 _HOLD_OUT_ONE_IN = 5
 _SECONDS_BETWEEN_LINES = 10
 
 
 def cached_bank(fingerprint: str, max_frames: int) -> Bank | None:
-    """For when the clips are gone, so a bank that an earlier release made will do."""
+    """Find a cached bank without its clips. One that an earlier release wrote is accepted."""
     paths = (cache.bank_path(fingerprint, max_frames, edition) for edition in cache.EDITIONS)
     return next(filter(None, map(_read, paths)), None)
 
@@ -37,20 +37,20 @@ def _read(path: Path) -> Bank | None:
     return bank
 
 
-def open_bank(found: Survey, max_frames: int) -> Bank:
-    """At most `max_frames` frames of the clips. Of all who ask, only the first decodes them."""
+def open_bank(survey: Survey, max_frames: int) -> Bank:
+    """Return a bank of at most `max_frames` frames. Only the first job to ask decodes them."""
     if max_frames < 2:
         raise InputError(f"--video-frames must be at least 2, got {max_frames}")
-    path = cache.bank_path(found.fingerprint, max_frames)
+    path = cache.bank_path(survey.fingerprint, max_frames)
     if bank := _read(path):
         return bank
-    if any(clip.is_video for clip in found.clips):
+    if any(clip.is_video for clip in survey.clips):
         check_decoder()
     try:
         with cache.locked(path):
             if bank := _read(path):
                 return bank
-            cache.write_bank(path, lambda write: _fill(found, max_frames, write))
+            cache.write_bank(path, lambda write: _fill(survey, max_frames, write))
             if stored := cache.read_bank(path):
                 return stored[0]
             raise OSError("the file does not read back as it was written")
@@ -62,35 +62,35 @@ def open_bank(found: Survey, max_frames: int) -> Bank:
         ) from None
 
 
-def _fill(found: Survey, max_frames: int, write: Callable[[bytes], None]) -> Index:
+def _fill(survey: Survey, max_frames: int, write: Callable[[bytes], None]) -> Index:
     kept, lengths, warnings = list[Clip](), list[int](), list[str]()
-    room, share = max_frames, min(_FRAMES_A_CLIP, max(max_frames // _FEWEST_CLIPS, 1))
+    room, share = max_frames, min(_FRAMES_PER_CLIP, max(max_frames // _FEWEST_CLIPS, 1))
     with _progress() as show:
-        for place, clip in enumerate(found.clips):
-            most = min(room, max(share, room // (len(found.clips) - place)))
-            length, fault = 0, None
+        for position, clip in enumerate(survey.clips):
+            limit = min(room, max(share, room // (len(survey.clips) - position)))
+            length, damage = 0, None
             try:
-                for frame in decode(clip, most):
+                for frame in decode(clip, limit):
                     write(frame.tobytes())
                     length += 1
-                    show(max(1 - (room - length) / max_frames, place / len(found.clips)))
+                    show(max(1 - (room - length) / max_frames, position / len(survey.clips)))
             except DamagedClip as error:
-                fault = error
+                damage = error
             if length:
                 kept.append(clip)
                 lengths.append(length)
-            if fault or not length:
+            if damage or not length:
                 outcome = f"kept only {length} frames of" if length else "skipped"
-                warnings.append(f"{outcome} {clip.name!r}: {fault or 'it has no frames'}")
+                warnings.append(f"{outcome} {clip.name!r}: {damage or 'it has no frames'}")
                 _warn(warnings[-1])
             if not (room := room - length):
                 break
     if len(kept) < 2:
         raise InputError(
-            f"{len(kept)} of the {len(found.clips):,} clips in {found.folder} can be read. At "
+            f"{len(kept)} of the {len(survey.clips):,} clips in {survey.folder} can be read. At "
             "least two are needed, so that one can be held out."
         )
-    scenes = _scenes(kept, found.footage)
+    scenes = _scenes(kept, survey.footage)
     if not any(scenes):
         scenes = list(range(len(kept)))
         warnings.append("all the clips look like copies of one scene, so none is truly held out")
@@ -99,38 +99,38 @@ def _fill(found: Survey, max_frames: int, write: Callable[[bytes], None]) -> Ind
 
 
 def _scenes(clips: Sequence[Clip], footage: Mapping[Clip, str]) -> list[int]:
-    """Numbers from 0 in order of appearance, shared by clips alike in name or in content."""
+    """Number each clip's scene from 0. Clips that match in name or content share a number."""
     from scipy.cluster.hierarchy import DisjointSet
 
-    alike: DisjointSet[str] = DisjointSet()
+    same_scene: DisjointSet[str] = DisjointSet()
     for clip in clips:
-        content = "/" + content_mark(clip).hex()  # no scene's name starts so
-        alike.add(footage[clip])
-        alike.add(content)
-        alike.merge(footage[clip], content)
+        content = "/" + content_mark(clip).hex()  # no name of footage starts with "/"
+        same_scene.add(footage[clip])
+        same_scene.add(content)
+        same_scene.merge(footage[clip], content)
     numbers: dict[str, int] = {}
-    return [numbers.setdefault(alike[footage[clip]], len(numbers)) for clip in clips]
+    return [numbers.setdefault(same_scene[footage[clip]], len(numbers)) for clip in clips]
 
 
 @contextmanager
 def _progress() -> Iterator[Callable[[float], None]]:
-    """Takes the share done, and shows a bar on a terminal or plain lines anywhere else."""
+    """Yield a function that shows the share done, as a bar on a terminal or else as lines."""
     if sys.stderr.isatty():
         with Progress(console=Console(stderr=True)) as bar:
             task = bar.add_task("Decoding videos", total=1)
             yield lambda done: bar.update(task, completed=done)
             bar.update(task, completed=1)
         return
-    due = 0.0
+    next_line_at = 0.0
 
     def show(done: float) -> None:
-        nonlocal due
-        if time.monotonic() >= due:
+        nonlocal next_line_at
+        if time.monotonic() >= next_line_at:
             print(f"{done:4.0%} decoding videos", file=sys.stderr, flush=True)
-            due = time.monotonic() + _SECONDS_BETWEEN_LINES
+            next_line_at = time.monotonic() + _SECONDS_BETWEEN_LINES
 
     yield show
-    due = 0.0
+    next_line_at = 0.0
     show(1)
 
 

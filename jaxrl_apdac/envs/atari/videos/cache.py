@@ -1,4 +1,4 @@
-"""A bank on disk: raw frames, a JSON index, the number of frames, and a checksum of all that."""
+"""A bank's file holds raw frames, a JSON index, the number of frames and a checksum, in order."""
 
 import fcntl
 import json
@@ -17,12 +17,12 @@ from jaxrl_apdac.envs.atari.videos.decode import HEIGHT, WIDTH
 
 FRAME_BYTES = HEIGHT * WIDTH
 EDITIONS = ("-2", "")
-"""The ends of banks' names, newest first. Add one when the same clips come to give another bank."""
+"""Suffixes of banks' file names, newest first. Add one if the same clips give a different bank."""
 
 
 class Clips(NamedTuple):
     frames: NDArray[np.uint8]
-    """(F, 210, 160) grey: a read-only memory map, which both sets share."""
+    """Grey frames of shape (F, 210, 160), in a read-only memory map that train and test share."""
     starts: NDArray[np.int64]
     lengths: NDArray[np.int64]
 
@@ -43,7 +43,7 @@ def bank_path(fingerprint: str, max_frames: int, edition: str = EDITIONS[0]) -> 
 
 
 def read_bank(path: Path) -> tuple[Bank, list[str]] | None:
-    """The bank and its warnings, unless the file is missing or damaged."""
+    """Return the bank and its stored warnings, or None if the file is missing or damaged."""
     try:
         raw = np.memmap(path, np.uint8, "r")
     except (OSError, ValueError):
@@ -55,12 +55,12 @@ def read_bank(path: Path) -> tuple[Bank, list[str]] | None:
     frames = raw[:end].reshape(-1, HEIGHT, WIDTH)
     lengths, held_out = np.array(index.lengths, np.int64), np.array(index.held_out)
     starts = np.cumsum(lengths) - lengths
-    train, test = (Clips(frames, starts[ours], lengths[ours]) for ours in (~held_out, held_out))
+    train, test = (Clips(frames, starts[mask], lengths[mask]) for mask in (~held_out, held_out))
     return Bank(train, test), index.warnings
 
 
 def write_bank(path: Path, fill: Callable[[Callable[[bytes], None]], Index]) -> None:
-    """`fill` passes each frame to its argument. The caller holds the lock."""
+    """Write the frames that `fill` passes to its argument. The caller must hold the lock."""
     partial, checksum = path.with_suffix(".partial"), 0
 
     def write(data: bytes) -> None:
@@ -80,7 +80,7 @@ def write_bank(path: Path, fill: Callable[[Callable[[bytes], None]], Index]) -> 
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """The system frees the lock when its process ends, however it does."""
+    """Hold the lock on a bank. The system releases it if the process ends, even by a crash."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.with_suffix(".lock").open("a") as lock:
         try:

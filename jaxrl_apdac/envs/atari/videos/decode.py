@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from av import VideoFrame
 
 HEIGHT, WIDTH = 210, 160
-# FFmpeg goes by content, not by extension, and some of its formats are lists of files or URLs.
+# FFmpeg detects a format from the content, and some formats are lists of other files or URLs.
 _SELF_CONTAINED = {
     "format_whitelist": "mov,avi,matroska,gif,mpegts,mpeg,flv",
     "protocol_whitelist": "none",
@@ -25,7 +25,7 @@ _SELF_CONTAINED = {
 
 
 class DamagedClip(Exception):
-    """The frames before it are good."""
+    """A clip cannot be decoded any further. The frames that it has already given are good."""
 
 
 def check_decoder() -> None:
@@ -37,23 +37,23 @@ def check_decoder() -> None:
         ) from None
 
 
-def decode(clip: Clip, most: int) -> Iterator[NDArray[np.uint8]]:
-    """The first `most` frames."""
+def decode(clip: Clip, limit: int) -> Iterator[NDArray[np.uint8]]:
+    """Yield the first `limit` frames of a clip."""
     paths = clip.paths()
-    return _video(paths[0], most) if clip.is_video else map(_picture, paths[:most])
+    return _video(paths[0], limit) if clip.is_video else map(_picture, paths[:limit])
 
 
-def _video(path: Path, most: int) -> Iterator[NDArray[np.uint8]]:
+def _video(path: Path, limit: int) -> Iterator[NDArray[np.uint8]]:
     import av
 
     try:
-        # An open file, as FFmpeg would read a name such as `a:b.mp4` as a protocol.
+        # Given a path, FFmpeg would read a name such as `a:b.mp4` as a protocol.
         with path.open("rb") as file, av.open(file, "r", options=_SELF_CONTAINED) as container:
             cover = av.stream.Disposition.attached_pic
-            films = [stream for stream in container.streams.video if not stream.disposition & cover]
-            if not films:
+            tracks = [track for track in container.streams.video if not track.disposition & cover]
+            if not tracks:
                 raise DamagedClip("it has no video track")
-            for frame in itertools.islice(container.decode(films[0]), most):
+            for frame in itertools.islice(container.decode(tracks[0]), limit):
                 if frame.is_corrupt:
                     raise DamagedClip("a frame is corrupt")
                 yield _as_displayed(frame)
@@ -62,7 +62,7 @@ def _video(path: Path, most: int) -> Iterator[NDArray[np.uint8]]:
 
 
 def _as_displayed(frame: "VideoFrame") -> NDArray[np.uint8]:
-    """Turned and mirrored by its display matrix, which takes (x, y) to (ax + cy, bx + dy)."""
+    """Rotate and mirror a frame by its display matrix, which maps (x, y) to (ax + cy, bx + dy)."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
     a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5] if matrix else (1, 0, 0, 0, 1)
     sideways = abs(b) > abs(a)
