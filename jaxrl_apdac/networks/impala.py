@@ -1,24 +1,31 @@
 """The IMPALA network of the APDAC paper, with policy and value split after any stage."""
 
 import math
+from collections.abc import Callable
 from functools import partial
+from numbers import Real
 from typing import Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 from jaxtyping import Float, UInt8
 
-from jaxrl_apdac.interface import Prediction
+from jaxrl_apdac.interface import InputError, Prediction
 from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.kernels.convolution import convolution, residual
 from jaxrl_apdac.kernels.plain import Form
+from jaxrl_apdac.kernels.pooling import max_pool, max_pool_with_winners
 from jaxrl_apdac.networks.layers import ConvWeights
 
 _CHANNELS = (16, 32, 32)
 _STAGES = len(_CHANNELS)
 _REDUCTION = 8
+
+type Attention = bool | Callable[..., nn.Module]
+"""True for squeeze-and-excitation, False for no attention, or what makes a block of the user's."""
 
 
 def dense(features: int, gain: float, name: str, dtype: DTypeLike = jnp.float32) -> nn.Dense:
@@ -41,8 +48,29 @@ class _SqueezeExcite(nn.Module):
         return x * gate.astype(x.dtype)[:, None, None]
 
 
+def _attend(attention: Attention, name: str, x: Array, means: Array) -> Array:
+    """Apply an attention block. Only the built-in one reads `means`, those of `x`'s channels."""
+    if not callable(attention):
+        return _SqueezeExcite(name=name)(x, means)
+    try:
+        block = attention(name=name)
+    except TypeError as error:
+        raise InputError(f"attention(name={name!r}) must make a Linen module: {error}") from error
+    if not isinstance(block, nn.Module) or block.name != name:
+        raise InputError(
+            f"attention(name={name!r}) must make a new Linen module of that name, got {block!r}"
+        )
+    y = block(x)
+    if (shape := getattr(y, "shape", type(y).__name__)) != x.shape:
+        raise InputError(
+            f"the attention block {type(block).__name__} must keep its input's shape {x.shape}, "
+            f"but it returned {shape}"
+        )
+    return jnp.asarray(y, x.dtype)
+
+
 class _Residual(nn.Module):
-    attention: bool
+    attention: Attention
     kernels: Kernels
 
     @nn.compact
@@ -51,25 +79,32 @@ class _Residual(nn.Module):
         if not self.attention:
             return residual(x, first, second, self.kernels)
         hidden, _ = convolution(x, first, Form(relu=True, kernels=self.kernels))
-        y, means = convolution(hidden, second, Form(relu=True, means=True, kernels=self.kernels))
+        form = Form(relu=True, means=not callable(self.attention), kernels=self.kernels)
+        y, means = convolution(hidden, second, form)
         # The skip carries the ReLU too, as in the authors' code.
-        return nn.relu(x) + _SqueezeExcite(name="se")(y, means)
+        return nn.relu(x) + _attend(self.attention, "se", y, means)
 
 
 class _Stage(nn.Module):
     channels: int
-    attention: bool
+    attention: Attention
     kernels: Kernels
 
     @nn.compact
     def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B H2 W2 D"]:
         if self.attention:
-            x = _SqueezeExcite(name="se_in")(x, x.mean((1, 2), dtype=jnp.float32))
-        form = Form(pool=True, means=self.attention, kernels=self.kernels)
+            x = _attend(self.attention, "se_in", x, x.mean((1, 2), dtype=jnp.float32))
+        # The paper attends between the convolution and the pool. The built-in block only scales
+        # each channel by a positive gate, so it can follow a pool that the convolution runs itself.
+        pool_first = not callable(self.attention)
+        form = Form(
+            pool=pool_first, means=pool_first and bool(self.attention), kernels=self.kernels
+        )
         x, means = convolution(x, ConvWeights(self.channels, name="conv")(x), form)
         if self.attention:
-            # The paper gates before the pool. Gates are positive, so the order changes nothing.
-            x = _SqueezeExcite(name="se_conv")(x, means)
+            x = _attend(self.attention, "se_conv", x, means)
+        if not pool_first:
+            x = max_pool_with_winners(x) if self.kernels.pool_winners else max_pool(x)
         for name in ("res1", "res2"):
             x = _Residual(self.attention, self.kernels, name=name)(x)
         return x
@@ -80,7 +115,7 @@ class _Tower(nn.Module):
 
     start: int
     stop: int
-    attention: bool
+    attention: Attention
     width: float
     pooling: str
     embedding: int
@@ -90,7 +125,7 @@ class _Tower(nn.Module):
     def __call__(self, x: Array) -> Array:
         for index in range(self.start, self.stop):
             channels = round(_CHANNELS[index] * self.width)
-            attention = self.attention and index == _STAGES - 1
+            attention = index == _STAGES - 1 and self.attention
             x = _Stage(channels, attention, self.kernels, name=f"stage{index + 1}")(x)
         if self.stop < _STAGES:
             return x
@@ -108,8 +143,12 @@ class ActorCritic(nn.Module):
     num_actions: int
     shared_stages: int = 2
     """With all three shared, so is the embedding."""
-    attention: bool = True
-    """Squeeze-and-excitation blocks in the third stage."""
+    attention: Attention = True
+    """The block at four places in the third stage: squeeze-and-excitation if True, none if False.
+
+    For a block of your own, pass its class, or anything else that makes a Linen module when it is
+    called as `attention(name=...)`. The module maps (batch, height, width, channels) to that shape.
+    """
     width: float = 1
     """Multiplies the channels of every convolution."""
     pooling: Literal["flatten", "average"] = "flatten"
@@ -118,6 +157,20 @@ class ActorCritic(nn.Module):
     """Of the convolutions and the embedding. Weights, gates and heads stay float32."""
     kernels: Kernels | None = None
     """By default, the fastest for JAX's default backend."""
+
+    def __post_init__(self) -> None:
+        given: object = self.attention
+        if isinstance(given, nn.Module):
+            name = type(given).__name__
+            raise InputError(
+                f"attention is an instance of {name}, but each place needs a block of its own. "
+                f"Pass the class {name}, or functools.partial({name}, ...) to set its fields."
+            )
+        if not callable(given) and not (isinstance(given, Real | np.bool_) and given in (0, 1)):
+            raise InputError(
+                f"attention must be True, False or the class of a Linen module, got {given!r}"
+            )
+        super().__post_init__()
 
     @nn.compact
     def __call__(self, frames: UInt8[Array, "B H W C"]) -> Prediction:

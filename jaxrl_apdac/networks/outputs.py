@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax.traverse_util import flatten_dict
 from jax import Array
 
 from jaxrl_apdac.checks import check_arrays
@@ -35,3 +37,21 @@ def as_prediction(output: Any, num_actions: int) -> Prediction:
     value = output[1][:, 0] if jnp.shape(output[1])[1:] == (1,) else output[1]
     embedding = jnp.asarray(output[2], jnp.float32) if output[2:] else logits[:, :0]
     return Prediction(logits, checked_output("the network's value", value, (1,)), embedding)
+
+
+def apply_with_gates(
+    network: nn.Module, weights: Tree, frames: Array
+) -> tuple[Prediction, dict[str, Array]]:
+    """A network's prediction, and its gates by the path of the module that sowed them.
+
+    A gate is an array that is sown into `intermediates` as `gate`. A module with several gives
+    each a name that ends in `_gate`, and that name is added to the path.
+    """
+    output, sown = network.apply({"params": weights}, frames, mutable="intermediates")
+    gates = {
+        "/".join(path).removesuffix("/gate"): gate
+        for path, values in flatten_dict(sown.get("intermediates", {})).items()
+        for gate in jax.tree.leaves(values)
+        if path[-1] == "gate" or path[-1].endswith("_gate")
+    }
+    return as_prediction(output, jnp.shape(output[0])[-1]), gates

@@ -1,7 +1,8 @@
 """Where a Procgen network's policy and value look, and what its attention lets through."""
 
 import io
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
 from jaxrl_apdac.interface import Tree
+from jaxrl_apdac.networks.outputs import apply_with_gates
 
 _BLOCKS = {
     "se_in": "before the convolution",
@@ -22,7 +24,13 @@ _BLOCKS = {
     "res1/se": "first residual block",
     "res2/se": "second residual block",
 }
-_SIDES = {"policy/": ("policy", "#D55E00"), "value/": ("value", "#0072B2"), "": ("shared", "black")}
+_SIDES = {
+    "policy": ("#D55E00", "o", -0.15),
+    "value": ("#0072B2", "s", 0.15),
+    "shared": ("black", "o", 0.0),
+}
+"""The colour, the marker and the sideways shift with which each branch's gates are drawn."""
+_PATCHES = 8  # along each side of a frame, where saliency is found by hiding patches
 
 
 class Insight(NamedTuple):
@@ -35,19 +43,45 @@ class Insight(NamedTuple):
 
 
 def look_inside(network: nn.Module, weights: Tree, frames: Array) -> Insight:
-    def outputs(pixels: Array) -> tuple[Array, Tree]:
-        (logits, value, _), sown = network.apply(
-            {"params": weights}, pixels, mutable="intermediates"
-        )
-        return jnp.stack([jax.nn.log_softmax(logits).max(-1).sum(), value.sum()]), sown
+    """Saliency is the gradient with respect to the pixels, which are passed as floats for it.
 
-    _, pull_back, sown = jax.vjp(outputs, frames.astype(jnp.float32), has_aux=True)
-    policy, value = (jnp.abs(pull_back(pick)[0]).sum(-1) for pick in jnp.eye(2))
-    gates = {
-        jax.tree_util.keystr(path[1:-2], simple=True, separator="/"): gate
-        for path, gate in jax.tree.leaves_with_path(sown)
-    }
+    Some networks have no such gradient, because they compute on integers, or they treat floats
+    differently. Their saliency is how much the outputs change when a patch is hidden.
+    """
+    prediction, sown = apply_with_gates(network, weights, frames)
+    gates = {path: gate for path, gate in sown.items() if gate.shape[:-1] == (len(frames),)}
+    likeliest = prediction.logits.argmax(-1, keepdims=True)
+
+    def outputs(pixels: Array) -> Array:
+        logits, value, _ = apply_with_gates(network, weights, pixels)[0]
+        log_prob = jnp.take_along_axis(jax.nn.log_softmax(logits), likeliest, -1)[:, 0]
+        return jnp.stack([log_prob, value])
+
+    try:
+        of_floats, pull_back = jax.vjp(outputs, frames.astype(jnp.float32))
+    except (TypeError, ValueError, AssertionError):  # The network has just run on integers.
+        policy, value = _changes_from_hiding(outputs, frames)
+        return Insight(policy, value, gates)
+    picks = jnp.broadcast_to(jnp.eye(2, dtype=of_floats.dtype)[..., None], (2, *of_floats.shape))
+    slopes = jnp.stack([jnp.abs(pull_back(pick)[0]).sum(-1) for pick in picks])
+    expected = jnp.stack([jax.nn.log_softmax(prediction.logits).max(-1), prediction.value])
+    faithful = slopes.any() & jnp.allclose(of_floats, expected, rtol=0.02, atol=0.02)
+    policy, value = jax.lax.cond(
+        faithful, lambda: slopes, lambda: _changes_from_hiding(outputs, frames)
+    )
     return Insight(policy, value, gates)
+
+
+def _changes_from_hiding(outputs: Callable[[Array], Array], frames: Array) -> Array:
+    """For each output, frame and pixel, the change when the pixel's patch turns black."""
+    rows, columns = (np.arange(size) * _PATCHES // size for size in frames.shape[1:3])
+    patches = rows[:, None] * _PATCHES + columns[None]
+
+    def hiding(patch: Array) -> Array:
+        return outputs(jnp.where((patches == patch)[None, ..., None], 0, frames))
+
+    results = jax.lax.map(hiding, jnp.arange(-1, _PATCHES**2))  # Patch -1 hides nothing.
+    return jnp.moveaxis(jnp.abs(results[1:] - results[:1]), 0, -1)[..., patches]
 
 
 def overlay(frames: NDArray[np.uint8], saliency: NDArray[Any]) -> NDArray[np.uint8]:
@@ -61,21 +95,38 @@ def overlay(frames: NDArray[np.uint8], saliency: NDArray[Any]) -> NDArray[np.uin
 
 def gate_plot(gates: Mapping[str, NDArray[Any]], title: str) -> bytes:
     """A PNG of each channel's gate, with both branches in each block's panel."""
-    figure = Figure(figsize=(9, 5), layout="constrained")
-    panels = figure.subplots(2, 2, sharex=True, sharey=True).ravel()
-    for axes, (block, place) in zip(panels, _BLOCKS.items(), strict=True):
-        for shift, (side, (label, colour)) in zip((-0.15, 0.15, 0), _SIDES.items(), strict=True):
-            if (gate := gates.get(f"{side}stage3/{block}")) is not None:
-                channels = np.arange(gate.shape[1]) + shift
-                marker = "s" if label == "value" else "o"
-                look: dict[str, Any] = {"color": colour, "markersize": 3.5, "elinewidth": 1}
-                axes.errorbar(channels, gate.mean(0), gate.std(0), fmt=marker, label=label, **look)
-        axes.set(title=place, ylim=(-0.02, 1.02))
+    blocks = _by_block(gates)
+    columns = min(len(blocks), 2)
+    rows = math.ceil(len(blocks) / columns)
+    figure = Figure(figsize=(9, 1 + 2 * rows), layout="constrained")
+    legend: dict[str, Any] = {}
+    for number, (block, sides) in enumerate(blocks.items(), 1):
+        axes = figure.add_subplot(rows, columns, number)
+        for side, gate in sides.items():
+            colour, marker, shift = _SIDES[side]
+            channels, values = np.arange(gate.shape[1]) + shift, gate.astype(np.float32)
+            look: dict[str, Any] = {"color": colour, "markersize": 3.5, "elinewidth": 1}
+            legend[side] = axes.errorbar(
+                channels, values.mean(0), values.std(0), fmt=marker, **look
+            )
+        axes.set_title(_BLOCKS.get(block, block))
+        if all(gate.min() >= 0 and gate.max() <= 1 for gate in sides.values()):
+            axes.set_ylim(-0.02, 1.02)
         axes.grid(axis="y", color="#E6E6E6")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
+    figure.legend(legend.values(), legend.keys(), loc="outside right upper", frameon=False)
     figure.suptitle(title)
     figure.supxlabel("Channel")
     figure.supylabel("Gate: mean ± 1 standard deviation over frames")
     file = io.BytesIO()
     figure.savefig(file, format="png", dpi=130)
     return file.getvalue()
+
+
+def _by_block(gates: Mapping[str, NDArray[Any]]) -> dict[str, dict[str, NDArray[Any]]]:
+    """The gates by block and then by branch, with `ActorCritic`'s blocks first and in order."""
+    blocks: dict[str, dict[str, NDArray[Any]]] = {block: {} for block in _BLOCKS}
+    for path, gate in gates.items():
+        first, _, rest = path.partition("/")
+        side, block = (first, rest) if first in ("policy", "value") else ("shared", path)
+        blocks.setdefault(block.removeprefix("stage3/"), {})[side] = gate
+    return {block: sides for block, sides in blocks.items() if sides}
