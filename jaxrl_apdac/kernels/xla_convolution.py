@@ -8,6 +8,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from jaxrl_apdac.kernels.precision import precision_for
+
 type Padding = tuple[tuple[int, int], tuple[int, int]]
 
 
@@ -19,8 +21,9 @@ def convolve(
     if fold > 1 and width % fold == 0 and (kernel.shape[1], padding[1]) == (3, (1, 1)):
         y = convolve(x.reshape(batch, height, width // fold, -1), _band(kernel, fold), padding)
         return y.reshape(batch, -1, width, kernel.shape[-1])
+    layouts, precision = ("NHWC", "HWIO", "NHWC"), precision_for(x.dtype)
     return jax.lax.conv_general_dilated(
-        x, kernel, (1, 1), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
+        x, kernel, (1, 1), padding, dimension_numbers=layouts, precision=precision
     )
 
 
@@ -67,5 +70,5 @@ def _band(kernel: Float[Array, "h 3 C D"], fold: int) -> Float[Array, "h 3 fC fD
     tap = (block - 1) * fold + source - target + 1
     band = jnp.asarray(tap[..., None] == np.arange(3), kernel.dtype)
     h, _, inputs, outputs = kernel.shape
-    folded = jnp.einsum("bstw,hwcd->hbsctd", band, kernel, precision="highest")
+    folded = jnp.einsum("bstw,hwcd->hbsctd", band, kernel, precision=precision_for(kernel.dtype))
     return folded.reshape(h, 3, fold * inputs, fold * outputs)

@@ -15,7 +15,7 @@ from jaxtyping import Float, UInt8
 from jaxrl_apdac.interface import Tree
 from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.kernels.strides import depth_to_space
-from jaxrl_apdac.networks.layers import Conv, NormRelu
+from jaxrl_apdac.networks.layers import Conv, NormRelu, linear
 from jaxrl_apdac.networks.outputs import checked_output, weights_only
 from jaxrl_apdac.ops.images import median_colour
 from jaxrl_apdac.ops.moments import Moments
@@ -44,7 +44,7 @@ def normalize_state(moments: Moments, state: Float[Array, "B S"]) -> Float[Array
 def _hidden(x: Array, widths: Sequence[int], dtype: DTypeLike = jnp.float32) -> Array:
     init = nn.initializers.glorot_uniform()
     for number, width in enumerate(widths, 1):
-        x = nn.Dense(width, kernel_init=init, dtype=dtype, name=f"dense{number}")(x)
+        x = linear(width, kernel_init=init, dtype=dtype, name=f"dense{number}")(x)
         x = nn.relu(nn.LayerNorm(name=f"norm{number}")(x))
     return x
 
@@ -53,7 +53,7 @@ def output_layer(x: Array, width: int, name: str = "out") -> Array:
     def init(key: Array, shape: Sequence[int], dtype: DTypeLike = jnp.float32) -> Array:
         return jax.random.uniform(key, shape, dtype, -_OUTPUT_LIMIT, _OUTPUT_LIMIT)
 
-    return nn.Dense(width, kernel_init=init, bias_init=init, name=name)(x)
+    return linear(width, kernel_init=init, bias_init=init, name=name)(x)
 
 
 class Critic(nn.Module):

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from jaxrl_apdac.interface import Tree
 from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.networks.control import Actor, Layers, output_layer
-from jaxrl_apdac.networks.layers import Conv
+from jaxrl_apdac.networks.layers import Conv, linear
 from jaxrl_apdac.ops.value_losses import dueling_values
 
 
@@ -39,7 +39,7 @@ class DuelingNetwork(nn.Module):
     def _stream(self, x: Array, name: str, outputs: int) -> Array:
         init = nn.initializers.glorot_uniform()
         for number, width in enumerate(self.hidden, 1):
-            dense = nn.Dense(width, kernel_init=init, dtype=self.dtype, name=f"{name}{number}")
+            dense = linear(width, kernel_init=init, dtype=self.dtype, name=f"{name}{number}")
             x = nn.relu(dense(x))
         return output_layer(x, outputs, f"{name}_out")
 

@@ -18,7 +18,7 @@ from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.kernels.convolution import convolution, residual
 from jaxrl_apdac.kernels.plain import Form
 from jaxrl_apdac.kernels.pooling import max_pool, max_pool_with_winners
-from jaxrl_apdac.networks.layers import ConvWeights
+from jaxrl_apdac.networks.layers import ConvWeights, linear
 
 _CHANNELS = (16, 32, 32)
 _STAGES = len(_CHANNELS)
@@ -29,7 +29,7 @@ type Attention = bool | Callable[..., nn.Module]
 
 
 def dense(features: int, gain: float, name: str, dtype: DTypeLike = jnp.float32) -> nn.Dense:
-    return nn.Dense(features, kernel_init=nn.initializers.orthogonal(gain), dtype=dtype, name=name)
+    return linear(features, kernel_init=nn.initializers.orthogonal(gain), dtype=dtype, name=name)
 
 
 class _SqueezeExcite(nn.Module):
@@ -41,7 +41,7 @@ class _SqueezeExcite(nn.Module):
     ) -> Float[Array, "B H W C"]:
         channels = x.shape[-1]
         init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
-        layer = partial(nn.Dense, use_bias=False, kernel_init=init)
+        layer = partial(linear, use_bias=False, kernel_init=init)
         squeezed = layer(channels // _REDUCTION, name="down")(means)
         gate = nn.sigmoid(layer(channels, name="up")(nn.relu(squeezed)))
         self.sow("intermediates", "gate", gate)

@@ -1,6 +1,6 @@
 """Layers that run in whichever form is fastest on the device."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -12,6 +12,12 @@ from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.kernels.convolution import Weights, convolution
 from jaxrl_apdac.kernels.norm import norm_relu
 from jaxrl_apdac.kernels.plain import Form
+from jaxrl_apdac.kernels.precision import precision_for
+
+
+def linear(features: int, dtype: DTypeLike | None = None, **options: Any) -> nn.Dense:
+    """Flax's dense layer. Unless `dtype` is narrower, it multiplies in float32 on every device."""
+    return nn.Dense(features, dtype=dtype, precision=precision_for(dtype or jnp.float32), **options)
 
 
 class ConvWeights(nn.Module):

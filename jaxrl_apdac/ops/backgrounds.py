@@ -15,7 +15,8 @@ def foreground(frame: UInt8[Array, "H W"]) -> Bool[Array, "H W"]:
     samples = frame[::3, ::4].ravel()
     # Entry (i, j) of the product counts the level 16i + j. A scatter's writes would all collide.
     high, low = (jax.nn.one_hot(half, 16, dtype=jnp.float32) for half in divmod(samples, 16))
-    return frame != (high.T @ low).argmax().astype(frame.dtype)
+    counts = jnp.matmul(high.T, low, precision="highest")
+    return frame != counts.argmax().astype(frame.dtype)
 
 
 def noise(key: Array, shape: tuple[int, int]) -> UInt8[Array, "H W"]:
