@@ -1,14 +1,12 @@
 """Checks of what users pass, with messages that name the setting."""
 
 import difflib
-import math
 import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from os import PathLike
 from pathlib import Path
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -17,8 +15,14 @@ from jaxrl_apdac.interface import InputError, Tree
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 
 
+def match[Name: str](given: object, names: Iterable[Name]) -> Name | None:
+    """The name that `given` stands for, whatever its letter case and its use of `-` and `_`."""
+    spelling = plain_name(given) if isinstance(given, str) else None
+    return next((name for name in names if plain_name(name) == spelling), None)
+
+
 def choose[Name: str](kind: str, given: str, names: Iterable[Name]) -> Name:
-    """The name meant by `given`, whatever its letter case, `-` and `_`."""
+    """As `match`, but an unknown name is refused, with the closest one as a hint."""
     by_spelling = {plain_name(name): name for name in names}
     if plain_name(given) in by_spelling:
         return by_spelling[plain_name(given)]
@@ -27,20 +31,6 @@ def choose[Name: str](kind: str, given: str, names: Iterable[Name]) -> Name:
     raise InputError(
         f"unknown {kind} {given!r}.{hint} Choose from {', '.join(by_spelling.values())}."
     )
-
-
-def check_range(
-    config: object, names: str, low: float, high: float = math.inf, *, above: bool = False
-) -> None:
-    """Each field in the space-separated `names` is None, or finite and within the bounds."""
-    for name in names.split():
-        value = getattr(config, name)
-        if value is None or isinstance(value, jax.core.Tracer):  # as in a sweep under `vmap`
-            continue
-        if not low <= value <= high or value == math.inf or (above and value == low):
-            lower = f"above {low}" if above else f"at least {low}"
-            upper = f" and at most {high}" if high < math.inf else ""
-            raise InputError(f"{flag(name)} must be {lower}{upper}, got {value}")
 
 
 def check_arrays(what: str, given: Tree, one: Tree, *leading: int | str) -> None:

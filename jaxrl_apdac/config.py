@@ -8,8 +8,8 @@ import inspect
 import math
 import typing
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, fields
-from functools import cache
+from contextlib import suppress
+from dataclasses import dataclass, fields
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple
@@ -71,8 +71,11 @@ class Setting(NamedTuple):
     """One of bool, int, float, str and Path, or a `Literal` of words."""
     optional: bool
     """Whether None is a value of it."""
-    default: Value
     range: Range | None
+    default: Any
+
+
+_SETTINGS: dict[type, dict[str, Setting]] = {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,27 +88,37 @@ class Config:
                 setting.range.check(name, getattr(self, name))
 
 
-@cache
 def settings_of(config: type[Any]) -> dict[str, Setting]:
     """The fields of a dataclass whose types a flag can hold.
 
     A subclass that repeats a field only to change its default keeps the field's range.
     """
-    ranges = {
-        name: found
-        for base in reversed(config.__mro__)
-        for name, annotation in inspect.get_annotations(base, eval_str=True).items()
-        if (found := _unwrap(annotation)[2])
-    }
-    settings, annotations = {}, typing.get_type_hints(config)
-    for field in fields(config):
-        kind, optional, _ = _unwrap(annotations[field.name])
-        if kind in (bool, int, float, str, Path) or typing.get_origin(kind) is Literal:
-            default = None if field.default is MISSING else field.default
-            settings[field.name] = Setting(
-                field.name, kind, optional, default, ranges.get(field.name)
-            )
-    return settings
+    if config not in _SETTINGS:
+        types: dict[str, tuple[Any, bool, Range | None]] = {}
+        for base in reversed(config.__mro__):
+            for name, annotation in inspect.get_annotations(base).items():
+                kind, optional, limits = _unwrap(_evaluated(annotation, base))
+                types[name] = kind, optional, limits or types.get(name, (None, None, None))[2]
+        _SETTINGS[config] = {
+            field.name: Setting(field.name, *types[field.name], field.default)
+            for field in fields(config)
+            if types[field.name][0] in (bool, int, float, str, Path)
+            or typing.get_origin(types[field.name][0]) is Literal
+        }
+    return _SETTINGS[config]
+
+
+def config_from[Section](config: type[Section], values: Values) -> Section:
+    """An instance with those of the values that it declares, and with its defaults for the rest."""
+    return config(**{name: values[name] for name in settings_of(config) if name in values})
+
+
+def _evaluated(annotation: Any, owner: type) -> Any:
+    """Under `from __future__ import annotations` it is text, and may name what was not imported."""
+    if isinstance(annotation, str):
+        with suppress(NameError):
+            return eval(annotation, vars(inspect.getmodule(owner) or typing))
+    return annotation
 
 
 def _unwrap(annotation: Any) -> tuple[Any, bool, Range | None]:

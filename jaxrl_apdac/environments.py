@@ -7,22 +7,22 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxrl_apdac.checks import choose
+from jaxrl_apdac.envs.atari.emulator import bare_name, games
 from jaxrl_apdac.envs.control import registration  # noqa: F401
 from jaxrl_apdac.envs.control.task import Task
 from jaxrl_apdac.envs.control.tasks import TASKS
 from jaxrl_apdac.envs.custom.gym_task import gymnasium_task
 from jaxrl_apdac.envs.custom.mujoco_task import mujoco_task
 from jaxrl_apdac.envs.procgen import GAMES, SPEC, Levels, Procgen, choose_difficulty, fixed_levels
+from jaxrl_apdac.families.atari.family import ATARI
+from jaxrl_apdac.families.atari.trainer import AtariGames
 from jaxrl_apdac.interface import EnvSpec, InputError, TimeStep
-from jaxrl_apdac.studies.atari_settings import AtariSettings
-from jaxrl_apdac.studies.atari_trainer import Arcade
 from jaxrl_apdac.training.machine import cores
 from jaxrl_apdac.training.seeds import streams_for
 
@@ -98,13 +98,12 @@ def atari(
     videos: str | PathLike[str] | None = None,
 ) -> Batch:
     """Observations hold stacks of four frames: `image`, `clean` and `foreground`."""
-    folder = None if videos is None else Path(videos)
-    settings = AtariSettings(env=game, background=background, videos=folder).resolve()
-    views = ("image", "clean", "foreground")
-    env = Arcade.for_training(settings, cores()).evaluation("train", views)(
-        _streams(seed, num_envs)
+    settings = ATARI.resolve(
+        choose("game", bare_name(game), games()), background=background, videos=videos
     )
-    return Batch(settings.rules().spec(views), env.reset, env.step)
+    maker, views = AtariGames.for_training(settings, cores()), ("image", "clean", "foreground")
+    env = maker.evaluation("train", views)(_streams(seed, num_envs))
+    return Batch(maker.rules.spec(views), env.reset, env.step)
 
 
 def _streams(seed: int, num_envs: int) -> NDArray[np.int32]:

@@ -35,7 +35,9 @@ def train(
         FloatingPointError: If a seed diverged. The others have finished.
     """
     # These import Gymnasium, which sets environment variables.
-    from jaxrl_apdac.cli.training import run_in_program
-    from jaxrl_apdac.studies.arguments import run_with
+    from jaxrl_apdac.console.training import train_in_program
+    from jaxrl_apdac.families.procgen.replacements import with_replacements
+    from jaxrl_apdac.families.registry import build_experiment, resolve
 
-    return run_in_program(run_with(env, algo, network, optimizer, flags), quiet=quiet)
+    settings = with_replacements(resolve(None, env, algo, flags), flags, network, optimizer)
+    return train_in_program(settings, build_experiment, quiet=quiet)

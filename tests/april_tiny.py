@@ -4,8 +4,7 @@ import jax
 import pytest
 
 from jaxrl_apdac.checks import flag
-from jaxrl_apdac.studies.april_presets import defaults
-from jaxrl_apdac.studies.april_settings import AprilSettings
+from jaxrl_apdac.families.control.family import CONTROL
 
 _TINY = {
     "num_envs": 4,
@@ -33,11 +32,11 @@ def quick_compiles():
 
 
 def tiny(algo="april", env="navworld", **changes):
-    applies = defaults(env, algo, "small")
+    applies = CONTROL.declared(CONTROL.method(algo))
     values = {name: value for name, value in _TINY.items() if name in applies}
-    return AprilSettings(env=env, algo=algo, preset="small", **values | changes).resolve()
+    return CONTROL.resolve(env, algo, preset="small", **values | changes)
 
 
 def tiny_flags(algo="april", env="navworld", **changes):
-    values = tiny(algo, env, **changes).record()
+    values = tiny(algo, env, **changes).recorded
     return [word for name, value in values.items() for word in (flag(name), str(value))]

@@ -1,14 +1,17 @@
-"""A trainer whose whole state is a counter, and a study around it."""
+"""A trainer whose whole state is a counter, and a run around it."""
 
 from types import SimpleNamespace
 
 import numpy as np
 
+from jaxrl_apdac.families.procgen.methods import METHODS
+from jaxrl_apdac.launch import launch, prepare_run
 from jaxrl_apdac.runs.records import read_scores
-from jaxrl_apdac.studies.catalog import Run
-from jaxrl_apdac.studies.study import RunOptions, Study
-from jaxrl_apdac.training.job import Job
+from jaxrl_apdac.settings import Settings
+from jaxrl_apdac.training.experiment import Experiment
 from jaxrl_apdac.training.machine import Memory
+from jaxrl_apdac.training.options import RunOptions
+from jaxrl_apdac.training.status import Status
 from tests.tiny import rows
 
 SETTINGS = {"env": "count", "num_envs": 1, "rollout_steps": 10}
@@ -53,22 +56,48 @@ def score(seeds, step, weights, tick):
     return [{"returns": {"test": [int(own["count"])]}} for own in weights]
 
 
-def counting_run(out, trainer=None, study=(), **options):
-    """It goes to `out/count/run`. `study` replaces fields of the study."""
-    settings = SimpleNamespace(record=lambda: SETTINGS, run_name=lambda: "run")
-    record = {"study": "counting", "settings": SETTINGS, "departures": {}, "parameters": 1}
+def counting_experiment(trainer=None, curve=curve, score=score, **changes):
     fields = {
-        "job": Job(trainer or Counting(), curve, score),
-        "settings": settings,
-        "record": record | {"network": {}, "evaluation": {}},
+        "trainer": trainer or Counting(),
+        "evaluation": SimpleNamespace(curve=curve, score=score),
+        "record": {"parameters": 1, "network": {}, "evaluation": {}},
         "memory": lambda seeds: Memory(seeds, 0),
         "disk": 1000,
         "remedy": "Count less.",
         "steps_per_core_second": 1e9,
-        "short_run": "",
+        "short_run": [],
     }
-    options = RunOptions(**{"out": out, "steps": 20, "eval_episodes": 1} | options)
-    return Run(options, settings, lambda execution: Study(**fields | dict(study)))
+    return Experiment(**fields | changes)
+
+
+def counting_run(out, trainer=None, experiment=(), settings=SETTINGS, **options):
+    """The settings and the builder of a run in `out/count/run`, with any changed `experiment`."""
+    resolved = Settings(
+        study="counting",
+        environment=None,
+        method=METHODS["ppo"],
+        values=settings,
+        recorded=settings,
+        departures={},
+        options=RunOptions(**{"out": out, "steps": 20, "eval_episodes": 1} | options),
+        default_name="run",
+    )
+    return resolved, lambda *_: counting_experiment(trainer, **dict(experiment))
+
+
+def run_silently(run, command=(), status=None):
+    """The plan, and the seeds that failed or were left unfinished."""
+    (experiment, plan), status = prepare_run(*run, command), status or Status()
+    stopped_at = {} if plan.options.dry_run else launch(experiment, plan, status)
+    return SimpleNamespace(plan=plan, failures=status.failures, stopped_at=stopped_at)
+
+
+def bare_plan(steps, eval_every, groups=1, **options):
+    """Only what the loop reads of a plan."""
+    options = RunOptions(**options)
+    return SimpleNamespace(
+        steps=steps, eval_every=eval_every, groups=groups, devices=1, options=options
+    )
 
 
 def assert_complete(seed, steps):

@@ -46,7 +46,7 @@ def test_changed_loss(example):
 
 
 def test_mujoco_scene(example, monkeypatch):
-    train, sizes = jaxrl_apdac.train, april_tiny.tiny(env="jaco").record()
+    train, sizes = jaxrl_apdac.train, april_tiny.tiny(env="jaco").recorded
     sizes = {name: value for name, value in sizes.items() if name not in ("env", "algo")}
     monkeypatch.setattr(jaxrl_apdac, "train", lambda *own, **flags: train(*own, **flags | sizes))
     seed = example("mujoco_scene", 72)["run"] / "seed-000"

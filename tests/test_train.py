@@ -12,9 +12,9 @@ from gymnasium.wrappers import TimeLimit
 
 from jaxrl_apdac import InputError, environments, load_policy, train
 from jaxrl_apdac.envs.custom.gym_game import GymGame
+from jaxrl_apdac.families.registry import resolve
 from jaxrl_apdac.runs.checkpoints import Checkpoints
 from jaxrl_apdac.runs.records import read_run, read_scores
-from jaxrl_apdac.studies.arguments import run_with
 from jaxrl_apdac.training.evaluate import Evaluator
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.seeds import key_for, streams_for
@@ -103,7 +103,7 @@ def test_april_trains_on_ones_own_task_and_its_policy_scores_the_same_when_loade
     task = environments.gymnasium_task(
         lambda: TimeLimit(own_envs.Labelled(), 4), [[1, 1]], name="dial"
     )
-    flags = april_tiny.tiny().record()
+    flags = april_tiny.tiny().recorded
     flags = {k: v for k, v in flags.items() if k not in ("env", "image_size", "object_radius")}
     seed = train(task, **flags, steps=72, eval_episodes=3, out=tmp_path) / "seed-000"
     policy, streams = load_policy(seed), streams_for(0, "eval/inter", 0, 3)
@@ -127,8 +127,8 @@ def test_april_trains_on_ones_own_task_and_its_policy_scores_the_same_when_loade
     ],
 )
 def test_the_environment_or_algorithm_chooses_the_trainer(env, algo, folder):
-    run = run_with(env, algo, None, None, {"seeds": np.int64(2), "gamma": np.float32(0.5)})
-    assert str(run.options.folder(run.settings)) == f"runs/{folder}"
+    run = resolve(None, env, algo, {"seeds": np.int64(2), "gamma": np.float32(0.5)})
+    assert str(run.folder) == f"runs/{folder}"
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,30 +10,46 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxrl_apdac.benchmark.isolation import Result, peak_host_bytes
+from jaxrl_apdac.launch import plan_run, train_waves
 from jaxrl_apdac.runs.records import Record, read_metrics, seed_path
-from jaxrl_apdac.studies.launch import plan_run, train_waves
-from jaxrl_apdac.studies.study import RunOptions, Study
+from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.execution import Execution
-from jaxrl_apdac.training.job import Status
+from jaxrl_apdac.training.experiment import Evaluation, Experiment
+from jaxrl_apdac.training.status import Status
 
 
-class Trained(NamedTuple):
+class Timed(NamedTuple):
     steps_per_second: float
     """In all, from the start to the last save."""
     rows: list[list[Record]]
     """Each seed's metrics."""
 
 
-def train_briefly(study: Study, options: RunOptions, execution: Execution) -> Trained:
+class _CurvesOnly(NamedTuple):
+    """An evaluation that plays no final score, and with `None` no curves either."""
+
+    evaluation: Evaluation | None
+
+    def curve(self, seeds: Sequence[int], *arguments: Any) -> list[Record]:
+        return self.evaluation.curve(seeds, *arguments) if self.evaluation else [{} for _ in seeds]
+
+    def score(self, seeds: Sequence[int], *arguments: Any) -> list[Record]:
+        return [{"returns": {}} for _ in seeds]
+
+
+def train_briefly(
+    settings: Settings[Any], experiment: Experiment, execution: Execution, *, curves: bool = True
+) -> Timed:
     """The loop that the command runs, in a temporary folder and without the final score."""
-    job = study.job._replace(score=lambda seeds, *_: [{"returns": {}} for _ in seeds])
+    evaluation: Any = _CurvesOnly(experiment.evaluation if curves else None)
+    experiment = replace(experiment, evaluation=evaluation)
     with tempfile.TemporaryDirectory() as out:
-        options = replace(options, out=Path(out))
-        plan = plan_run(study._replace(job=job), options, execution, ["benchmark"])
+        settings = replace(settings, options=replace(settings.options, out=Path(out)))
+        plan = plan_run(settings, experiment, execution, ["benchmark"])
         began = time.perf_counter()
-        train_waves(plan, Status())
-        speed = options.seeds * plan.schedule.steps / (time.perf_counter() - began)
-        return Trained(speed, [read_metrics(seed_path(plan.folder, s))[0] for s in plan.seeds])
+        train_waves(experiment, plan, Status())
+        speed = len(plan.seeds) * plan.steps / (time.perf_counter() - began)
+        return Timed(speed, [read_metrics(seed_path(plan.folder, s))[0] for s in plan.seeds])
 
 
 def seconds_per_call(call: Callable[[], Any]) -> float:

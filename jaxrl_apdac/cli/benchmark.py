@@ -6,70 +6,48 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import median
-from typing import Literal
 
 from jaxrl_apdac.benchmark.isolation import Result, isolated
-from jaxrl_apdac.benchmark.suite import GAMES, LEARNER, Suite, find_setup, trainer_name
-from jaxrl_apdac.checks import check_range
+from jaxrl_apdac.benchmark.parts import GAMES, LEARNER, Sizes, find_setup, trainer_name
+from jaxrl_apdac.checks import choose
 from jaxrl_apdac.cli.parsing import parse
-from jaxrl_apdac.studies.launch import versions
-from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
+from jaxrl_apdac.config import Count
+from jaxrl_apdac.families.registry import FAMILIES, resolve
+from jaxrl_apdac.launch import versions
 from jaxrl_apdac.training.machine import gigabytes
-
-type _Part = Literal[
-    "ceilings", "trainer", "peer", "kernels", "april", "atari", "memory", "switches", "overlap"
-]
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Flags:
+class _Flags(Sizes):
     """Measure speed and peak memory on this machine. No run is kept on disk."""
 
-    parts: tuple[_Part, ...] = ("ceilings", "trainer", "peer", "kernels", "april", "atari")
-    """kernels times one CPU core. memory compares a short run with a long one, and switches and
-    overlap compare internal choices."""
-    repeats: int = 3
+    parts: tuple[str, ...] = ("ceilings", "trainer", "peer", "kernels", "april", "atari")
+    """kernels times one CPU core. Beside the default parts, memory compares a short run with a
+    long one, and switches and overlap compare internal choices."""
+    repeats: Count = 3
     """How often to run all parts in turn. The summary has each row's median and range."""
-    env: str = "bigfish"
-    """The Procgen game."""
-    seeds: int = 10
-    """The trainer is measured with one seed and with this many."""
-    iterations: int | None = None
-    """Timed iterations of the trainer. Default: 4 on a CPU, else 62, which is 1M steps."""
-    num_envs: int = 64
-    """Environments per seed."""
-    rollout_steps: int | None = None
-    """Default: 16 on a CPU, else the paper's 256."""
-    minibatches: int | None = None
-    """Default: one per 16 rollout steps, which keeps the paper's minibatch size."""
-
-    def __post_init__(self) -> None:
-        check_range(self, "repeats seeds iterations num_envs rollout_steps minibatches", 1)
 
 
 def run(argv: Sequence[str]) -> int:
     flags = parse(_Flags, "benchmark", argv)
+    families = [family for family in FAMILIES.values() if family.benchmarked]
+    known = {k: x for family in families for k, x in family.module("benchmark").PARTS.items()}
+    parts = [known[choose("part", name, known)] for name in flags.parts]
     setup = isolated(find_setup)
-    length = flags.rollout_steps or (16 if setup.cpu else 256)
-    settings = ProcgenSettings(
-        env=flags.env,
-        num_envs=flags.num_envs,
-        rollout_steps=length,
-        minibatches=flags.minibatches or max(1, length // 16),
-    ).resolve()
-    suite = Suite(setup, settings, flags.seeds, flags.iterations or (4 if setup.cpu else 62))
+    batch = flags.batch(setup)
+    settings = resolve("apdac", flags.env, None, batch)
     print(f"{setup.device}, {setup.execution.precision}; ", end="")
     print(", ".join(f"{name} {version}" for name, version in versions().items()))
     print(
-        f"APDAC on {settings.env}: {settings.num_envs} environments × {length} steps, "
-        f"{settings.minibatches} minibatches, {suite.iterations} iterations"
+        f"APDAC on {settings.env}: {flags.num_envs} environments × {batch['rollout_steps']} steps, "
+        f"{batch['minibatches']} minibatches, {flags.timed_iterations(setup)} iterations"
     )
     rows: dict[str, list[Result]] = {}
     with _shared_compilations():
         for repeat in range(1, flags.repeats + 1):
             _heading(f"Round {repeat} of {flags.repeats}" if flags.repeats > 1 else "")
-            for part in flags.parts:
-                for result in getattr(suite, part)():
+            for part in parts:
+                for result in part(setup, flags):
                     _print(result)
                     rows.setdefault(result.name, []).append(result)
     summary = [_summary(results) for results in rows.values()]

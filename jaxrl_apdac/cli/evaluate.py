@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -12,26 +12,14 @@ from typing import Annotated, Literal
 import numpy as np
 import tyro
 
-from jaxrl_apdac.cli.display import mean_with_interval
 from jaxrl_apdac.cli.parsing import parse
+from jaxrl_apdac.console.display import mean_with_interval
+from jaxrl_apdac.families.registry import open_player
 from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.playback.april import AprilPlayer
-from jaxrl_apdac.playback.atari import AtariPlayer
-from jaxrl_apdac.playback.gymnasium import gymnasium_player
-from jaxrl_apdac.playback.procgen import procgen_player
+from jaxrl_apdac.launch import cache_compilations
 from jaxrl_apdac.playback.saved import Player, Request, Saved, find_saved
-from jaxrl_apdac.policy import Policy
-from jaxrl_apdac.runs.policy_file import describing_a_policy
 from jaxrl_apdac.runs.records import Record, seed_path, write_atomically
-from jaxrl_apdac.studies.launch import cache_compilations
 from jaxrl_apdac.training.execution import Execution
-
-_PLAYERS: dict[str, Callable[[Record, Request, Execution], Player]] = {
-    "procgen": procgen_player,
-    "gymnasium": gymnasium_player,
-    "april": AprilPlayer,
-    "atari": AtariPlayer,
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,18 +69,13 @@ def run(argv: Sequence[str]) -> int:
 
 def _player(saved: Saved, flags: _Flags) -> Player:
     header = saved.header
-    if header["study"] not in _PLAYERS:
-        raise InputError(f"unknown study {header['study']!r}. Upgrade jaxrl_apdac.")
     if module := str(header["settings"].get("gymnasium_id", "")).rpartition(":")[0]:
         print(
             f"note: importing the module {module!r}, which {saved.file} names. That runs its code.",
             file=sys.stderr,
             flush=True,
         )
-    with describing_a_policy(saved.file):
-        player = _PLAYERS[header["study"]](header, flags, Execution.choose(flags.precision))
-        Policy(saved.weights, header)  # the weights fit the network, before anything is written
-    return player
+    return open_player(saved, flags, Execution.choose(flags.precision))
 
 
 def _write_table(folder: Path, name: str, table: bytes) -> None:

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 
 from jaxrl_apdac.checks import flag
-from jaxrl_apdac.cli.streams import forgiving_output
 from jaxrl_apdac.config import SettingError
+from jaxrl_apdac.console.streams import forgiving_output
 from jaxrl_apdac.interface import InputError
 
 COMMANDS = {
@@ -32,6 +32,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise InputError(f"unknown command {command!r}; choose from {', '.join(COMMANDS)}")
         if "" not in sys.path:
             sys.path.append("")  # so that --env MODULE:ID finds a module here, as under python -m
+        from jaxrl_apdac.cli import train
+
+        if command in train.COMMANDS:
+            return train.run(command, flags)
         status: int = importlib.import_module(f"jaxrl_apdac.cli.{command}").run(flags)
     except SettingError as error:
         print(f"error: {flag(error.name)} {error.complaint}", file=sys.stderr)

@@ -18,13 +18,17 @@ _READERS: dict[Any, tuple[str, Callable[[str], Any]]] = {
 
 def parse[T](flags: type[T], command: str, argv: Sequence[str]) -> T:
     """Read flat `--flags` into a dataclass, whose docstrings are the help."""
+    # tyro would print a value that is out of range in its own way, so it is checked afterwards.
+    unchecked = type(flags.__name__, (flags,), {"__post_init__": lambda self: None})
     with _REGISTRY:
-        return tyro.cli(
-            flags,
+        parsed: object = tyro.cli(
+            unchecked,
+            description=flags.__doc__,
             prog=f"jaxrl-apdac {command}",
             args=argv,
             config=(tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff),
         )
+    return flags(**vars(parsed))
 
 
 @_REGISTRY.primitive_rule

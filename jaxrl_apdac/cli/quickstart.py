@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxrl_apdac.checks import check_range
-from jaxrl_apdac.cli import apdac
-from jaxrl_apdac.cli.display import mean_with_interval
-from jaxrl_apdac.cli.messages import command_line
+from jaxrl_apdac.cli import train
 from jaxrl_apdac.cli.parsing import parse
-from jaxrl_apdac.playback.chance import lead_in_standard_errors, random_returns
-from jaxrl_apdac.playback.procgen import procgen_player
+from jaxrl_apdac.config import Config, CountFromZero
+from jaxrl_apdac.console.display import mean_with_interval
+from jaxrl_apdac.console.messages import command_line
+from jaxrl_apdac.families.procgen.random_play import lead_in_standard_errors, random_returns
+from jaxrl_apdac.families.procgen.settings import LevelConfig
+from jaxrl_apdac.families.registry import open_player
 from jaxrl_apdac.playback.saved import Request, read_saved
 from jaxrl_apdac.runs.records import POLICY, read_scores, seed_path, write_atomically
-from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
 from jaxrl_apdac.training.execution import Execution
 
 _GAME, _LEVELS, _NAME = "starpilot", 1, "quickstart"
@@ -25,23 +25,20 @@ _RANDOM_EPISODES = 128
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Flags:
+class _Flags(Config):
     """Train a small APDAC on one level of StarPilot, compare it with random play, and film it."""
 
     out: Path = Path("runs-try")
     """The run goes to OUT/starpilot/quickstart."""
-    seed: int = 0
+    seed: CountFromZero = 0
     """The number of the seed to train."""
-
-    def __post_init__(self) -> None:
-        check_range(self, "seed", 0, 2**31 - 1)
 
 
 def run(argv: Sequence[str]) -> int:
     flags = parse(_Flags, "quickstart", argv)
     words = [*_RECIPE.split(), "--first-seed", str(flags.seed), f"--out={flags.out}"]
     print(f"This takes a few minutes. The training is that of\n  {command_line('apdac', *words)}\n")
-    if status := apdac.run(words):
+    if status := train.run("apdac", words):
         return status
     folder = seed_path(flags.out / _GAME / _NAME, flags.seed)
     print("\nPlaying at random for comparison, and filming the policy.", flush=True)
@@ -58,7 +55,7 @@ def run(argv: Sequence[str]) -> int:
 def _compare(folder: Path) -> None:
     scores = read_scores(folder)
     assert scores is not None, "a run that ends well has its scores"
-    sets = ProcgenSettings(env=_GAME, num_levels=_LEVELS).levels()
+    sets = LevelConfig(num_levels=_LEVELS).levels(_GAME)
     print(f"\n{'Mean return, 95% interval':<28}{'APDAC':<15}{'random play':<15}APDAC's lead")
     for name, label in (("train", "the level it trained on"), ("test", "levels it never saw")):
         learned, random = scores["returns"][name], random_returns(sets[name], _RANDOM_EPISODES)
@@ -70,7 +67,7 @@ def _compare(folder: Path) -> None:
 
 def _film(folder: Path) -> Path:
     saved, request = read_saved(folder / POLICY), Request(videos=1)
-    name, gif = next(procgen_player(saved.header, request, Execution.choose()).film("train", saved))
+    name, gif = next(open_player(saved, request, Execution.choose()).film("train", saved))
     path = folder / "evaluation" / name
     path.parent.mkdir(exist_ok=True)
     write_atomically(path, gif)

@@ -9,9 +9,10 @@ from typing import Annotated
 import tyro
 
 from jaxrl_apdac.cli.parsing import parse
+from jaxrl_apdac.families.registry import reports
 from jaxrl_apdac.report.build import build
+from jaxrl_apdac.report.cohorts import Options
 from jaxrl_apdac.report.output import write
-from jaxrl_apdac.report.study import Options
 
 _NOTES_SHOWN = 10
 
@@ -26,7 +27,7 @@ class _Flags(Options):
 
 def run(argv: Sequence[str]) -> int:
     flags = parse(_Flags, "report", argv)
-    report = build(flags.folder, flags)
+    report = build(flags.folder, flags, reports())
     page = write(report, flags.folder / "report")
     for note in report.notes[:_NOTES_SHOWN]:
         print(f"note: {note.where}: {note.text}", file=sys.stderr)

@@ -14,9 +14,9 @@ from typing import Annotated
 import jax
 import tyro
 
-from jaxrl_apdac.cli.display import duration
 from jaxrl_apdac.cli.parsing import parse
-from jaxrl_apdac.cli.signals import handling_stops
+from jaxrl_apdac.console.display import duration
+from jaxrl_apdac.console.signals import handling_stops
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.report.words import count, printable, short
 from jaxrl_apdac.runs.finding import seeds_of
@@ -167,7 +167,13 @@ def _show_plan(standings: Sequence[Standing], costs: Mapping[Job, Cost], platfor
         memory, disk = costs[job]
         sizes = [sum(memory)] if platform == "cpu" else [memory.device, memory.host + memory.shared]
         rows.append(
-            [job.run, job.span, short(job.point.budget), *map(gigabytes, [*sizes, disk]), state]
+            [
+                job.run,
+                job.span,
+                short(job.point.settings.budget),
+                *map(gigabytes, [*sizes, disk]),
+                state,
+            ]
         )
     _table(rows)
 

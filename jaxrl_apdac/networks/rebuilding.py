@@ -51,6 +51,14 @@ class PolicyNetwork:
         return PolicyNetwork(module, tuple(description["frame_shape"]))
 
     @property
+    def description(self) -> Description:
+        module, frames = self.module, {"frame_shape": list(self.frame_shape)}
+        if type(module) is not ActorCritic or not isinstance(module.attention, bool):
+            return {"kind": "own", "class": type(module).__name__, **frames}
+        names = ("shared_stages", "width", "pooling", "embedding", "attention", "num_actions")
+        return {"kind": "impala", **frames, "options": {k: getattr(module, k) for k in names}}
+
+    @property
     def input(self) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(self.frame_shape, jnp.uint8)
 
@@ -73,6 +81,7 @@ class AprilActors:
 
     actors: dict[str, Actor]
     inputs: dict[str, jax.ShapeDtypeStruct]
+    description: Description
 
     @staticmethod
     def build(
@@ -118,6 +127,17 @@ class AprilActors:
         return self.act_as(self.deployed, weights, inputs)
 
 
+def rebuild(
+    description: Description,
+    module: nn.Module | None = None,
+    dtype: DTypeLike = jnp.float32,
+    kernels: Kernels | None = None,
+) -> PolicyNetwork | AprilActors:
+    if description["kind"] in ("control", "dueling"):
+        return AprilActors.build(description, dtype, kernels)
+    return PolicyNetwork.build(description, module, dtype=dtype, kernels=kernels)
+
+
 def _control(description: Description, dtype: DTypeLike, kernels: Kernels) -> AprilActors:
     actors, inputs, num_actions = {}, {}, description["num_actions"]
     if state := description.get("state"):
@@ -130,7 +150,7 @@ def _control(description: Description, dtype: DTypeLike, kernels: Kernels) -> Ap
         module = PixelActor(num_actions, layers, hidden, pixel["centre"], dtype, kernels)
         actors["pixel"] = Actor(module, _attention(pixel, dtype, kernels))
         inputs["pixel"] = jax.ShapeDtypeStruct(pixel["shape"], jnp.uint8)
-    return AprilActors(actors, inputs)
+    return AprilActors(actors, inputs, description)
 
 
 def _dueling(description: Description, dtype: DTypeLike, kernels: Kernels) -> AprilActors:
@@ -138,7 +158,7 @@ def _dueling(description: Description, dtype: DTypeLike, kernels: Kernels) -> Ap
     module = DuelingNetwork(description["num_actions"], layers, hidden, dtype, kernels)
     actor = Greedy(module, _attention(description, dtype, kernels))
     frames, agents = jax.ShapeDtypeStruct(description["shape"], jnp.uint8), description["agents"]
-    return AprilActors(dict.fromkeys(agents, actor), dict.fromkeys(agents, frames))
+    return AprilActors(dict.fromkeys(agents, actor), dict.fromkeys(agents, frames), description)
 
 
 def _attention(pixel: Description, dtype: DTypeLike, kernels: Kernels) -> PixelAttention | None:

@@ -3,52 +3,42 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Annotated, NamedTuple, Protocol
 
-from jaxrl_apdac.checks import check_range, choose, flag
+from jaxrl_apdac.checks import choose, flag
+from jaxrl_apdac.config import Config, Count, Range
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs import records
 from jaxrl_apdac.runs.finding import search
 from jaxrl_apdac.runs.policy_file import read_policy
 from jaxrl_apdac.runs.records import Record
-from jaxrl_apdac.studies.study import MOST_EPISODES
 from jaxrl_apdac.training.evaluate import WAVE, Episodes
-
-OWN_ENVIRONMENT = (
-    "this run's environment was made in a Python program, so play its policy there, "
-    "with jaxrl_apdac.load_policy"
-)
+from jaxrl_apdac.training.options import EpisodeCount
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class Request(Config):
     sets: tuple[str, ...] = ()
     """Such as test or ext-8. Default: all of the run's."""
-    episodes: int | None = None
+    episodes: EpisodeCount | None = None
     """Per seed and set. Default: as many as in the run's final score."""
-    start_level: int | None = None
+    start_level: Annotated[int, Range(0)] | None = None
     """Procgen: play a range of levels from this one, in place of the sets."""
-    num_levels: int | None = None
+    num_levels: Annotated[int, Range(0)] | None = None
     """Procgen: the length of that range; 0 is all later levels. Default: 1."""
     difficulty: str | None = None
     """Procgen: easy, hard, or another mode that the game has. Default: the run's."""
-    eval_seed: int | None = None
+    eval_seed: Annotated[int, Range(0)] | None = None
     """Procgen, Atari: fixes the random draws. Default: that of the run's own score."""
     clips: Path | None = None
     """Atari: the folder that training had as --videos, if they are no longer in the cache."""
     video: bool = False
     """Also write GIFs of play beside what the policy attends to."""
-    videos: int = 2
+    videos: Annotated[int, Range(1, WAVE)] = 2
     """How many of each set's episodes to film."""
-    video_steps: int = 400
+    video_steps: Count = 400
     """The most steps to film of each."""
-
-    def __post_init__(self) -> None:
-        check_range(self, "episodes video_steps", 1)
-        check_range(self, "episodes", 1, MOST_EPISODES)
-        check_range(self, "videos", 1, WAVE)
-        check_range(self, "start_level num_levels eval_seed", 0)
 
     def allow_only(self, run: str, *names: str) -> None:
         """Refuse the flags that only other kinds of run have."""

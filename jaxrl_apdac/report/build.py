@@ -1,44 +1,35 @@
 """A folder of runs in; a report out."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from jaxrl_apdac.checks import plain_name
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.report import grouping
-from jaxrl_apdac.report.april.study import APRIL
-from jaxrl_apdac.report.atari.study import ATARI
 from jaxrl_apdac.report.caveats import caveats
+from jaxrl_apdac.report.cohorts import Cohort, FamilyReport, Options
 from jaxrl_apdac.report.content import Chapter, Note, Report
-from jaxrl_apdac.report.gymnasium import GYMNASIUM
 from jaxrl_apdac.report.loading import Seed, load
 from jaxrl_apdac.report.palette import assign_styles
-from jaxrl_apdac.report.procgen.study import PROCGEN
-from jaxrl_apdac.report.study import Cohort, Options, Study
 from jaxrl_apdac.report.words import count, distinct, literal, printable
 
-STUDIES: dict[str, Study] = {
-    "procgen": PROCGEN,
-    "april": APRIL,
-    "atari": ATARI,
-    "gymnasium": GYMNASIUM,
-}
-"""By the `study` that a run records."""
 
+def build(folder: Path, options: Options, families: Mapping[str, FamilyReport]) -> Report:
+    """Read the runs at or below `folder` and draw everything. Nothing is written.
 
-def build(folder: Path, options: Options) -> Report:
-    """Read the runs at or below `folder` and draw everything. Nothing is written."""
+    `families` goes by the `study` that a run records.
+    """
     options.check()
     folder = folder.resolve()
-    seeds, notes = _usable_seeds(folder)
+    seeds, notes = _usable_seeds(folder, families)
     seeds = _select(seeds, options)
     chapters: list[Chapter] = []
     shown: list[Cohort] = []
-    for name, study in STUDIES.items():
-        own, copies = grouping.drop_copies(study.relabel([s for s in seeds if s.study == name]))
-        cohorts, namesakes = grouping.cohorts(own, study)
-        assign_styles(cohorts, study)
+    for name, family in families.items():
+        own, copies = grouping.drop_copies(family.relabel([s for s in seeds if s.study == name]))
+        cohorts, namesakes = grouping.cohorts(own, family)
+        assign_styles(cohorts, family)
         notes += [*copies, *namesakes]
         if len(cohorts) > 1:
             titles = "; ".join(cohort.title for cohort in cohorts)
@@ -47,18 +38,20 @@ def build(folder: Path, options: Options) -> Report:
         for cohort in cohorts:
             part = f" ({cohort.title})" if len(cohorts) > 1 else ""
             notes += [Note(note.where, note.text + part) for note in caveats(cohort)]
-            sections = study.sections(cohort, options)
+            sections = family.sections(cohort, options)
             chapters.append(Chapter(_file_name(cohort, chapters), cohort.title, sections))
         shown += cohorts
     title = f"Report on {printable(folder.name)}"
     return Report(title, _summary(shown, options), notes, chapters)
 
 
-def _usable_seeds(folder: Path) -> tuple[list[Seed], list[Note]]:
+def _usable_seeds(
+    folder: Path, families: Mapping[str, FamilyReport]
+) -> tuple[list[Seed], list[Note]]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
     required = {
-        name: ["preset", *study.conditions, *study.needs] for name, study in STUDIES.items()
+        name: ["preset", *family.conditions, *family.needs] for name, family in families.items()
     }
     seeds, notes = load(folder, required)
     if not seeds and not notes:
@@ -87,7 +80,7 @@ def _select(seeds: Sequence[Seed], options: Options) -> list[Seed]:
 def _file_name(cohort: Cohort, earlier: Sequence[Chapter]) -> str:
     """As in `procgen-easy-200-levels-25M-steps`."""
     name = re.sub(r"[^A-Za-z0-9]+", "-", cohort.title.replace(".", "p")).strip("-")
-    name = re.sub(r"^[^-]+", lambda study: study[0].lower(), name)
+    name = re.sub(r"^[^-]+", lambda family: family[0].lower(), name)
     return f"{name}-{len(earlier) + 1}" if any(name == c.name for c in earlier) else name
 
 

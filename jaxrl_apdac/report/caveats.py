@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
+from jaxrl_apdac.report.cohorts import Cohort, Series
 from jaxrl_apdac.report.content import Note
 from jaxrl_apdac.report.grouping import group
 from jaxrl_apdac.report.loading import Seed
-from jaxrl_apdac.report.study import Cohort, Method
 from jaxrl_apdac.report.words import distinct, literal, span
 
 
@@ -36,7 +36,7 @@ def _seed_counts(cohort: Cohort) -> Iterator[Note]:
             yield Note(method.label, f"Not run on {distinct(absent)}.")
 
 
-def _mixtures(method: Method) -> Iterator[Note]:
+def _mixtures(method: Series) -> Iterator[Note]:
     """Differences that a resumed run may have too, and which therefore split nothing."""
     seeds = method.all_seeds
     aspects: dict[str, Sequence[object]] = {

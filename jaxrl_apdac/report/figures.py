@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from jaxrl_apdac.method import Style
 from jaxrl_apdac.report.content import Interval, Picture
 from jaxrl_apdac.report.curves import Band, Floats
-from jaxrl_apdac.report.study import Style
 from jaxrl_apdac.report.words import short
 
 _PAGE_WIDTH = 7.0

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+from jaxrl_apdac.report.cohorts import Cohort, FamilyReport, Series
 from jaxrl_apdac.report.content import Note
 from jaxrl_apdac.report.loading import Seed
-from jaxrl_apdac.report.study import Cohort, Method, Study
 from jaxrl_apdac.report.words import distinct, literal, short
 
 # Budgets are rounded down to whole iterations, so one `--steps` gives slightly different ones.
@@ -35,15 +35,15 @@ def drop_copies(seeds: Sequence[Seed]) -> tuple[list[Seed], list[Note]]:
     return kept, notes
 
 
-def cohorts(seeds: Sequence[Seed], study: Study) -> tuple[list[Cohort], list[Note]]:
+def cohorts(seeds: Sequence[Seed], family: FamilyReport) -> tuple[list[Cohort], list[Note]]:
     """One study's seeds as sets of comparable methods, the largest set first."""
-    found, notes, keys = [], [], [*study.conditions, *study.switches]
+    found, notes, keys = [], [], [*family.conditions, *family.switches]
     for task in group(seeds, lambda seed: literal([seed.settings.get(k) for k in keys])):
         for members in _by_budget(task):
-            methods = _methods(members, study)
+            methods = _methods(members, family)
             notes += _tell_apart(methods)
             steps = short(max(seed.budget for seed in members))
-            found.append(Cohort(f"{study.describe(members[0].settings)}, {steps} steps", methods))
+            found.append(Cohort(f"{family.describe(members[0].settings)}, {steps} steps", methods))
     return sorted(found, key=lambda cohort: (-len(cohort.seeds), -cohort.budget)), notes
 
 
@@ -60,29 +60,29 @@ def _by_budget(seeds: Sequence[Seed]) -> list[list[Seed]]:
     return groups
 
 
-def _methods(seeds: Sequence[Seed], study: Study) -> list[Method]:
-    rank = {algo: place for place, algo in enumerate(study.algorithms)}
+def _methods(seeds: Sequence[Seed], family: FamilyReport) -> list[Series]:
+    rank = {algo: place for place, algo in enumerate(family.methods)}
 
     def order(seed: Seed) -> tuple[Any, ...]:
         place = rank.get(seed.algo, len(rank))
         name = [float(part) if i % 2 else part for i, part in enumerate(_NUMBER.split(seed.name))]
         return place, seed.name != seed.algo, name, len(seed.departures), seed.env, seed.number
 
-    methods: list[Method] = []
+    methods: list[Series] = []
     for repeats in group(sorted(seeds, key=order), _experiment):
         seed = repeats[0]
         for method in methods:
-            if all(_same_method(seed, others[0], study) for others in method.seeds.values()):
+            if all(_same_method(seed, others[0], family) for others in method.seeds.values()):
                 method.seeds[seed.env] = repeats
                 break
         else:
-            methods.append(Method(label=_title(seed, study), seeds={seed.env: repeats}))
+            methods.append(Series(label=_title(seed, family), seeds={seed.env: repeats}))
     return methods
 
 
-def _same_method(a: Seed, b: Seed, study: Study) -> bool:
+def _same_method(a: Seed, b: Seed, family: FamilyReport) -> bool:
     """Whether runs on two games agree, but for settings whose defaults depend on the game."""
-    keys = {"algo", "preset", "steps", *study.chosen(a), *study.chosen(b)}
+    keys = {"algo", "preset", "steps", *family.chosen(a), *family.chosen(b)}
     ours, theirs = _values(a), _values(b)
     return a.env != b.env and a.name == b.name and all(ours.get(k) == theirs.get(k) for k in keys)
 
@@ -92,15 +92,15 @@ def _values(seed: Seed) -> dict[str, Any]:
     return {**departures, **seed.settings, "steps": seed.budget}
 
 
-def _title(seed: Seed, study: Study) -> str:
+def _title(seed: Seed, family: FamilyReport) -> str:
     """The run's name, with a leading algorithm spelt as in the paper."""
     name = _BEFORE_A_SETTING.sub(", ", seed.name)
-    if seed.algo in study.algorithms and f"{name}-".startswith((f"{seed.algo}-", f"{seed.algo},")):
-        return study.algorithms[seed.algo][0] + name.removeprefix(seed.algo)
+    if seed.algo in family.methods and f"{name}-".startswith((f"{seed.algo}-", f"{seed.algo},")):
+        return family.methods[seed.algo].label + name.removeprefix(seed.algo)
     return name
 
 
-def _tell_apart(methods: Sequence[Method]) -> list[Note]:
+def _tell_apart(methods: Sequence[Series]) -> list[Note]:
     """Add what differs to the labels of methods that share one, and say so."""
     notes = []
     for namesakes in group(methods, lambda method: method.label):
@@ -114,7 +114,7 @@ def _tell_apart(methods: Sequence[Method]) -> list[Note]:
     return notes
 
 
-def _differences(methods: Sequence[Method]) -> list[str]:
+def _differences(methods: Sequence[Series]) -> list[str]:
     runs = [[seeds[0] for seeds in method.seeds.values()] for method in methods]
     everything = [seed for seeds in runs for seed in seeds]
     keys = {"algo", "preset", "steps", *(key for seed in everything for key in seed.departures)}

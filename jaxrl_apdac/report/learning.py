@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from jaxrl_apdac.report import figures
+from jaxrl_apdac.report.cohorts import Cohort, Options
 from jaxrl_apdac.report.content import Note, Picture
 from jaxrl_apdac.report.curves import band, smooth
-from jaxrl_apdac.report.study import Cohort, Options
 from jaxrl_apdac.report.words import short, span
 
 

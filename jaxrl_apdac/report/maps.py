@@ -4,23 +4,20 @@ import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol, cast
 
 import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.playback.saved import Player, Request, Saved, read_saved
 from jaxrl_apdac.report import figures
+from jaxrl_apdac.report.cohorts import Cohort
 from jaxrl_apdac.report.content import Note, Picture
 from jaxrl_apdac.report.loading import Seed
-from jaxrl_apdac.report.study import Cohort
-from jaxrl_apdac.runs.policy_file import describing_a_policy
-from jaxrl_apdac.runs.records import POLICY, Record
-
-if TYPE_CHECKING:
-    from jaxrl_apdac.playback.saved import Request, Saved
-    from jaxrl_apdac.training.execution import Execution
+from jaxrl_apdac.runs.records import POLICY
+from jaxrl_apdac.training.execution import Execution
 
 type Panels = Mapping[str, NDArray[np.uint8]]
 """Pictures of some scenes, under `frame` and `attention`."""
@@ -35,7 +32,7 @@ class _Player(Protocol):
     @property
     def sets(self) -> list[str]: ...
 
-    def openings(self, name: str, saved: "Saved", count: int) -> Panels: ...
+    def openings(self, name: str, saved: Saved, count: int) -> Panels: ...
 
 
 def attention_maps(cohort: Cohort, scenes: str, draw: _Draw) -> list[Picture | Note]:
@@ -50,15 +47,11 @@ def attention_maps(cohort: Cohort, scenes: str, draw: _Draw) -> list[Picture | N
 
 
 def openings(
-    make: Callable[[Record, "Request", "Execution"], _Player], seed: Seed, sets: Sequence[str]
+    open_player: Callable[[Saved, Request, Execution], Player], seed: Seed, sets: Sequence[str]
 ) -> dict[str, Panels]:
     """A row's worth of scenes, from those of `sets` that the run has."""
-    from jaxrl_apdac.playback.saved import Request, read_saved
-    from jaxrl_apdac.training.execution import Execution
-
     saved = read_saved(seed.path / POLICY)
-    with describing_a_policy(saved.file):
-        player = make(saved.header, Request(), Execution.choose())
+    player = cast("_Player", open_player(saved, Request(), Execution.choose()))
     names = [name for name in sets if name in player.sets]
     return {name: player.openings(name, saved, _SCENES // len(names)) for name in names}
 

@@ -7,20 +7,20 @@ readers. Markers repeat the distinction, for grey print and for when the colours
 import itertools
 from collections.abc import Sequence
 
+from jaxrl_apdac.method import Style
+from jaxrl_apdac.report.cohorts import Cohort, FamilyReport
 from jaxrl_apdac.report.grouping import group
-from jaxrl_apdac.report.study import Cohort, Study, Style
-
-BLUE, ORANGE, GREEN, PINK, VERMILION = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00"
-GREY = "#777777"
 
 _SPARE_COLOURS = ("#000000", "#56B4E9", "#882255", "#999933", "#332288", "#44AA99")
 _SPARE_MARKERS = ("P", "X", "*", "<", ">", "p", "h")
 
 
-def assign_styles(cohorts: Sequence[Cohort], study: Study) -> None:
+def assign_styles(cohorts: Sequence[Cohort], family: FamilyReport) -> None:
     """Give each label its algorithm's style, unless a method shown beside it has that already."""
     run = {method.first.algo for cohort in cohorts for method in cohort.methods}
-    idle = [style.colour for algo, (_, style) in study.algorithms.items() if algo not in run]
+    idle = [
+        row.style.colour for row in family.methods.values() if row.style and row.name not in run
+    ]
     colours = [*_SPARE_COLOURS, *idle]
     # Each round of the colours starts one marker later, so every pairing comes before any repeat.
     pairings = [
@@ -34,11 +34,11 @@ def assign_styles(cohorts: Sequence[Cohort], study: Study) -> None:
     members.sort(key=lambda member: member[0].first.name != member[0].first.algo)
     for same_label in group(members, lambda member: member[0].label):
         seed = same_label[0][0].first
-        usual = seed.algo in study.algorithms and study.default_preset in (
+        usual = seed.algo in family.methods and family.default_preset in (
             None,
             seed.settings["preset"],
         )
-        style = study.algorithms[seed.algo][1] if usual else None
+        style = family.methods[seed.algo].style if usual else None
         if style is None or any(style in used for _, used in same_label):
             style = next(spare)
         for method, used in same_label:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
+from jaxrl_apdac.report.cohorts import Cohort, Series
 from jaxrl_apdac.report.content import Cell, Table
 from jaxrl_apdac.report.grouping import group
-from jaxrl_apdac.report.study import Cohort, Method
 from jaxrl_apdac.report.words import distinct, literal, span
 
 
@@ -28,7 +28,7 @@ def _protocol(cohort: Cohort) -> Table:
     )
 
 
-def _facts(method: Method) -> dict[str, Cell]:
+def _facts(method: Series) -> dict[str, Cell]:
     seeds = method.all_seeds
     return {
         "Algorithm": method.first.algo,
@@ -71,7 +71,7 @@ def _departures(cohort: Cohort) -> Table | str:
 
 
 def _settings(cohort: Cohort) -> Table:
-    def values(method: Method, key: str) -> str | None:
+    def values(method: Series, key: str) -> str | None:
         return distinct(s.settings[key] for s in method.all_seeds if key in s.settings) or None
 
     keys = dict.fromkeys(key for seed in cohort.seeds for key in seed.settings if key != "env")

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from jaxrl_apdac.report.cohorts import Cohort
 from jaxrl_apdac.report.content import Note, Spread
 from jaxrl_apdac.report.statistics import spread
-from jaxrl_apdac.report.study import Cohort
 from jaxrl_apdac.report.words import span
 
 UNFINISHED = Note("No seed is finished", "Final scores will appear when one is.")

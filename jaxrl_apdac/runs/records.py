@@ -3,8 +3,9 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
+from jaxrl_apdac.config import Value
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.shapes import check_shape, parse_json
 
@@ -25,6 +26,14 @@ _RUN_SHAPE = {
 _SCORES_SHAPE = {"step": int, "returns": {"*": [float]}}
 
 type Record = dict[str, Any]
+type SettingValues = dict[str, bool | int | float | str]
+
+
+class Departure(TypedDict):
+    """A setting that does not have the paper's value."""
+
+    value: Value
+    paper: Value
 
 
 def seed_path(run: Path, seed: int) -> Path:

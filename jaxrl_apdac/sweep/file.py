@@ -3,14 +3,14 @@
 import math
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl_apdac.checks import choose, parse_path, plain_name
+from jaxrl_apdac.conversion import convert, convert_all
+from jaxrl_apdac.families.registry import COMMANDS, flags_of
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.records import Record
-from jaxrl_apdac.studies.catalog import COMMANDS, checked_values
 from jaxrl_apdac.sweep.resources import Resources
 from jaxrl_apdac.training.disk import nearest_existing
 
@@ -18,10 +18,7 @@ _SHIPPED = Path(__file__).parents[2] / "experiments" / "sweeps"
 _MAX_JOBS, _MAX_SEEDS = 100_000, 1_000_000
 _TOP_ONLY = ("out", "grid", "slurm")
 _COUNTS = {"seeds": 1, "first_seed": 0, "seeds_per_job": 1}  # each with its least value
-_FLAGS = {
-    name: [field.name for kind in (command.options, command.learning) for field in fields(kind)]
-    for name, command in COMMANDS.items()
-}
+_FLAGS = {command: flags_of(command) for command in COMMANDS}
 _SETTINGS = [flag for flags in _FLAGS.values() for flag in flags if flag not in ("out", "dry_run")]
 _KEYS = [*_TOP_ONLY, "command", *_COUNTS, *_SETTINGS]
 
@@ -153,12 +150,14 @@ def _grid(values: Record) -> Grid:
 
     fixed = {key: value for key, value in values.items() if not isinstance(value, list)}
     axes = {
-        key: list(dict.fromkeys(checked_values(command, {key: item})[key] for item in items))
+        key: list(dict.fromkeys(convert(_FLAGS[command][key], item) for item in items))
         for key, items in values.items()
         if key not in fixed
     }
     per_job = counts.get("seeds_per_job", seeds)
-    return Grid(command, checked_values(command, fixed), axes, range(first, first + seeds), per_job)
+    return Grid(
+        command, convert_all(fixed, _FLAGS[command]), axes, range(first, first + seeds), per_job
+    )
 
 
 def _count(key: str, given: object) -> int:

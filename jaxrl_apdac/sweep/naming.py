@@ -7,16 +7,16 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from jaxrl_apdac.envs.procgen import SWITCHES
+from jaxrl_apdac.families.registry import FAMILIES
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.report.words import literal
 from jaxrl_apdac.runs import records
 from jaxrl_apdac.runs.finding import seeds_of
 from jaxrl_apdac.runs.records import Record
-from jaxrl_apdac.studies.catalog import Run
+from jaxrl_apdac.settings import Settings
 
-_IN_DEFAULT_NAMES = {"algo", "preset", "difficulty", "background", *SWITCHES}
 _LONGEST = 200  # bytes; file systems allow 255
 
 
@@ -26,41 +26,27 @@ class Point:
 
     command: str
     given: Record
-    run: Run
+    settings: Settings[Any]
     swept: set[str]
     """The settings that its name shows. All points of a grid share this set."""
 
     @cached_property
-    def settings(self) -> Record:
-        return self.run.settings.record()
-
-    @cached_property
     def values(self) -> Record:
         """Everything but where it is kept, spelled one way."""
-        options = vars(self.run.options)
-        steps = options["steps"] or self.run.settings.default_steps()
-        values = options | self.settings | {"steps": steps}
+        values = vars(self.settings.options) | self.settings.recorded
         return {key: value for key, value in values.items() if key not in ("name", "out", "host")}
 
     @cached_property
-    def budget(self) -> int:
-        return self.run.options.budget(self.run.settings)
-
-    @cached_property
-    def env(self) -> str:
-        """As its folder is named."""
-        return self.run.options.folder(self.run.settings).parent.name
-
-    @cached_property
     def base(self) -> str:
-        return self.run.options.name or self.run.settings.run_name()
+        return self.settings.options.name or self.settings.default_name
 
     @cached_property
     def identity(self) -> Hashable:
-        return self.base, frozenset((self.values | {"steps": self.budget}).items())
+        return self.base, frozenset((self.values | {"steps": self.settings.budget}).items())
 
     def name(self) -> str:
-        shown = {"env"} if self.run.options.name else {"env", *_IN_DEFAULT_NAMES}
+        in_base = {"algo", "preset", *FAMILIES[self.settings.study].named_settings}
+        shown = {"env"} if self.settings.options.name else {"env", *in_base}
         paths = {key: value for key, value in self.given.items() if isinstance(value, Path)}
         values = self.given | self.values | paths  # settings hold only a digest of the contents
         labels = [f"{key}={_safe(values[key])}" for key in sorted(self.swept - shown)]
@@ -75,7 +61,7 @@ def name_runs(points: Sequence[Point], out: Path) -> dict[Point, str]:
     while True:
         places = defaultdict(list)
         for point in points:
-            places[point.env, point.name().casefold()].append(point)
+            places[point.settings.env, point.name().casefold()].append(point)
         if not (crowded := [group for group in places.values() if len(group) > 1]):
             return _keep_earlier_names({point: point.name() for point in points}, out)
         if not any([_tell_apart(group) for group in crowded]):  # noqa: C419  # all must run
@@ -99,7 +85,7 @@ def _keep_earlier_names(names: dict[Point, str], out: Path) -> dict[Point, str]:
 
     Its other games take that name too, because the report joins games by name.
     """
-    wanted = {(point.env, name) for point, name in names.items()}
+    wanted = {(point.settings.env, name) for point, name in names.items()}
     bases = tuple({point.base for point in names})
     spare = defaultdict(list)  # by settings, so that no point is compared with every folder
     for env in {env for env, _ in wanted}:
@@ -110,13 +96,13 @@ def _keep_earlier_names(names: dict[Point, str], out: Path) -> dict[Point, str]:
 
     earlier: dict[str, str] = {}
     for point, name in names.items():
-        if not (out / point.env / name).exists():
-            for folder, saved in spare[point.env, _key(point.settings)]:
+        if not (out / point.settings.env / name).exists():
+            for folder, saved in spare[point.settings.env, _key(point.settings.recorded)]:
                 if _holds(folder, saved, point):
                     earlier.setdefault(name, folder.name)
                     break
     for point, name in names.items():
-        env, other = point.env, earlier.get(name, name)
+        env, other = point.settings.env, earlier.get(name, name)
         there = out / env / other
         if (env, other) in wanted or (out / env / name).exists():
             continue
@@ -139,9 +125,13 @@ def _holds(folder: Path, saved: Record | None, point: Point) -> bool:
     """Whether `folder` has this run, with proof of every label that only one name has."""
     if not saved or not f"{folder.name},".startswith(f"{point.base},"):
         return False
-    proven = set(point.settings) | ({"steps"} if saved["steps"] == point.budget else set())
+    proven = set(point.settings.recorded) | (
+        {"steps"} if saved["steps"] == point.settings.budget else set()
+    )
     labels = set(folder.name.split(",")) ^ set(point.name().split(","))
-    return saved["settings"] == point.settings and all(x.split("=")[0] in proven for x in labels)
+    return saved["settings"] == point.settings.recorded and all(
+        x.split("=")[0] in proven for x in labels
+    )
 
 
 def _safe(value: object) -> str:

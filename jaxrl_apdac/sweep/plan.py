@@ -2,16 +2,15 @@
 
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from jaxrl_apdac.checks import flag
+from jaxrl_apdac.families.registry import resolve
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.runs.stored import check_settings
-from jaxrl_apdac.studies.catalog import run_from
-from jaxrl_apdac.studies.study import check_counts
 from jaxrl_apdac.sweep.file import Grid, Sweep
 from jaxrl_apdac.sweep.naming import Point, name_runs
 from jaxrl_apdac.training.hosts import Host
@@ -38,7 +37,7 @@ class Job:
 
     @property
     def steps(self) -> int:
-        return len(self.seeds) * self.point.budget
+        return len(self.seeds) * self.point.settings.budget
 
     @cached_property
     def words(self) -> list[str]:
@@ -46,15 +45,7 @@ class Job:
         place = {"out": self.folder.parents[1], "name": self.folder.name}
         seeds = {"first_seed": self.seeds[0], "seeds": self.seeds[-1] - self.seeds[0] + 1}
         values = self.point.given | place | seeds
-        own = (*fields(self.point.run.options), *fields(self.point.run.settings))  # type: ignore[arg-type]
-        switches = {field.name: field.default for field in own if isinstance(field.default, bool)}
-        words = [self.point.command]
-        for key, value in sorted(values.items()):
-            if key not in switches:
-                words.append(f"{flag(key)}={value}")
-            elif value != switches[key]:
-                words.append(flag(key if value else f"no_{key}"))
-        return words
+        return [self.point.command, *(f"{flag(key)}={x}" for key, x in sorted(values.items()))]
 
     def __str__(self) -> str:
         return f"{self.run} seed{'s' * (len(self.seeds) > 1)} {self.span}"
@@ -72,12 +63,12 @@ def plan_jobs(sweep: Sweep) -> list[Job]:
     jobs = []
     names = name_runs([point for point, _ in runs.values()], sweep.out)
     for point, grids in runs.values():
-        folder = sweep.out / point.env / names[point]
+        folder = sweep.out / point.settings.env / names[point]
         try:
-            check_settings(folder, {"settings": point.settings})
+            check_settings(folder, {"settings": point.settings.recorded})
         except InputError as error:
             raise InputError(f"{error} In a sweep file, that is the key name, or out.") from None
-        host = Host.parse(point.run.options.host or "0/1")
+        host = Host.parse(point.settings.options.host or "0/1")
         jobs += [Job(point, folder, seeds) for seeds in map(host.share, _shares(grids)) if seeds]
     if not jobs:
         raise InputError("this host has no seeds to train; there are fewer seeds than hosts")
@@ -90,8 +81,9 @@ def _point(grid: Grid, chosen: Record, swept: set[str]) -> Point:
         # The command line reads None as no name at all.
         if (name := given.get("name", "")) == "None" or not name.isprintable():
             raise InputError(f"name must be the name of one folder, got {name!r}")
-        check_counts((run := run_from(grid.command, given)).settings)
-        return Point(grid.command, given, run, swept)
+        flags = {key: value for key, value in given.items() if key not in ("env", "algo")}
+        settings = resolve(grid.command, given["env"], given.get("algo"), flags)
+        return Point(grid.command, given, settings, swept)
     except InputError as error:
         where = ", ".join(f"{key} = {value}" for key, value in chosen.items())
         raise InputError(f"with {where}: {error}" if where else error) from None

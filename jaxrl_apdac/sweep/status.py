@@ -63,7 +63,7 @@ def progress(standing: Standing) -> Progress:
     if standing.state == "done":
         return Progress(job.steps)
     reached = [_reached(records.seed_path(job.folder, seed)) for seed in job.seeds]
-    steps = sum(min(step, job.point.budget) for step, _ in reached)
+    steps = sum(min(step, job.point.settings.budget) for step, _ in reached)
     if standing.state != "running" or not attempt or attempt.seeds != list(job.seeds):
         return Progress(steps)
     # Until the trainer has resumed, the files may hold rows that a kill took back.
@@ -112,7 +112,7 @@ def _idle(job: Job, attempt: Attempt | None, ledger: Ledger) -> Standing:
 
 
 def _is_done(job: Job, seed: int) -> bool:
-    path, episodes = records.seed_path(job.folder, seed), job.point.run.options.eval_episodes
+    path, episodes = records.seed_path(job.folder, seed), job.point.settings.options.eval_episodes
     try:
         stored = Stored.read(path)
     except InputError:  # the job will name the damaged file
@@ -120,7 +120,7 @@ def _is_done(job: Job, seed: int) -> bool:
     # The job mends a policy or a `run.json`, and names a seed that is a copy of another.
     is_own = all(record["seed"] == seed for record in (stored.run, stored.policy) if record)
     is_whole = not stored.can_mend_policy and bool(stored.run or not stored.policy)
-    return is_own and is_whole and stored.is_scored(job.point.budget, episodes)
+    return is_own and is_whole and stored.is_scored(job.point.settings.budget, episodes)
 
 
 def _reached(seed: Path) -> tuple[int, float]:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from jaxrl_apdac.interface import MakeEnv, TimeStep, Tree
 from jaxrl_apdac.training.execution import Execution
-from jaxrl_apdac.training.job import Tick
 from jaxrl_apdac.training.seeds import key_for, streams_for
+from jaxrl_apdac.training.status import Tick
 
 WAVE = 128  # a seed plays at most this many episodes at once, which bounds memory
 

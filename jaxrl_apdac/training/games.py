@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from jaxrl_apdac.interface import MakeEnv, TimeStep
 from jaxrl_apdac.ops.trees import Named
-from jaxrl_apdac.training.job import Tick
 from jaxrl_apdac.training.seeds import streams_for
+from jaxrl_apdac.training.status import Tick
 
 OWN = ("streams", "returns")
 """What a snapshot holds beside the environment's arrays."""

@@ -12,23 +12,26 @@ from threadpoolctl import threadpool_limits
 
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs.folder import SeedFolder
-from jaxrl_apdac.training.job import Collector, Job, Schedule, Status, Stopped, Tick
+from jaxrl_apdac.training.experiment import Collector, Experiment, Plan
 from jaxrl_apdac.training.recorder import Recorder
+from jaxrl_apdac.training.status import Status, Stopped, Tick
 
 SPEED = "speed/steps_per_second_per_seed"
 _SECONDS_BETWEEN_SAVES = 600  # so that a kill costs little on a slow machine too
 _SAVING_SHARE = 0.05  # of the time, at most, for those saves; a large replay takes a while
 
 
-def train(job: Job, schedule: Schedule, folders: Sequence[SeedFolder], status: Status) -> None:
+def train(
+    experiment: Experiment, plan: Plan, folders: Sequence[SeedFolder], status: Status
+) -> None:
     """Train and score every seed, or save and return early once `status.stop` is set."""
     saved: dict[int, Named | None] = {}
     for folder in folders:
-        saved[folder.seed] = folder.resume(status.say, job.trainer.weights)
-        if job.large:
+        saved[folder.seed] = folder.resume(status.say, experiment.trainer.weights)
+        if experiment.large_snapshots:
             del saved[folder.seed]  # it is read again when its turn comes
         status.steps[folder.seed] = folder.step
-    resumed = {folder.step for folder in folders if 0 < folder.step < schedule.steps}
+    resumed = {folder.step for folder in folders if 0 < folder.step < plan.steps}
     if resumed:
         status.say(f"Resuming from step {' and '.join(f'{step:,}' for step in sorted(resumed))}.")
     if finished := sum(folder.is_scored() for folder in folders):
@@ -37,14 +40,14 @@ def train(job: Job, schedule: Schedule, folders: Sequence[SeedFolder], status: S
     def run(device: jax.Device, share: Sequence[SeedFolder]) -> None:
         try:
             with suppress(Stopped), jax.default_device(device):
-                _Group(job, schedule, saved, status, device).run(share)
+                _Group(experiment, plan, saved, status, device).run(share)
         except BaseException:
             status.stop.set()  # the other groups save and end
             raise
 
-    devices = jax.local_devices()[: schedule.devices]
-    groups = min(len(devices) * schedule.groups, len(folders))
-    folders = sorted(folders, key=lambda f: f.step >= schedule.steps)  # to deal the others evenly
+    devices = jax.local_devices()[: plan.devices]
+    groups = min(len(devices) * plan.groups, len(folders))
+    folders = sorted(folders, key=lambda f: f.step >= plan.steps)  # to deal the others evenly
     # An environment that forks while OpenBLAS's threads are at work hangs the process for good.
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(groups, "group") as threads:
         shares = [(devices[i % len(devices)], folders[i::groups]) for i in range(groups)]
@@ -65,20 +68,20 @@ class _Group:
 
     def __init__(
         self,
-        job: Job,
-        schedule: Schedule,
+        experiment: Experiment,
+        plan: Plan,
         saved: dict[int, Named | None],
         status: Status,
         device: jax.Device,
     ) -> None:
-        self._job, self._schedule, self._saved, self._status = job, schedule, saved, status
+        self._experiment, self._plan, self._saved, self._status = experiment, plan, saved, status
         self._device = device
 
     def run(self, folders: Sequence[SeedFolder]) -> None:
         """Seeds can stand at different steps. Those furthest behind catch up first."""
-        budget, started = self._schedule.steps, set[SeedFolder]()
+        budget, started = self._plan.steps, set[SeedFolder]()
         # Joining others passes through a checkpoint, which must not cost a seed its games.
-        fresh = self._schedule.fresh_games or self._job.restarts_games
+        fresh = self._plan.options.fresh_games or self._experiment.restarts_games
         while behind := [f for f in self._healthy(folders) if f.step < budget]:
             step, joining, *_ = sorted({folder.step for folder in behind} | {budget})
             last = [folder for folder in behind if folder.step == step]
@@ -97,18 +100,18 @@ class _Group:
         Where games cannot be saved, the others cannot part from a diverged seed without losing
         theirs. It then plays on beside them, and nothing more of it is kept.
         """
-        schedule, stride = self._schedule, self._job.trainer.steps_per_iteration
+        plan, stride = self._plan, self._experiment.trainer.steps_per_iteration
         collector = self._start(folders, step, fresh_games)
         healthy = dict(enumerate(folders))
-        fewest = 1 if self._job.restarts_games else len(folders)
+        fewest = 1 if self._experiment.restarts_games else len(folders)
         saved_step, save_due = step, time.monotonic() + _SECONDS_BETWEEN_SAVES
 
         def tick(share: float) -> None:
             self._status.steps |= {f.seed: step + share * stride for f in healthy.values()}
             self._status.check()
 
-        with Recorder(self._job, self._status, self._device) as recorder:
-            if step == 0 and self._job.curve_from_zero:
+        with Recorder(self._experiment, self._status, self._device) as recorder:
+            if step == 0 and self._experiment.curve_from_zero:
                 recorder.log(healthy, [{"step": 0} for _ in folders], collector)
             try:
                 while step < until and len(healthy) >= fewest:
@@ -120,9 +123,11 @@ class _Group:
                         if index in healthy and not all(map(math.isfinite, row.values())):
                             self._fail(healthy.pop(index), step, recorder)
                         rows[index] = {"step": step, **row, SPEED: speed}
-                    evaluate = step % schedule.eval_every < stride or step == schedule.steps
+                    evaluate = step % plan.eval_every < stride or step == plan.steps
                     recorder.log(healthy, rows, collector if evaluate else None)
-                    if (now := time.monotonic()) > save_due or step % schedule.save_every < stride:
+                    if (
+                        now := time.monotonic()
+                    ) > save_due or step % plan.options.save_every < stride:
                         recorder.save(healthy, step, collector)
                         pause = max(
                             _SECONDS_BETWEEN_SAVES, (time.monotonic() - now) / _SAVING_SHARE
@@ -137,18 +142,22 @@ class _Group:
     def _start(self, folders: list[SeedFolder], step: int, fresh: bool) -> Collector:
         with self._chore("restoring games" if step else "starting") as tick, ExitStack() as held:
             if step:
-                held.enter_context(self._job.turn())
+                held.enter_context(self._experiment.snapshot_lock())
             snapshots = map(self._snapshot, folders) if step else None
             for folder in folders if fresh else ():
                 folder.note_fresh_games()
             seeds = [folder.seed for folder in folders]
-            return self._job.trainer.start(seeds, step, snapshots, fresh_games=fresh, tick=tick)
+            return self._experiment.trainer.start(
+                seeds, step, snapshots, fresh_games=fresh, tick=tick
+            )
 
     def _score(self, folders: list[SeedFolder], step: int) -> None:
         with self._chore("final evaluation") as tick:
             weights = [folder.load_policy() for folder in folders]
-            scores = self._job.score([folder.seed for folder in folders], step, weights, tick)
-            untrained = {"untrained": True} if step < self._job.learns_from else {}
+            scores = self._experiment.evaluation.score(
+                [folder.seed for folder in folders], step, weights, tick
+            )
+            untrained = {"untrained": True} if step < self._experiment.learns_from else {}
             for folder, score in zip(folders, scores, strict=True):
                 folder.save_scores(score | untrained)
 

@@ -10,7 +10,8 @@ import jax
 
 from jaxrl_apdac.runs.folder import SeedFolder
 from jaxrl_apdac.runs.records import Record
-from jaxrl_apdac.training.job import Collector, Job, Status, Stopped
+from jaxrl_apdac.training.experiment import Collector, Experiment
+from jaxrl_apdac.training.status import Status, Stopped
 
 
 class Recorder:
@@ -20,8 +21,8 @@ class Recorder:
     keyed by the seed's index in the collector.
     """
 
-    def __init__(self, job: Job, status: Status, device: jax.Device) -> None:
-        self._job, self._status, self._device = job, status, device
+    def __init__(self, experiment: Experiment, status: Status, device: jax.Device) -> None:
+        self._experiment, self._status, self._device = experiment, status, device
         self._thread = ThreadPoolExecutor(1, "recorder")
         self._error: BaseException | None = None
         self._last: dict[str, Future[None]] = {}
@@ -45,7 +46,9 @@ class Recorder:
             def add_scores() -> None:
                 seeds = [folder.seed for folder, _ in own]
                 with suppress(Stopped):
-                    points = self._job.curve(seeds, rows[0]["step"], weights, self._status.check)
+                    points = self._experiment.evaluation.curve(
+                        seeds, rows[0]["step"], weights, self._status.check
+                    )
                     for (_, row), point in zip(own, points, strict=True):
                         row |= point
 
@@ -55,14 +58,14 @@ class Recorder:
 
     def save(self, folders: Mapping[int, SeedFolder], step: int, collector: Collector) -> None:
         self._wait("save")
-        if self._job.large:
+        if self._experiment.large_snapshots:
             self._wait("evaluate")  # so as not to keep other groups waiting for that too
         for index, folder in folders.items():
-            with self._job.turn():
+            with self._experiment.snapshot_lock():
                 saved = (step, collector.snapshot(index), collector.weights(index))
                 self._submit("save", partial(folder.save, *saved))
                 del saved
-                if self._job.large:
+                if self._experiment.large_snapshots:
                     self._wait("save")
 
     def note_failure(self, folder: SeedFolder, cause: str) -> None:

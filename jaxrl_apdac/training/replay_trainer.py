@@ -25,8 +25,8 @@ from jaxrl_apdac.ops.replay import Replay, ReplayState
 from jaxrl_apdac.ops.trees import Named, below, from_named, to_named
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.training.games import Games
-from jaxrl_apdac.training.job import Tick
 from jaxrl_apdac.training.seeds import Batching, jit_init, key_for
+from jaxrl_apdac.training.status import Tick
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,8 +16,8 @@ from jaxrl_apdac.ops.trees import Named, below, from_named, to_named
 from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.games import OWN, Games
-from jaxrl_apdac.training.job import Stopped, Tick
 from jaxrl_apdac.training.seeds import jit_init, key_for
+from jaxrl_apdac.training.status import Stopped, Tick
 
 _SECONDS_TO_HEAR_A_SIGNAL = 0.5
 _ACTING_SHARE = 0.25  # of an iteration's work; only the progress display depends on it

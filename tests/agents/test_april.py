@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from jaxrl_apdac.agents.off_policy.ddpg_pair import shift_images
+from jaxrl_apdac.families.control.trainer import control_trainer
 from jaxrl_apdac.interface import Rollout, Transition
 from jaxrl_apdac.networks.control import Critic, normalize_state
 from jaxrl_apdac.ops.attention import alignment_loss, entropy
-from jaxrl_apdac.studies.april_trainer import april_trainer
 from jaxrl_apdac.training.execution import Execution
 from tests.april_tiny import quick_compiles as quick_compiles
 from tests.april_tiny import tiny
@@ -23,7 +23,7 @@ NETWORKS = {f"{a}.{b}" for a in ("state", "pixel") for b in ("attention", "actor
 class Variant:
     def __init__(self, algo, **changes):
         self.settings = tiny(algo, **changes)
-        self.network, self.trainer = april_trainer(self.settings, Execution.choose("float32"))
+        self.network, self.trainer = control_trainer(self.settings, Execution.choose("float32"))
         self.agent = self.trainer.agent
         self.update = jax.jit(self.agent.update)
 
@@ -207,8 +207,8 @@ def test_each_network_steps_at_its_own_rate_and_its_target_follows_by_polyak():
         setting = part if agent == "pixel" or part == "critic" else "state"
         old, new = before[agent], after[agent]
         moved = np.abs(new.params[part]["out"]["bias"] - old.params[part]["out"]["bias"]).max()
-        assert moved == pytest.approx(april.settings.record()[f"{setting}_learning_rate"], rel=0.01)
-        keep = april.settings.polyak
+        assert moved == pytest.approx(april.settings.recorded[f"{setting}_learning_rate"], rel=0.01)
+        keep = april.settings.values["polyak"]
         mixed = jax.tree.map(lambda t, p, k=keep: k * t + (1 - k) * p, old.target, new.params)
         chex.assert_trees_all_close(new.target, mixed, atol=1e-6)
 

@@ -10,12 +10,12 @@ import pytest
 
 from jaxrl_apdac.agents.off_policy.april_ddqn import april_ddqn
 from jaxrl_apdac.agents.off_policy.double_q import DDQNConfig
+from jaxrl_apdac.families.atari.methods import METHODS
+from jaxrl_apdac.families.atari.trainer import AtariGames, atari_trainer
 from jaxrl_apdac.interface import EnvSpec, Rollout, Transition
 from jaxrl_apdac.networks.dueling import DuelingNetwork
 from jaxrl_apdac.ops.attention import mask_loss
 from jaxrl_apdac.ops.value_losses import double_q_target
-from jaxrl_apdac.studies.atari_settings import ALGORITHMS
-from jaxrl_apdac.studies.atari_trainer import Arcade, atari_trainer
 from jaxrl_apdac.training.execution import Execution
 from tests.april_tiny import quick_compiles as quick_compiles
 from tests.atari_tiny import tiny
@@ -123,7 +123,7 @@ def test_play_is_random_while_warming_up_and_then_each_agent_drives_half():
 
 @cache
 def trainer(algo, platform="cpu"):
-    return atari_trainer(Arcade.for_training(tiny(algo)), Execution.for_platform(platform))
+    return atari_trainer(AtariGames.for_training(tiny(algo)), Execution.for_platform(platform))[1]
 
 
 def random_batches(own, seed):
@@ -149,7 +149,7 @@ def test_a_vmapped_update_matches_single_seeds():
         )
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", METHODS)
 def test_each_variant_learns_from_what_it_should_and_lowers_for_tpu_and_cuda(algo):
     own = trainer(algo, "gpu")
     state, batches = own.template[0], random_batches(own, 0)

@@ -13,12 +13,12 @@ from jaxrl_apdac.agents.on_policy.daac import DecoupledLearner
 from jaxrl_apdac.agents.on_policy.idaac import label_pairs
 from jaxrl_apdac.agents.on_policy.learner import Learner, OnPolicyState
 from jaxrl_apdac.envs.procgen import SPEC
+from jaxrl_apdac.families.procgen.experiment import ppo_trainer, procgen_games
+from jaxrl_apdac.families.procgen.family import PROCGEN
 from jaxrl_apdac.interface import Rollout
 from jaxrl_apdac.ops.moments import Moments
 from jaxrl_apdac.ops.returns import RewardScale, scale_rewards
 from jaxrl_apdac.ops.trees import size_of
-from jaxrl_apdac.studies.on_policy import on_policy_trainer
-from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
 from jaxrl_apdac.training.execution import Execution
 
 TERMS = {
@@ -64,10 +64,10 @@ class Golden:
         unused |= set() if algo == "idaac" else {"order_coef"}
         settings |= {name: value for name, value in self.hyper.items() if name not in unused}
         sizes = {"num_envs": len(self.frames), "rollout_steps": 1, "minibatches": 1}
-        resolved = ProcgenSettings(env="maze", algo=algo, **sizes | settings).resolve()
-        network, trainer = on_policy_trainer(resolved, self.execution)
+        resolved = PROCGEN.resolve("maze", algo, **sizes | settings)
+        network, trainer = ppo_trainer(resolved, procgen_games(resolved, 1), self.execution)
         kind = DecoupledLearner if "daac" in algo else Learner
-        learner = kind(resolved.agent_config(), network.module, SPEC)
+        learner = kind(resolved.section(resolved.method.config), network.module, SPEC)
         return trainer, learner, self.params(trainer.template.params, classifier)
 
     def start(self, learner, params, batch):

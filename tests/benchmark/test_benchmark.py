@@ -3,7 +3,7 @@ import re
 import pytest
 
 from jaxrl_apdac.benchmark.isolation import Result
-from jaxrl_apdac.benchmark.suite import Suite
+from jaxrl_apdac.families.procgen.benchmark import PARTS
 
 
 @pytest.mark.slow
@@ -28,7 +28,7 @@ def test_bad_sizes_are_named(command):
 def test_parts_take_turns_and_are_compared_by_their_medians(command, monkeypatch):
     speeds = iter([900, 100, 500, 400, 600, 200])
     for part, name in (("trainer", "trainer, 1 seed"), ("peer", "peer, 1 process")):
-        monkeypatch.setattr(Suite, part, lambda _, name=name: [Result(name, next(speeds), 10**9)])
+        monkeypatch.setitem(PARTS, part, lambda *_, name=name: [Result(name, next(speeds), 10**9)])
     monkeypatch.setattr("jaxrl_apdac.cli.benchmark.isolated", lambda task: task())
     summary = command("benchmark", "--seeds=1", "--parts", "trainer", "peer").out.split("Medians")[
         1

@@ -12,7 +12,7 @@ import pytest
 
 import jaxrl_apdac
 from jaxrl_apdac.checks import parse_count
-from jaxrl_apdac.cli import apdac
+from jaxrl_apdac.cli import train
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.checkpoints import Checkpoints
 from jaxrl_apdac.runs.folder import open_seeds
@@ -117,7 +117,7 @@ def test_a_policy_names_what_is_wrong_with_its_input_or_its_file(copy):
         ("--env=bigfsh", "Did you mean 'bigfish'?"),
         ("--algo=apdca", "Did you mean 'apdac'?"),
         ("--difficulty=medium", "easy, hard"),
-        ("--seeds=0", "--seeds must be at least 1, got 0"),
+        ("--seeds=0", "--seeds must be at least 1 and at most 100000, got 0"),
         ("--first-seed=-1", "--first-seed must be at least 0"),
         ("--steps=0", "--steps must be at least 1"),
         ("--steps=lots", "'lots' is not a whole number"),
@@ -179,8 +179,8 @@ def test_a_full_run_on_a_cpu_offers_a_short_one_in_another_folder(command, tmp_p
     assert re.search(r"takes roughly \d+ (days|weeks)", out)
     trial = shlex.split(re.search(r"python -m experiments\.(.*)", out)[1])
     assert trial == ["quickstart", "--out", str(tmp_path / "runs-try")]
-    train = apdac.run
-    monkeypatch.setattr(apdac, "run", lambda words: train([*words, "--dry-run"]) or 130)
+    run = train.run
+    monkeypatch.setattr(train, "run", lambda name, words: run(name, [*words, "--dry-run"]) or 130)
     status, short, _ = command(*trial)
     assert status == 130
     assert "takes roughly" not in short

@@ -10,14 +10,14 @@ import pytest
 from jaxrl_apdac import load_policy
 from jaxrl_apdac.cli.main import main
 from jaxrl_apdac.envs.control import jaco
+from jaxrl_apdac.families.control.evaluation import ControlEvaluation
+from jaxrl_apdac.families.control.family import CONTROL
+from jaxrl_apdac.families.control.trainer import control_trainer
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.ops.trees import bytes_of
 from jaxrl_apdac.runs.checkpoints import Checkpoints
 from jaxrl_apdac.runs.policy_file import read_policy
 from jaxrl_apdac.runs.records import read_metrics, read_run, read_scores
-from jaxrl_apdac.studies.april_evaluation import ControlEvaluation
-from jaxrl_apdac.studies.april_settings import AprilSettings
-from jaxrl_apdac.studies.april_trainer import april_trainer
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.seeds import streams_for
 from tests.april_tiny import quick_compiles as quick_compiles
@@ -45,7 +45,8 @@ def run(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def evaluation():
-    return ControlEvaluation(tiny(), Execution.choose())
+    execution = Execution.choose()
+    return ControlEvaluation(tiny(), control_trainer(tiny(), execution)[0], execution)
 
 
 def test_a_run_scores_both_agents_and_the_attention_from_before_training(run):
@@ -129,12 +130,16 @@ def test_the_train_set_replays_the_first_training_scenes_and_the_others_none(eva
 
 @pytest.mark.parametrize("env", ["navworld", "jaco", "walker"])
 def test_replay_holds_one_uint8_frame_and_its_labels_per_step(env):
-    settings = AprilSettings(env=env).resolve()
-    replay = april_trainer(settings, Execution.choose())[1].template[1]
+    settings = CONTROL.resolve(env)
+    replay = control_trainer(settings, Execution.choose())[1].template[1]
     assert replay.rows.obs["image"].dtype == np.uint8
     rows = replay.rows.acted.size  # rounded up to a whole number per environment
-    assert settings.replay_size <= rows < settings.replay_size + settings.num_envs
-    assert bytes_of(replay) / rows < settings.image_size**2 * (3 + 1) + 150
+    assert (
+        settings.values["replay_size"]
+        <= rows
+        < settings.values["replay_size"] + settings.values["num_envs"]
+    )
+    assert bytes_of(replay) / rows < settings.values["image_size"] ** 2 * (3 + 1) + 150
 
 
 @pytest.mark.parametrize("flags", [["--replay-size", "1b"], ["--actor-hidden", "10000000"]])

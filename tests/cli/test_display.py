@@ -1,5 +1,5 @@
-from jaxrl_apdac.cli.display import Gauge, duration, mean_with_interval
-from jaxrl_apdac.training.job import Status, Wave
+from jaxrl_apdac.console.display import Gauge, duration, mean_with_interval
+from jaxrl_apdac.training.status import Status, Wave
 
 
 def test_speed_is_over_all_seeds_and_ignores_steps_from_before_a_resume():

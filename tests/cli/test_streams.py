@@ -9,9 +9,9 @@ import sys
 import pytest
 from absl.logging import PythonHandler
 
-from jaxrl_apdac.cli.signals import handling_stops
-from jaxrl_apdac.cli.streams import forgiving_output
-from jaxrl_apdac.cli.training import run_in_program, run_study
+from jaxrl_apdac.console.signals import handling_stops
+from jaxrl_apdac.console.streams import forgiving_output
+from jaxrl_apdac.console.training import train_as_command, train_in_program
 from jaxrl_apdac.runs.stored import Stored
 from tests import tiny
 from tests.counting import Counting, assert_complete, counting_run
@@ -19,7 +19,7 @@ from tests.counting import Counting, assert_complete, counting_run
 
 def test_signs_are_spelled_out_for_an_ascii_reader(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "stdout", out := io.TextIOWrapper(io.BytesIO(), "ascii"))
-    run_in_program(counting_run(tmp_path / "é", seeds=2), quiet=False)
+    train_in_program(*counting_run(tmp_path / "é", seeds=2), quiet=False)
     assert b"20.00 +/- 0.00" in out.buffer.getvalue()
     assert rb"\xe9/count/run" in out.buffer.getvalue()
 
@@ -32,7 +32,7 @@ def test_a_run_goes_on_when_nobody_can_read_it(tmp_path, monkeypatch, how):
         monkeypatch.setattr(sys, "stdout", None if how == "absent" else pipe)
         if how == "closed":
             pipe.close()
-        run_in_program(counting_run(tmp_path), quiet=False)
+        train_in_program(*counting_run(tmp_path), quiet=False)
     assert_complete(tmp_path / "count/run/seed-000", 20)
 
 
@@ -52,7 +52,7 @@ def test_a_hangup_saves_unless_it_is_ignored_as_under_nohup(tmp_path):
         with handling_stops(print):
             assert signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
         signal.signal(signal.SIGHUP, lambda *_: None)
-        assert run_study(run, ["count"]) == 128 + signal.SIGHUP
+        assert train_as_command(*run, ["count"]) == 128 + signal.SIGHUP
     finally:
         signal.signal(signal.SIGHUP, earlier)
     assert Stored.read(tmp_path / "count/run/seed-000").checkpoint >= 10

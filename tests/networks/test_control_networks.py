@@ -3,12 +3,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxrl_apdac.families.control.family import CONTROL
+from jaxrl_apdac.families.control.trainer import control_trainer
 from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.networks.control import Layer, PixelAttention, StateActor, normalize_state
 from jaxrl_apdac.ops.moments import Moments
 from jaxrl_apdac.ops.trees import size_of
-from jaxrl_apdac.studies.april_settings import AprilSettings
-from jaxrl_apdac.studies.april_trainer import control_network
 from jaxrl_apdac.training.execution import Execution
 
 
@@ -47,6 +47,6 @@ def test_a_strided_mask_covers_an_odd_image_and_ignores_brightness_only_if_centr
     [("navworld", 48 * 48 * 32, 50), ("jaco", 88 * 88 * 32, 50), ("walker", 9 * 9 * 4, 56)],
 )
 def test_the_full_networks_have_the_papers_sizes(env, flattened, attention):
-    shapes = control_network(AprilSettings(env=env).resolve(), Execution.choose()).shapes["pixel"]
+    shapes = control_trainer(CONTROL.resolve(env), Execution.choose())[0].shapes["pixel"]
     assert shapes["actor"]["dense1"]["kernel"].shape == (flattened, 256)
     assert size_of(shapes["attention"]) // 1000 == attention

@@ -5,10 +5,11 @@ import json
 import numpy as np
 import pytest
 
+from jaxrl_apdac.families.registry import reports
 from jaxrl_apdac.report import figures
 from jaxrl_apdac.report.build import build
+from jaxrl_apdac.report.cohorts import Options
 from jaxrl_apdac.report.content import Picture, Table
-from jaxrl_apdac.report.study import Options
 from jaxrl_apdac.runs import records
 
 
@@ -120,4 +121,7 @@ def drawings(monkeypatch):
 
 @pytest.fixture
 def report(tmp_path, drawings):
-    return lambda folder=tmp_path, **kwargs: Built(build(folder, Options(resamples=200, **kwargs)))
+    def built(folder=tmp_path, **options):
+        return Built(build(folder, Options(resamples=200, **options), reports()))
+
+    return built

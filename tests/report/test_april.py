@@ -5,9 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from jaxrl_apdac.report.april import study
+from jaxrl_apdac.families.control.family import CONTROL
 from jaxrl_apdac.report.content import Spread
-from jaxrl_apdac.studies.april_settings import AprilSettings
 
 SETS = ("train", "inter", "ext-4", "ext-8")
 
@@ -69,8 +68,8 @@ def test_presets_are_never_pooled(add_april, report):
 @pytest.mark.parametrize(("walker_polyak", "methods"), [(None, 1), (0.5, 2)])
 def test_a_presets_values_for_each_task_do_not_split_a_method(add, report, walker_polyak, methods):
     for env, polyak in (("jaco", None), ("walker", walker_polyak)):
-        settings = AprilSettings(env=env, polyak=polyak).resolve()
-        record = {"settings": settings.record(), "departures": settings.departures()}
+        settings = CONTROL.resolve(env, polyak=polyak)
+        record = {"settings": settings.recorded, "departures": settings.departures}
         add(env, "april", record=record | {"study": "april"})
     assert len(report().table("protocol").header) == 1 + methods
 
@@ -78,8 +77,8 @@ def test_a_presets_values_for_each_task_do_not_split_a_method(add, report, walke
 def test_a_users_own_task_is_scored_and_drawn_but_has_no_published_row(add, report, monkeypatch):
     pictures = np.zeros((6, 4, 4, 3), np.uint8)
     panels = {"inter": {"frame": pictures, "attention": pictures}}
-    monkeypatch.setattr(study, "_openings", lambda _: panels)
-    settings = AprilSettings(env="navworld", preset="small").resolve().record()
+    monkeypatch.setattr("jaxrl_apdac.families.control.report.openings", lambda *_, sets: panels)
+    settings = CONTROL.resolve("navworld", preset="small").recorded
     for folder, env in enumerate(("my.tasks:Reach", "my/tasks:reach", "navworld")):
         own = settings | {"env": env} | ({} if env == "navworld" else {"image_size": 24})
         path = add(str(folder), "april", steps=9, record={"study": "april", "settings": own})

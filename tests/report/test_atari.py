@@ -2,12 +2,17 @@
 
 import json
 
+import jax
 import numpy as np
 import pytest
 
+from jaxrl_apdac.families.atari.family import ATARI
+from jaxrl_apdac.families.atari.trainer import AtariGames, atari_trainer
+from jaxrl_apdac.ops.trees import to_named
 from jaxrl_apdac.report.content import Note, Spread
 from jaxrl_apdac.runs.policy_file import write_policy
-from jaxrl_apdac.studies.atari_settings import AtariSettings
+from jaxrl_apdac.training.execution import Execution
+from tests.atari_tiny import tiny
 
 
 @pytest.fixture
@@ -118,10 +123,12 @@ def test_videos_that_are_gone_cost_only_the_attention_maps(
 ):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     path = add_atari("pong", "april", "natural", attention_layers="8x5")
-    settings = AtariSettings(env="pong").resolve().record()
+    settings = ATARI.resolve("pong").recorded
     settings |= {"background": "natural", "videos": "0123456789abcdef", "video_frames": 30_000}
-    header = {"study": "atari", "seed": 0, "step": 1000, "settings": settings, "network": {}}
-    write_policy(path / "policy.safetensors", {"weight": np.zeros(1, np.float32)}, header)
+    header = {"study": "atari", "seed": 0, "step": 1000, "settings": settings}
+    network, _ = atari_trainer(AtariGames.for_training(tiny()), Execution.choose())
+    weights = to_named(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), network.shapes))
+    write_policy(path / "policy.safetensors", weights, header | {"network": network.description})
     built = report()
     [note] = [item for item in built.items() if isinstance(item, Note)]
     assert note.text.startswith("No attention maps: this run's videos")

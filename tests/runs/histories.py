@@ -1,10 +1,9 @@
 """Commands on a run whose weights are a counter, and whose scores tell where they came from."""
 
 from jaxrl_apdac.runs.records import seed_path
-from jaxrl_apdac.studies.launch import launch
-from jaxrl_apdac.training.job import Job, Status
+from jaxrl_apdac.training.status import Status
 from tests import tiny
-from tests.counting import Counting, counting_run, curve
+from tests.counting import Counting, counting_run, run_silently
 
 
 def returns(seed, step, episodes):
@@ -25,9 +24,10 @@ def train(out, steps, *, episodes=2, stop_at=None, crash_at=None, said=None, **o
         return [{"returns": {"test": returns(s, int(w["count"]), episodes)}} for s, w in own]
 
     trainer = Counting(at_step)
-    study = {"job": Job(trainer, curve, score)} | options.pop("study", {})
     options = {"steps": steps, "eval_episodes": episodes, "save_every": 30} | options
-    launch(counting_run(out, study=study, **options), ["count", str(steps)], status)
+    run_silently(
+        counting_run(out, trainer, {"score": score}, **options), ["count", str(steps)], status
+    )
     return trainer.starts
 
 

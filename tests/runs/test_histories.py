@@ -27,8 +27,7 @@ from tests.runs.histories import contents, folder, returns, train
 
 SEEDS, EPISODES = st.integers(0, 2), st.integers(1, 3)
 STRIDES = st.sampled_from([10, 20, 40])
-RECORD = {"study": "counting", "departures": {}, "parameters": 1, "network": {}, "evaluation": {}}
-RECORD |= {"settings": SETTINGS | {"algo": "count"}}
+USUAL = SETTINGS | {"algo": "count"}
 
 
 class History(RuleBasedStateMachine):
@@ -43,16 +42,16 @@ class History(RuleBasedStateMachine):
     def teardown(self):
         shutil.rmtree(self.out)
 
-    def command(self, episodes, record=RECORD, **options):
+    def command(self, episodes, settings=USUAL, **options):
         before, asked = contents(self.out), range(self.seeds)
         was_done = all(self.is_done(seed, episodes) for seed in asked)
-        options |= {"seeds": self.seeds, "episodes": episodes, "study": {"record": record}}
+        options |= {"seeds": self.seeds, "episodes": episodes, "settings": settings}
         try:
             with suppress(ZeroDivisionError):
                 train(self.out, self.steps, **options)
         except InputError:
             assert contents(self.out) == before
-            assert record != RECORD or any(self.may_be_refused(seed, episodes) for seed in asked)
+            assert settings != USUAL or any(self.may_be_refused(seed, episodes) for seed in asked)
             return False
         assert not self.copies & set(asked)
         if was_done and not self.deleted:
@@ -113,7 +112,7 @@ class History(RuleBasedStateMachine):
     @rule()
     def change_a_setting(self):
         if self.results:
-            assert not self.command(1, RECORD | {"settings": RECORD["settings"] | {"gamma": 0.5}})
+            assert not self.command(1, USUAL | {"gamma": 0.5})
 
     @rule(source=SEEDS, number=SEEDS)
     def copy(self, source, number):
@@ -165,13 +164,13 @@ def assert_agree(path, seed):
     reached = [scores["step"] if scores else 0, *checkpoints]
     if (path / "policy.safetensors").exists():
         weights, header = read_policy(path / "policy.safetensors")
-        assert (header["seed"], header["settings"]) == (seed, RECORD["settings"])
+        assert (header["seed"], header["settings"]) == (seed, USUAL)
         reached.append(header["step"])
         assert weights["count"] == header["step"] == max(reached)
     assert max(reached) <= 10 * len(steps) or (path.parent.name == "earlier" and not steps)
     if (path / "run.json").exists():
         run = read_run(path)
-        assert (run["seed"], run["settings"]) == (seed, RECORD["settings"])
+        assert (run["seed"], run["settings"]) == (seed, USUAL)
         assert run["steps"] >= max(reached)
         if scores and scores["step"] == run["steps"]:
             assert run["evaluation"]["episodes"] == len(scores["returns"]["test"])

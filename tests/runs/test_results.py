@@ -6,13 +6,17 @@ import shutil
 
 import pytest
 
-from jaxrl_apdac.cli.training import run_in_program, run_study
+from jaxrl_apdac.console.training import train_as_command, train_in_program
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.policy_file import read_header
 from jaxrl_apdac.runs.records import read_metrics, read_run, read_scores
-from jaxrl_apdac.studies.launch import launch
-from jaxrl_apdac.training.job import Job
-from tests.counting import SETTINGS, Counting, assert_complete, counting_run, curve, score
+from tests.counting import (
+    SETTINGS,
+    Counting,
+    assert_complete,
+    counting_run,
+    run_silently,
+)
 from tests.runs.histories import contents, folder, returns, train
 
 pytestmark = pytest.mark.usefixtures("quick_saves")
@@ -102,8 +106,8 @@ def test_a_copy_is_no_new_seed(tmp_path, seed, how):
 
 def test_without_its_record_a_seed_is_known_by_its_policy_or_not_at_all(tmp_path, seed):
     (seed / "run.json").unlink()
-    other = {"record": {"settings": SETTINGS | {"gamma": 0.5}, "evaluation": {}}}
-    assert_refused(tmp_path, "--gamma was None, now 0.5", 50, study=other)
+    other = SETTINGS | {"gamma": 0.5}
+    assert_refused(tmp_path, "--gamma was None, now 0.5", 50, settings=other)
     train(tmp_path, 20, episodes=1, said=(said := []))
     run = read_run(seed)
     assert "run.json was missing" in said[0]
@@ -179,11 +183,12 @@ def test_a_users_own_fields_in_the_metrics_are_kept(tmp_path, seed):
 def test_no_seed_loses_its_games_to_one_that_diverges_or_is_ahead(tmp_path, monkeypatch, restarts):
     monkeypatch.setattr("jaxrl_apdac.training.execution.cores", lambda: 1)
     monkeypatch.setattr("jax.local_device_count", lambda: 1)
-    launch(counting_run(tmp_path, first_seed=2), [])
+    run_silently(counting_run(tmp_path, first_seed=2))
     trainer = Counting(lambda seed, step: math.nan if seed == 1 and step >= 30 else 0.0)
-    study = {"job": Job(trainer, curve, score, restarts_games=restarts)}
-    run = counting_run(tmp_path, study=study, seeds=3, steps=50, fresh_games=not restarts)
-    assert list(launch(run, []).failures) == [1]
+    run = counting_run(
+        tmp_path, trainer, {"restarts_games": restarts}, seeds=3, steps=50, fresh_games=not restarts
+    )
+    assert list(run_silently(run).failures) == [1]
     assert ([0], 30) not in trainer.starts or not restarts
     assert [read_run(folder(tmp_path, s))["fresh_games"] for s in range(3)] == [[], [], [20]]
     assert read_metrics(folder(tmp_path, 1))[0][-1]["step"] == 20
@@ -192,13 +197,16 @@ def test_no_seed_loses_its_games_to_one_that_diverges_or_is_ahead(tmp_path, monk
 
 
 def test_scores_from_within_the_warm_up_are_called_untrained(tmp_path, capsys):
-    study = {"job": Job(Counting(), curve, score, learns_from=30)}
+    warm_up = {"learns_from": 30}
     with pytest.warns(UserWarning, match="nothing is learned in 20 steps"):
-        run_in_program(counting_run(tmp_path, study=study), quiet=True)
+        train_in_program(*counting_run(tmp_path, experiment=warm_up), quiet=True)
     assert read_scores(folder(tmp_path))["untrained"]
-    assert run_study(counting_run(tmp_path, study=study), ["count"]) == 0
+    assert train_as_command(*counting_run(tmp_path, experiment=warm_up), ["count"]) == 0
     assert "untrained policy's. Raise --steps to 30" in capsys.readouterr().out
     for steps in (30, 20):
-        assert run_study(counting_run(tmp_path, study=study, steps=steps), ["count"]) == 0
+        assert (
+            train_as_command(*counting_run(tmp_path, experiment=warm_up, steps=steps), ["count"])
+            == 0
+        )
         assert "untrained" not in capsys.readouterr().out
     assert_complete(folder(tmp_path), 30)

@@ -9,15 +9,14 @@ import pytest
 
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.records import read_metrics
-from jaxrl_apdac.studies.launch import launch
-from jaxrl_apdac.training.job import Status
-from tests.counting import SETTINGS, Counting, assert_complete, counting_run
+from jaxrl_apdac.training.status import Status
+from tests.counting import SETTINGS, Counting, assert_complete, counting_run, run_silently
 
 
 def train(out, trainer=None, **options):
     said = []
     run = counting_run(out, trainer, **{"wandb": True, "save_every": 20} | options)
-    launch(run, [], Status(say=said.append))
+    run_silently(run, [], Status(say=said.append))
     return [line for line in said if "W&B" in line]
 
 

@@ -17,7 +17,7 @@ from tests import april_tiny, tiny
 STAND_IN = [sys.executable, "-IS", str(Path(__file__).with_name("stand_in.py"))]
 APDAC = {"command": "apdac", "env": "bigfish"}
 TINY_APDAC = APDAC | tiny.SETTINGS
-TINY_APRIL = {"command": "april"} | april_tiny.tiny().record()
+TINY_APRIL = {"command": "april"} | april_tiny.tiny().recorded
 
 
 def write(folder, *grids, slurm=None, **top):
@@ -73,10 +73,14 @@ def driving(file, make_engine):
 def assert_complete(file):
     """Every seed is scored at its budget, and has each iteration's row once."""
     for job in jobs_of(file):
-        stride = job.point.settings["num_envs"] * job.point.settings["rollout_steps"]
+        stride = (
+            job.point.settings.recorded["num_envs"] * job.point.settings.recorded["rollout_steps"]
+        )
         first = 0 if job.point.command == "april" else stride
         for number in job.seeds:
             seed = job.folder / f"seed-{number:03d}"
             steps = [row["step"] for row in tiny.rows(seed)]
-            assert steps == list(range(first, job.point.budget + 1, stride))
-            assert json.loads((seed / "scores.json").read_text())["step"] == job.point.budget
+            assert steps == list(range(first, job.point.settings.budget + 1, stride))
+            assert (
+                json.loads((seed / "scores.json").read_text())["step"] == job.point.settings.budget
+            )

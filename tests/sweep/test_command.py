@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -21,17 +22,15 @@ from tests.sweep.helpers import (
 )
 
 
-def test_games_and_rates_share_one_estimate_but_widths_and_seeds_do_not(tmp_path):
+def test_games_and_rates_share_one_estimate_but_widths_and_seeds_do_not(tmp_path, monkeypatch):
     axes = {"env": ["bigfish", "maze"], "learning_rate": [1e-4, 1e-3], "width": [1, 2]}
     jobs, built = jobs_of(write(tmp_path, APDAC | axes, seeds=3, seeds_per_job=2)), []
 
-    class Study:
-        def __init__(self, point):
-            built.append(point)
-            self.disk, self.memory = point.settings["width"], lambda seeds: seeds
+    def build(settings, execution):
+        built.append(settings)
+        return SimpleNamespace(disk=settings.values["width"], memory=lambda seeds: seeds)
 
-    for point in {job.point for job in jobs}:
-        object.__setattr__(point, "run", point.run._replace(study=lambda _, p=point: Study(p)))
+    monkeypatch.setattr("jaxrl_apdac.sweep.costs.build_experiment", build)
     assert list(estimate(jobs, "gpu").values()) == [(2, 2), (1, 1), (2, 4), (1, 2)] * 4
     assert len(built) == 2
 
@@ -54,7 +53,7 @@ def test_a_sweep_is_interrupted_orphaned_and_started_twice_and_still_ends(
 ):
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # compiling is most of the time
     apdac = TINY_APDAC | {"steps": 640, "learning_rate": [5e-4, 0.1]}
-    april = {"command": "april", "steps": 120} | april_tiny.tiny("baseline").record()
+    april = {"command": "april", "steps": 120} | april_tiny.tiny("baseline").recorded
     file = write(tmp_path, apdac, april, eval_episodes=2, curve_episodes=1)
     good, damaged, april = jobs_of(file)
     (damaged.folder / "seed-000/checkpoints/64").mkdir(parents=True)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxrl_apdac.cli import apdac, april
+from jaxrl_apdac.cli import train
 from jaxrl_apdac.runs import records
 from jaxrl_apdac.sweep.file import read_sweep
 from jaxrl_apdac.sweep.naming import _safe
@@ -26,7 +26,11 @@ def names(file, *changes):
 def put_on_disk(file):
     for job in jobs_of(file):
         (job.folder / "seed-000").mkdir(parents=True)
-        run = {"format_version": 1, "settings": job.point.settings, "steps": job.point.budget}
+        run = {
+            "format_version": 1,
+            "settings": job.point.settings.recorded,
+            "steps": job.point.settings.budget,
+        }
         run |= {"study": "procgen", "seed": 0, "evaluation": {}}
         (job.folder / "seed-000/run.json").write_text(json.dumps(run))
 
@@ -135,18 +139,18 @@ def test_settings_that_clash_with_the_disk_are_named_before_any_job(tmp_path, co
 
 
 @pytest.mark.parametrize(
-    ("cli", "grid"),
+    "grid",
     [
-        (apdac, APDAC | {"learning_rate": 1e-5, "fresh_games": True, "name": "-$(x) 'y'"}),
-        (april, {"command": "april", "env": "navworld", "local_norm": [False], "wandb": False}),
+        APDAC | {"learning_rate": 1e-5, "fresh_games": True, "name": "-$(x) 'y'"},
+        {"command": "april", "env": "navworld", "local_norm": [False], "wandb": False},
     ],
 )
-def test_a_jobs_words_mean_its_run(cli, grid, tmp_path, monkeypatch):
+def test_a_jobs_words_mean_its_run(grid, tmp_path, monkeypatch):
     (job,) = jobs_of(write(tmp_path, grid, seeds=3, first_seed=5))
-    monkeypatch.setattr(cli, "run_study", lambda run, words: run)
-    run = cli.run(job.words[1:])
-    assert run.settings == job.point.run.settings
-    assert run.options.folder(run.settings) == job.folder
+    monkeypatch.setattr("jaxrl_apdac.console.training.train_as_command", lambda run, *_: run)
+    run = train.run(job.words[0], job.words[1:])
+    assert run.recorded == job.point.settings.recorded
+    assert run.folder == job.folder
     assert run.options.seed_numbers() == job.seeds == range(5, 8)
     assert run.options.fresh_games == grid.get("fresh_games", False)
 
@@ -179,7 +183,7 @@ def test_set_replaces_a_key_where_the_file_has_it_or_adds_it(tmp_path):
         ({"gamma": 1, "Gamma": 1}, "gamma is given twice"),
         ({"gamma": "high"}, "gamma must be a number, got 'high'"),
         ({"gamma": [0.9, [0.8]]}, "gamma must be a number, got [0.8]"),
-        ({"gamma": [0.9, 2]}, "with gamma = 2.0: --gamma must be"),
+        ({"gamma": [0.9, 2]}, "with gamma = 2.0: gamma must be"),
         ({"num_envs": True}, "num_envs must be a whole number"),
         ({"algo": []}, "algo is an empty list"),
         ({"grid": []}, "grid must be one or more tables"),

@@ -21,11 +21,9 @@ from flax import linen as nn
 from jaxrl_apdac.cli.main import main
 from jaxrl_apdac.envs.episodes import EpisodicEnv
 from jaxrl_apdac.runs.checkpoints import Checkpoints
-from jaxrl_apdac.studies.launch import launch
-from jaxrl_apdac.training.job import Job
 from jaxrl_apdac.training.seeds import Batching
 from tests import april_tiny, tiny
-from tests.counting import Counting, counting_run, curve, score
+from tests.counting import Counting, counting_run, curve, run_silently
 
 PROCGEN = ["apdac", *tiny.FLAGS, "--env=bossfight"]  # its episodes are short
 CONTROL = ["april", *april_tiny.tiny_flags("state")]
@@ -119,11 +117,11 @@ def as_host(out, number, port):
             time.sleep(0.05)
         return 0.0
 
-    job = Job(Counting(after_the_other_host), lambda *a: note(a[0]) or curve(*a), score)
+    trainer, noting = Counting(after_the_other_host), {"curve": lambda *a: note(a[0]) or curve(*a)}
     for steps in (10, 20):
-        launch(counting_run(Path(out), study={"job": job}, seeds=3, steps=steps), [])
+        run_silently(counting_run(Path(out), trainer, noting, seeds=3, steps=steps))
     slow = Counting(lambda seed, step: time.sleep(2) or 0.0)
-    launch(counting_run(Path(out), slow, name="alone", first_seed=1), [])
+    run_silently(counting_run(Path(out), slow, name="alone", first_seed=1))
     Path(out, f"host-{number}.json").write_text(json.dumps({k: [*v] for k, v in places.items()}))
 
 

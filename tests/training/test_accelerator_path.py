@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from jaxrl_apdac.envs.procgen import SPEC
+from jaxrl_apdac.families.control.methods import METHODS
+from jaxrl_apdac.families.control.trainer import control_trainer
+from jaxrl_apdac.families.procgen.experiment import ppo_trainer, procgen_games
+from jaxrl_apdac.families.procgen.family import PROCGEN
 from jaxrl_apdac.interface import Rollout
 from jaxrl_apdac.runs.records import read_run, read_scores
-from jaxrl_apdac.studies.april_presets import ALGORITHMS
-from jaxrl_apdac.studies.april_trainer import april_trainer
-from jaxrl_apdac.studies.on_policy import on_policy_trainer
-from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
 from jaxrl_apdac.training.execution import Execution
 from tests import april_tiny, tiny
 
@@ -37,8 +37,8 @@ def test_the_accelerators_tuning_trains_resumes_and_scores(command, tmp_path, mo
 
 
 def on_policy(algo, execution):
-    settings = ProcgenSettings(env="maze", algo=algo, num_envs=8, rollout_steps=4, minibatches=1)
-    _, trainer = on_policy_trainer(settings.resolve(), execution)
+    settings = PROCGEN.resolve("maze", algo, num_envs=8, rollout_steps=4, minibatches=1)
+    _, trainer = ppo_trainer(settings, procgen_games(settings, 1), execution)
     numbers, tags = np.zeros((4, 8), np.float32), np.zeros((4, 8), np.int32)
     extras = {"value": numbers, "log_prob": numbers, "level": tags, "episode_step": tags}
     ends = tags > 0
@@ -67,9 +67,9 @@ def test_procgen_agents_export_for_tpu_and_cuda(algo):
     assert_exports(trainer.agent.update, trainer.template, rollout)
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", METHODS)
 def test_april_agents_export_for_tpu_and_cuda(algo):
-    _, trainer = april_trainer(april_tiny.tiny(algo), Execution.for_platform("tpu"))
+    _, trainer = control_trainer(april_tiny.tiny(algo), Execution.for_platform("tpu"))
     state, replay = trainer.template
     obs = jax.tree.map(lambda x: np.zeros((4, *x.shape), x.dtype), trainer.replay.obs)
     assert_exports(partial(trainer.agent.act, explore=True), state, obs)

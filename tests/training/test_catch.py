@@ -4,11 +4,10 @@ import jax
 import numpy as np
 import pytest
 
+from jaxrl_apdac.families.atari.family import ATARI
+from jaxrl_apdac.families.atari.trainer import ddqn_trainer
 from jaxrl_apdac.interface import EnvSpec, TimeStep
-from jaxrl_apdac.networks.rebuilding import AprilActors
 from jaxrl_apdac.ops.backgrounds import shrink, swap_background
-from jaxrl_apdac.studies.atari_settings import AtariSettings
-from jaxrl_apdac.studies.atari_trainer import ddqn_trainer, describe_network
 from jaxrl_apdac.training.execution import Execution
 
 CELLS, SIDE = 6, 12
@@ -62,10 +61,9 @@ def train(seed, iterations):
     sizes = {"q_layers": "16x4/2,16x3", "q_hidden": "64", "attention_layers": "4x3"}
     rates = {"learning_rate": 1e-3, "attention_learning_rate": 1e-3, "polyak": 0.98, "gamma": 0.9}
     data = {"num_envs": 16, "rollout_steps": 50, "updates": 50, "epsilon": 0.1}
-    settings = AtariSettings(env="pong", preset="small", **sizes, **rates, **data).resolve()
-    trainer = ddqn_trainer(settings, SPEC, Catch, Execution.choose(), stack=1)
+    settings = ATARI.resolve("pong", preset="small", **sizes, **rates, **data)
+    network, trainer = ddqn_trainer(settings, SPEC, Catch, Execution.choose(), stack=1)
     collector = trainer.start([seed], 0, None, fresh_games=False, tick=lambda share: None)
-    network = AprilActors.build(describe_network(settings, SPEC))
     for count in iterations:
         for _ in range(count):
             collector.advance(lambda share: None)

@@ -6,7 +6,8 @@ import numpy as np
 from jaxrl_apdac.runs.checkpoints import Checkpoints
 from jaxrl_apdac.runs.folder import open_seeds
 from jaxrl_apdac.training import loop
-from jaxrl_apdac.training.job import Job, Schedule, Status
+from jaxrl_apdac.training.status import Status
+from tests.counting import bare_plan, counting_experiment
 
 
 def test_the_host_holds_one_large_snapshot_at_a_time_in_saving_and_in_resuming(
@@ -41,11 +42,13 @@ def test_the_host_holds_one_large_snapshot_at_a_time_in_saving_and_in_resuming(
 
     monkeypatch.setattr(Checkpoints, "save", save)
     monkeypatch.setattr(Checkpoints, "load", lambda self, step: snapshot())
-    job = Job(Trainer(), lambda *_: [{}] * 3, lambda *_: [{"returns": {}}] * 3, large=True)
+    experiment = counting_experiment(
+        Trainer(), lambda *_: [{}] * 3, lambda *_: [{"returns": {}}] * 3, large_snapshots=True
+    )
     record = {"study": "", "network": {}, "settings": {}, "evaluation": {"episodes": 1}}
     for steps in (1, 2):
         with open_seeds(tmp_path, range(6), record | {"steps": steps}) as folders:
-            schedule = Schedule(steps=steps, eval_every=9, save_every=9, groups=2)
-            loop.train(job, schedule, folders, Status())
+            plan = bare_plan(steps, eval_every=9, save_every=9, groups=2)
+            loop.train(experiment, plan, folders, Status())
     assert len(held) == 6 * 4  # each seed is saved, checked, restored and saved
     assert max(held) == 0

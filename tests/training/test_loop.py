@@ -14,18 +14,18 @@ from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.folder import open_seeds
 from jaxrl_apdac.runs.records import read_metrics, read_run, read_scores
 from jaxrl_apdac.runs.stored import Stored
-from jaxrl_apdac.training.job import Job, Schedule, Status
 from jaxrl_apdac.training.loop import train
-from tests.counting import Counting, assert_complete, curve, score
+from jaxrl_apdac.training.status import Status
+from tests.counting import Counting, assert_complete, bare_plan, counting_experiment, curve
 from tests.tiny import rows
 
 
 def run(folder, seeds, steps, trainer=None, status=None, curve=curve, **options):
     record = {"study": "", "network": {}, "settings": {}, "evaluation": {"episodes": 1}}
-    schedule = Schedule(**{"steps": steps, "eval_every": 25, "save_every": 40} | options)
+    plan = bare_plan(steps, 25, save_every=40, **options)
     status = status or Status()
     with open_seeds(folder, seeds, record | {"steps": steps}) as folders:
-        train(Job(trainer or Counting(), curve, score), schedule, folders, status)
+        train(counting_experiment(trainer, curve), plan, folders, status)
     return status
 
 

@@ -7,15 +7,14 @@ import numpy as np
 import optax
 import pytest
 
-from jaxrl_apdac.envs.procgen import Procgen
-from jaxrl_apdac.studies.on_policy import on_policy_trainer
-from jaxrl_apdac.studies.procgen_settings import ProcgenSettings
+from jaxrl_apdac.families.procgen.experiment import ppo_trainer, procgen_games
+from jaxrl_apdac.families.procgen.family import PROCGEN
 from jaxrl_apdac.training.execution import Execution
-from jaxrl_apdac.training.job import Stopped
 from jaxrl_apdac.training.seeds import key_for, streams_for
+from jaxrl_apdac.training.status import Stopped
 from tests import tiny
 
-SETTINGS = ProcgenSettings(**tiny.SETTINGS).resolve()
+SETTINGS = PROCGEN.resolve(**tiny.SETTINGS)
 
 
 def ignore(share):
@@ -24,8 +23,10 @@ def ignore(share):
 
 @cache
 def trainer_for(batching="map", precision="float32", pieces=True):
-    return on_policy_trainer(
-        SETTINGS, replace(Execution.choose(precision, batching), pieces=pieces)
+    return ppo_trainer(
+        SETTINGS,
+        procgen_games(SETTINGS, 1),
+        replace(Execution.choose(precision, batching), pieces=pieces),
     )[1]
 
 
@@ -75,7 +76,7 @@ def test_bfloat16_training_moves_float32_weights_the_same_way():
 def test_rollouts_and_returns_are_the_games_own():
     """Playing the stored actions in a separate pool gives the stored frames, tags and returns."""
     collector = start(trainer_for(), [3, 4])
-    env = Procgen(SETTINGS.levels()["train"], streams_for(4, "train", 0, 4))
+    env = procgen_games(SETTINGS, 1).training(streams_for(4, "train", 0, 4))
     now, totals, ended = env.reset(), np.zeros(4), []
     for _ in range(15):
         (other, rollout), (_, finished) = collector.collect(ignore)

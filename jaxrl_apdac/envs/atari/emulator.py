@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from jaxrl_apdac.checks import check_range
+from jaxrl_apdac.config import Config, Fraction, Range
 from jaxrl_apdac.envs.atari.playheads import Playheads
 from jaxrl_apdac.envs.atari.videos import Clips
 from jaxrl_apdac.envs.pool import Pool
@@ -48,17 +48,24 @@ def bare_name(given: str) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rules:
-    game: str
-    time_limit: int = 27_000
-    """Agent steps in a game."""
-    noop_max: int = 30
-    sticky_actions: float = 0.0
-    episodic_life: bool = False
+class GameConfig(Config):
+    """The game"""
 
-    def __post_init__(self) -> None:
-        check_range(self, "time_limit noop_max", 1, 2**29)  # EnvPool crashes on no no-ops
-        check_range(self, "sticky_actions", 0, 1)
+    time_limit: Annotated[int, Range(1, 2**29)] = 27_000
+    """How many agent steps a game may last before it is cut off."""
+    noop_max: Annotated[int, Range(1, 2**29)] = 30  # EnvPool crashes on 0
+    """A game opens with up to this many idle frames."""
+    sticky_actions: Fraction = 0.0
+    """The chance that the console repeats the previous action."""
+    episodic_life: bool = False
+    """Learn as if a lost life ended the game. Scores still cover whole games."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules(GameConfig):
+    """One game, and how it is played."""
+
+    game: str
 
     def spec(self, views: tuple[str, ...] = ("image",)) -> EnvSpec:
         stack = jax.ShapeDtypeStruct((SIDE, SIDE, STACK), np.uint8)

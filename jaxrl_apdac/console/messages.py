@@ -1,0 +1,91 @@
+"""What a training run says before it begins, and when it has ended."""
+
+import os
+import shlex
+import sys
+import textwrap
+from collections.abc import Collection
+
+import jax
+import numpy as np
+
+from jaxrl_apdac.console.display import duration, mean_with_interval
+from jaxrl_apdac.runs.records import read_scores, seed_path
+from jaxrl_apdac.training import machine
+from jaxrl_apdac.training.experiment import Experiment, Plan
+
+
+def announce(plan: Plan) -> None:
+    options, record, seeds = plan.options, plan.record, plan.seeds
+    host = f"{plan.host.number}/{plan.host.total}"
+    if not seeds:
+        print(f"Host {host} has no seed to train: the other hosts take all {options.seeds}.")
+        return
+    departures, devices = record["departures"].items(), record["device_count"]
+    waves = f"{len(plan.waves):,}, of up to {len(plan.waves[0]):,} seeds: no more fit at once"
+    lines = {
+        "Run": f"{plan.folder}",
+        "Host": f"{host}, with {len(seeds)} of {options.seeds} seeds"
+        if plan.host.total > 1
+        else "",
+        "Seeds": f"{_span(seeds)}, {record['steps']:,} steps each, "
+        f"{record['parameters']:,} parameters",
+        "Waves": waves if len(plan.waves) > 1 else "",
+        "Device": record["device"] + (f", {devices} devices" if devices > 1 else ""),
+        "Precision": record["precision"],
+        "Memory": machine.describe_memory(plan.memory),
+        "Disk": "up to {} more, of {} free".format(*map(machine.gigabytes, plan.disk)),
+        "Settings": " ".join(f"{name}={value}" for name, value in record["settings"].items()),
+        "Changed": ", ".join(f"{k}={v['value']} (paper: {v['paper']})" for k, v in departures),
+    }
+    for label, text in lines.items():
+        wrapped = [text] if label == "Run" else textwrap.wrap(text, 88)
+        for number, line in enumerate(wrapped):
+            print(f"{'' if number else label:<11}{line}")
+
+    if machine.unused_nvidia_gpu():
+        cuda = f'"jax[cuda13]=={jax.__version__}"'
+        print(
+            "\nAn NVIDIA GPU is present, but JAX is using the CPU. Install CUDA support with\n"
+            f"  uv run --with {cuda} ...   or   pip install {cuda}\n"
+            "(jax[cuda12] for drivers before 580), and leave JAX_PLATFORMS unset."
+        )
+    print(flush=True)
+
+
+def advise(experiment: Experiment, plan: Plan) -> None:
+    """Offer a short command to try, if this CPU would need over an hour for the run."""
+    seconds = len(plan.seeds) * plan.steps / (experiment.steps_per_core_second * machine.cores())
+    if machine.on_cpu() and seconds > 3600:
+        trial = command_line(*experiment.short_run, "--out", f"{plan.options.out.absolute()}-try")
+        print(
+            f"On this CPU the whole run takes roughly {duration(seconds)}; a GPU or TPU is far "
+            f"faster. To try a few minutes:\n  {trial}\n",
+            flush=True,
+        )
+
+
+def command_line(command: str, *words: str) -> str:
+    """A command to paste, which starts the program the way that this one was started."""
+    program = "uv run " if "UV_RUN_RECURSION_DEPTH" in os.environ else ""
+    program += "jaxrl-apdac " if sys.argv[0].endswith("jaxrl-apdac") else "python -m experiments."
+    return program + shlex.join([command, *words])
+
+
+def _span(seeds: range) -> str:
+    if len(seeds) == 1:
+        return f"{seeds[0]}"
+    return f"{seeds[0]} to {seeds[-1]}" + (f" by {seeds.step}" if seeds.step > 1 else "")
+
+
+def summarize(plan: Plan, failed: Collection[int]) -> None:
+    folders = [seed_path(plan.folder, seed) for seed in plan.seeds if seed not in failed]
+    scores = [score for folder in folders if (score := read_scores(folder))]
+    for step in sorted({score["step"] for score in scores}):
+        seeds = [score["returns"] for score in scores if score["step"] == step]
+        over = f"{len(seeds)} seeds" if len(seeds) > 1 else "one seed's episodes"
+        print(f"Mean return at step {step:,}, with a 95% interval over {over}:")
+        for name, episodes in seeds[0].items():
+            values = [float(np.mean(own[name])) for own in seeds] if len(seeds) > 1 else episodes
+            print(f"  {name:<6} {mean_with_interval(values)}  ({len(episodes)} episodes a seed)")
+    print(f"Files: {plan.folder}")

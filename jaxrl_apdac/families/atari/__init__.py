@@ -1,0 +1,1 @@
+"""Atari games, on which APRiL trains with double DQN."""

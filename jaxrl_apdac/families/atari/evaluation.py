@@ -1,0 +1,107 @@
+"""How saved weights fare in whole Atari games, played greedily."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl_apdac.agents.off_policy.april_ddqn import view
+from jaxrl_apdac.families.atari.trainer import AtariGames
+from jaxrl_apdac.families.off_policy.scoring import AttentionMeter, curve_point, score_sets
+from jaxrl_apdac.interface import Tree
+from jaxrl_apdac.networks.rebuilding import AprilActors
+from jaxrl_apdac.ops.trees import Named, map_slices
+from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.training.evaluate import Episodes, Evaluator
+from jaxrl_apdac.training.execution import Execution
+from jaxrl_apdac.training.status import Tick
+
+SETS = ("train", "test")
+_REGIONS = ("objects", "background")
+_GLANCE_EVERY = 100  # steps between the frames on which attention is measured
+_ROWS = 16  # frames at a time, which bounds memory
+
+
+class AtariEvaluation:
+    """`weights` are as in `policy.safetensors`. Game i follows from the seed, step and set."""
+
+    def __init__(self, games: AtariGames, network: AprilActors, execution: Execution) -> None:
+        self._games, self.network = games, network
+        self.has_attention = self.network.actors["pixel"].attention is not None
+        self._evaluators = {
+            agent: Evaluator(partial(self._act, agent), execution) for agent in self.network.actors
+        }
+        self._measure = jax.jit(self._by_region)
+
+    def play(
+        self,
+        name: str,
+        seeds: Sequence[int],
+        step: int,
+        weights: Sequence[Named],
+        episodes: int,
+        *,
+        agent: str = "pixel",
+        views: tuple[str, ...] = ("image",),
+        **hooks: Any,
+    ) -> Episodes:
+        """With `Evaluator.play`'s `tick` and `watch`, which sees `views`."""
+        make_env = self._games.evaluation(name, views)
+        own = [self.network.weights(named) for named in weights]
+        return self._evaluators[agent].play(make_env, name, seeds, step, own, episodes, **hooks)
+
+    def score(
+        self, seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
+    ) -> list[Record]:
+        return self._score(
+            SETS, seeds, step, weights, self._games.settings.options.eval_episodes, tick
+        )
+
+    def curve(
+        self, seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
+    ) -> list[Record]:
+        """Games are long, so `train` is played only where its clips differ from those of `test`."""
+        settings = self._games.settings
+        games = (seeds, step, weights, settings.options.curve_episodes)
+        sets = SETS if settings.values["background"] == "natural" else ("test",)
+        rows = [curve_point(score, "test") for score in self._score(sets, *games, tick)]
+        for row in rows:
+            row.setdefault("train/return", row["test/return"])
+        if "state" in self._evaluators:
+            played = self.play("train", *games, agent="state", views=("clean",), tick=tick)
+            for row, returns in zip(rows, played.returns, strict=True):
+                row["state/train/return"] = float(np.mean(returns))
+        return rows
+
+    def attend(self, agent: str, weights: Tree, obs: Tree) -> Array:
+        attend = partial(self.network.actors[agent].attend, weights[agent])
+        return jnp.asarray(map_slices(attend, view(agent, obs), _ROWS))
+
+    def _score(
+        self,
+        sets: Sequence[str],
+        seeds: Sequence[int],
+        step: int,
+        weights: Sequence[Named],
+        episodes: int,
+        tick: Tick,
+    ) -> list[Record]:
+        play = partial(self.play, seeds=seeds, step=step, weights=weights, episodes=episodes)
+        if not self.has_attention:
+            return score_sets(sets, play, None, tick)
+        trees = list(map(self.network.weights, weights))
+        meter = partial(AttentionMeter, self._measure, trees, _REGIONS, _GLANCE_EVERY)
+        return score_sets(sets, partial(play, views=("image", "foreground")), meter, tick)
+
+    def _act(self, agent: str, weights: Tree, obs: Tree, key: Array) -> Array:
+        return self.network.act_as(agent, weights, view(agent, obs))
+
+    def _by_region(self, weights: Tree, obs: Tree) -> tuple[Array, Array]:
+        sprites = obs["foreground"].max(-1) > 0
+        masks = jnp.stack([sprites, ~sprites], 1)
+        attention = self.attend("pixel", weights, obs)[:, None]
+        return jnp.where(masks, attention, 0).sum((2, 3)), masks.sum((2, 3))

@@ -1,0 +1,78 @@
+"""Atari games as a family."""
+
+from collections.abc import Collection
+
+from jaxrl_apdac.checks import flag, match
+from jaxrl_apdac.config import Values, config_from, settings_of
+from jaxrl_apdac.envs.atari.emulator import SIDE, STACK, GameConfig, bare_name, games
+from jaxrl_apdac.envs.atari.videos import survey
+from jaxrl_apdac.families.atari.methods import METHODS
+from jaxrl_apdac.families.atari.settings import PRESETS, BackgroundConfig, NetworkConfig
+from jaxrl_apdac.families.family import Family
+from jaxrl_apdac.families.off_policy.settings import (
+    AttentionConfig,
+    ReplayConfig,
+    check_layers,
+    check_replay,
+    widths,
+)
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.method import Method
+from jaxrl_apdac.runs.records import SettingValues
+from jaxrl_apdac.settings import Settings
+
+_OF_CLIPS = {"videos", "video_frames"}
+
+
+class _Atari(Family[str]):
+    study, title, command = "atari", "Atari", "april"
+    methods, default_method = METHODS, "april"
+    presets, paper_preset = PRESETS, "full"
+    configs = (ReplayConfig, BackgroundConfig, GameConfig, AttentionConfig, NetworkConfig)
+    examples = ("pong",)
+    named_settings = ("background",)
+
+    def names(self) -> Collection[str]:
+        return games()
+
+    def find(self, env: object) -> str | None:
+        return match(bare_name(env), games()) if isinstance(env, str) else None
+
+    def complete(self, environment: str, values: Values, given: Values) -> Values:
+        background = given.get(
+            "background", "natural" if values["videos"] else values["background"]
+        )
+        if background == "natural":
+            if not values["videos"]:
+                raise InputError("--background natural needs --videos, a folder of your own clips")
+            return {**values, "background": background}
+        for name in _OF_CLIPS & given.keys():
+            raise InputError(f"{flag(name)} does not apply to --background {background}")
+        return {name: value for name, value in values.items() if name not in _OF_CLIPS}
+
+    def check(self, settings: Settings[str]) -> None:
+        widths(settings.values, "q_hidden")
+        check_replay(settings, STACK)
+        check_layers(settings.values, "q_layers", SIDE)
+
+    def record(self, environment: str, values: Values) -> SettingValues:
+        """The videos count by what they hold, so their folder may move."""
+        folder = config_from(BackgroundConfig, values).videos
+        return super().record(
+            environment, {**values, "videos": folder and survey(folder).fingerprint}
+        )
+
+    def paper_values(self, environment: str, method: Method, values: Values) -> Values:
+        """The paper has every background, and one update a step however long an iteration is."""
+        paper = super().paper_values(environment, method, values)
+        free = {"rollout_steps", *settings_of(BackgroundConfig)}
+        return {k: x for k, x in paper.items() if k not in free} | {
+            "updates": values["rollout_steps"]
+        }
+
+    def run_name(self, values: Values) -> str:
+        usual = values["background"] == "noise"
+        return super().run_name(values) + ("" if usual else f"-{values['background']}")
+
+
+ATARI = _Atari()

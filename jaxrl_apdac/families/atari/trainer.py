@@ -1,0 +1,113 @@
+"""From the settings of an Atari run to its networks, games, agent and trainer."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxrl_apdac.agents.off_policy.april_ddqn import policy_weights
+from jaxrl_apdac.envs.atari.emulator import STACK, Atari, GameConfig, Rules
+from jaxrl_apdac.envs.atari.videos import Bank, open_bank, survey
+from jaxrl_apdac.families.atari.settings import BackgroundConfig
+from jaxrl_apdac.families.off_policy.experiment import replay_trainer
+from jaxrl_apdac.families.off_policy.settings import layers, method_of, widths
+from jaxrl_apdac.interface import EnvSpec, MakeEnv, VectorEnv
+from jaxrl_apdac.networks.rebuilding import AprilActors
+from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.settings import Settings
+from jaxrl_apdac.training.execution import Execution
+from jaxrl_apdac.training.replay_trainer import ReplayTrainer
+
+
+@dataclass(frozen=True)
+class AtariGames:
+    """Makes a run's environments."""
+
+    settings: Settings[str]
+    bank: Callable[[], Bank]
+    """Gives the decoded clips. It is called only under the natural background."""
+    threads: int
+
+    @staticmethod
+    def for_training(settings: Settings[str], threads: int = 1) -> "AtariGames":
+        def decode() -> Bank:
+            clips = settings.section(BackgroundConfig)
+            assert clips.videos
+            return open_bank(survey(clips.videos), clips.video_frames)
+
+        return AtariGames(settings, cache(decode), threads)
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(game=self.settings.environment, **asdict(self.settings.section(GameConfig)))
+
+    @property
+    def views(self) -> tuple[str, ...]:
+        """The frames that replay must keep. Where nothing is swapped, both agents share one."""
+        method, swapped = method_of(self.settings), self.settings.values["background"] != "none"
+        clean = ["clean"] if "state" in method.agents and swapped else []
+        return ("image", *clean, *(["foreground"] if method.teacher == "foreground" else []))
+
+    def background(self, name: str) -> Any:
+        kind = self.settings.values["background"]
+        return getattr(self.bank(), name) if kind == "natural" else kind
+
+    def training(self, streams: NDArray[np.int32]) -> VectorEnv:
+        return Atari(self.rules, self.background("train"), streams, self.views, self.threads)
+
+    def evaluation(self, name: str, views: tuple[str, ...]) -> Callable[..., VectorEnv]:
+        """Whole games, on the clips of the set `train` or `test`."""
+        rules = replace(self.rules, episodic_life=False)
+        return partial(Atari, rules, self.background(name), views=views, threads=self.threads)
+
+
+def atari_trainer(games: AtariGames, execution: Execution) -> tuple[AprilActors, ReplayTrainer]:
+    return ddqn_trainer(games.settings, games.rules.spec(games.views), games.training, execution)
+
+
+def ddqn_trainer(
+    settings: Settings[str],
+    spec: EnvSpec,
+    make_env: MakeEnv,
+    execution: Execution,
+    stack: int = STACK,
+) -> tuple[AprilActors, ReplayTrainer]:
+    method = method_of(settings)
+    description = _describe_network(settings, spec)
+    network = AprilActors.build(description, execution.precision, execution.kernels)
+    policy = network.actors["pixel"]
+    agent = method.agent(
+        settings.section(method.config),
+        policy.actor,
+        attention=policy.attention,
+        spec=spec,
+        **({"teacher": method.teacher} if len(method.agents) == 2 else {}),
+    )
+    return network, replay_trainer(
+        settings,
+        execution,
+        agent,
+        policy_weights,
+        make_env,
+        obs=spec.obs,
+        action=jax.ShapeDtypeStruct((), np.int32),
+        depths=stack,
+        interleaved=True,
+    )
+
+
+def _describe_network(settings: Settings[str], spec: EnvSpec) -> Record:
+    return {
+        "kind": "dueling",
+        "agents": list(method_of(settings).agents),
+        "num_actions": spec.num_actions,
+        "shape": list(spec.obs["image"].shape),
+        "layers": layers(settings.values, "q_layers"),
+        "hidden": widths(settings.values, "q_hidden"),
+        "attention": layers(settings.values, "attention_layers") or None,
+        "local_norm": settings.values.get("local_norm"),
+    }

@@ -1,0 +1,1 @@
+"""The control tasks, on which APRiL trains with DDPG."""

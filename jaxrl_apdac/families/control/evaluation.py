@@ -1,0 +1,147 @@
+"""APRiL's fixed sets of scenes, and how saved weights fare on them."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from jaxrl_apdac.envs.control.task import UNSEEN, Task
+from jaxrl_apdac.families.control import trainer
+from jaxrl_apdac.families.off_policy.scoring import AttentionMeter, curve_point, score_sets
+from jaxrl_apdac.families.off_policy.settings import ReplayConfig
+from jaxrl_apdac.interface import Tree, VectorEnv
+from jaxrl_apdac.networks.control import normalize_state
+from jaxrl_apdac.networks.rebuilding import AprilActors
+from jaxrl_apdac.ops.attention import REGIONS, attention_by_region, attention_target
+from jaxrl_apdac.ops.trees import Named, map_slices
+from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.settings import Settings
+from jaxrl_apdac.training.evaluate import Episodes, Evaluator
+from jaxrl_apdac.training.execution import Execution
+from jaxrl_apdac.training.seeds import key_for, streams_for
+from jaxrl_apdac.training.status import Tick
+
+_EXTRA_DISTRACTORS = {"train": 0, "inter": 0, "ext-4": 4, "ext-8": 8}
+_GLANCE_EVERY = 25  # steps between the frames on which attention is measured
+_ROWS = 32  # frames at a time, which bounds memory
+
+
+class Maps(NamedTuple):
+    """Each is (batch, height, width), from 0 to 1."""
+
+    attention: Array
+    target: Array
+
+
+class ControlEvaluation:
+    """Noise-free play of a run's policies. `weights` are as in `policy.safetensors`."""
+
+    def __init__(
+        self, settings: Settings[Task], network: AprilActors, execution: Execution
+    ) -> None:
+        self._settings, self._teacher = settings, trainer.teacher(settings)
+        self.network = network
+        self._make_env = trainer.env_maker(settings, execution.threads)
+        self.sets = [
+            name
+            for name, extra in _EXTRA_DISTRACTORS.items()
+            if settings.environment.has_distractors or not extra
+        ]
+        self.has_attention = self._teacher is not None
+        self._evaluators = {
+            agent: Evaluator(
+                partial(self._act, agent), execution, rows=32 if agent == "state" else 0
+            )
+            for agent in self.network.actors
+        }
+        self.maps: Callable[[Tree, Tree], Maps] = jax.jit(self._maps)
+        """(`network.weights(...)`, a batch of observations) -> maps, if `has_attention`."""
+        self._measure = jax.jit(self._by_region)
+
+    def scenes(self, name: str, seed: int, count: int) -> NDArray[np.int32]:
+        """Rows of (stream, episode). The `ext` sets add distractors to the scenes of `inter`."""
+        if name != "train":
+            streams = streams_for(seed, "eval/inter", 0, count)
+            return np.column_stack([streams, np.zeros_like(streams)])
+        streams = streams_for(seed, "train", 0, self._settings.section(ReplayConfig).num_envs)
+        episode, env = np.divmod(np.arange(count, dtype=np.int32), len(streams))
+        return np.column_stack([streams[env], episode])
+
+    def make_env(self, name: str, scenes: NDArray[np.int32], **view: Any) -> VectorEnv:
+        view = {"extra_distractors": _EXTRA_DISTRACTORS[name]} | view
+        return self._make_env(scenes[:, 0], first_episode=scenes[:, 1], **view)
+
+    def play(
+        self,
+        name: str,
+        seeds: Sequence[int],
+        weights: Sequence[Named],
+        episodes: int,
+        *,
+        agent: str | None = None,
+        view: Record | None = None,
+        **hooks: Any,
+    ) -> Episodes:
+        """The first `episodes` scenes of a set, with `Evaluator.play`'s `tick` and `watch`.
+
+        `agent` is the deployed one by default. The state agent's frames are one pixel wide unless
+        `view` gives an `image_size`.
+        """
+        agent = agent or self.network.deployed
+        blind = {"image_size": UNSEEN, "extra_distractors": 0}
+        return self._evaluators[agent].play_scenes(
+            partial(self.make_env, name, **(view or (blind if agent == "state" else {}))),
+            np.stack([self.scenes(name, seed, episodes) for seed in seeds]),
+            [key_for(seed, "unused") for seed in seeds],
+            [self.network.weights(own) for own in weights],
+            **hooks,
+        )
+
+    def score(
+        self, seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
+    ) -> list[Record]:
+        return self._score(seeds, weights, self._settings.options.eval_episodes, tick)
+
+    def curve(
+        self, seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
+    ) -> list[Record]:
+        # The untrained score is what final scores are compared with, so it takes whole sets.
+        options = self._settings.options
+        episodes = options.curve_episodes if step else options.eval_episodes
+        scores = self._score(seeds, weights, episodes, lambda share: None)
+        rows = [curve_point(score, "inter") for score in scores]
+        if len(self.network.actors) > 1:
+            for name in self.sets:
+                # Extra distractors are only drawn, so the state agent plays `ext` as `inter`.
+                if not _EXTRA_DISTRACTORS[name]:
+                    played = self.play(name, seeds, weights, episodes, agent="state")
+                for row, returns in zip(rows, played.returns, strict=True):
+                    row[f"state/{name}/return"] = float(returns.mean())
+        return rows
+
+    def _score(
+        self, seeds: Sequence[int], weights: Sequence[Named], episodes: int, tick: Tick
+    ) -> list[Record]:
+        trees = list(map(self.network.weights, weights))
+        meter = partial(AttentionMeter, self._measure, trees, REGIONS, _GLANCE_EVERY)
+        play = partial(self.play, seeds=seeds, weights=weights, episodes=episodes)
+        return score_sets(self.sets, play, meter if self.has_attention else None, tick)
+
+    def _act(self, agent: str, weights: Tree, obs: Tree, key: Array) -> Array:
+        return self.network.act_as(agent, weights, obs["image" if agent == "pixel" else "state"])
+
+    def _maps(self, weights: Tree, obs: Tree) -> Maps:
+        assert self._teacher is not None
+        actors, state = self.network.actors, normalize_state(weights["moments"], obs["state"])
+        objects = self._teacher.weights(actors["state"], weights["state"], state)
+        attend = partial(actors["pixel"].attend, weights["pixel"])
+        target = jax.vmap(attention_target)(objects, obs["labels"])
+        return Maps(map_slices(attend, obs["image"], _ROWS), target)
+
+    def _by_region(self, weights: Tree, obs: Tree) -> tuple[Array, Array]:
+        measure = partial(attention_by_region, task_objects=self._settings.environment.task_objects)
+        return jax.vmap(measure)(self._maps(weights, obs).attention, obs["labels"])

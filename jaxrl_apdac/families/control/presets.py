@@ -1,0 +1,65 @@
+"""How each preset differs from the declared defaults, which are those of `full` on NavWorld."""
+
+from jaxrl_apdac.config import Values
+from jaxrl_apdac.envs.control.tasks import TASKS, Task
+
+PRESETS: dict[str, Values] = {
+    "full": {"steps": 1_000_000},
+    # The paper's values, without any of our fixes.
+    "as-written": {
+        "steps": 200_000,
+        "num_envs": 16,
+        "warmup_steps": 960,
+        "replay_size": 10_000,
+        "gamma": 0.99,
+        "clip_values": False,
+        "scale_attention": False,
+        "entropy_delay": 0,
+        "centre_images": False,
+        "saturation_coef": 0.0,
+        "local_norm": False,
+        "attention_learning_rate": 1e-4,
+        "rescale_target": False,
+    },
+    "small": {
+        "steps": 250_000,
+        "batch_size": 32,
+        "polyak": 0.998,
+        "entropy_delay": 3_000,
+        "image_size": 40,
+        "actor_layers": "16x4/2,16x3/2,16x3",
+        "actor_hidden": "128",
+        "actor_learning_rate": 3e-4,
+        "attention_layers": "16x4/2,16x3,16x3",
+        "attention_learning_rate": 3e-3,
+    },
+}
+_PAPERS_WALKER: Values = {
+    "replay_size": 200_000,
+    "critic_hidden": "400,300",
+    "actor_layers": "18x8/2,32x5,16x3,4x3",
+}
+_LONG_EPISODES: Values = {"gamma": 0.99, "replay_size": 200_000}
+_BY_TASK: dict[tuple[str, str], Values] = {
+    ("full", "walker"): _LONG_EPISODES,
+    ("small", "walker"): _LONG_EPISODES,
+    ("small", "navworld"): {"object_radius": 0.22},
+    ("small", "jaco"): {"image_size": 48},
+}
+_CURVE_STEPS = 1000  # for each seed and set, which keeps the curves a small share of a run
+
+
+def preset_values(task: Task, preset: str) -> Values:
+    values = {
+        "image_size": task.image_size,
+        "object_radius": task.object_radius,
+        "curve_episodes": max(_CURVE_STEPS // task.time_limit, 5),
+        **(_PAPERS_WALKER if task.name == "walker" else {}),
+        **PRESETS[preset],
+    }
+    if (preset, task.name) == ("as-written", "walker"):
+        values |= {**_PAPERS_WALKER, "steps": 1_000_000}
+    # A user's task takes the values of the built-in one whose episodes are more like its own.
+    like = task.name if task.name in TASKS else "jaco" if task.time_limit <= 50 else "walker"
+    values |= _BY_TASK.get((preset, like), {})
+    return values | ({"image_size": task.image_size} if task.image_shape else {})

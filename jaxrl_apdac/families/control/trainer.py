@@ -1,0 +1,100 @@
+"""From the settings of a run on a control task to its networks, agent and trainer."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl_apdac.agents.off_policy.april import AprilNetworks
+from jaxrl_apdac.agents.off_policy.ddpg_pair import Teacher, policy_weights
+from jaxrl_apdac.envs.control.task import UNSEEN, Task
+from jaxrl_apdac.families.control.settings import TaskConfig
+from jaxrl_apdac.families.off_policy.experiment import replay_trainer
+from jaxrl_apdac.families.off_policy.settings import layers, method_of, widths
+from jaxrl_apdac.interface import EnvSpec, VectorEnv
+from jaxrl_apdac.networks.control import Critic
+from jaxrl_apdac.networks.rebuilding import AprilActors
+from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.settings import Settings
+from jaxrl_apdac.training.execution import Execution
+from jaxrl_apdac.training.replay_trainer import ReplayTrainer
+
+
+def control_trainer(
+    settings: Settings[Task], execution: Execution
+) -> tuple[AprilActors, ReplayTrainer]:
+    network = AprilActors.build(_describe_network(settings), execution.precision, execution.kernels)
+    method, task, spec = method_of(settings), settings.environment, env_spec(settings)
+    config = settings.section(method.config)
+    if settings.section(TaskConfig).clip_values:
+        config = replace(config, value_range=task.value_range)
+    parts: dict[str, Any] = {"critic": Critic(tuple(widths(settings.values, "critic_hidden")))}
+    for name, policy in network.actors.items():
+        parts |= {f"{name}_actor": policy.actor, f"{name}_attention": policy.attention}
+    agent = method.agent(
+        config,
+        AprilNetworks(**parts),
+        spec,
+        task.object_matrix,
+        teacher=method.teacher,
+        distractors=len(task.object_matrix) - task.task_objects,
+    )
+    return network, replay_trainer(
+        settings,
+        execution,
+        agent,
+        policy_weights,
+        env_maker(settings, execution.threads),
+        obs=spec.obs,
+        action=jax.ShapeDtypeStruct((spec.num_actions,), np.float32),
+        depths={"state": 1, "labels": 1, "image": task.frames},
+        interleaved=False,
+    )
+
+
+def env_spec(settings: Settings[Task]) -> EnvSpec:
+    return settings.environment.spec(settings.section(TaskConfig).image_size or UNSEEN)
+
+
+def env_maker(settings: Settings[Task], threads: int) -> Callable[..., VectorEnv]:
+    """The task's `make` with the run's image size and object radius, which keywords can replace."""
+    view = settings.section(TaskConfig)
+    return partial(
+        settings.environment.make,
+        image_size=view.image_size or UNSEEN,
+        object_radius=view.object_radius,
+        threads=threads,
+    )
+
+
+def _describe_network(settings: Settings[Task]) -> Record:
+    spec, values, agents = env_spec(settings), settings.values, method_of(settings).agents
+    description: Record = {"kind": "control", "num_actions": spec.num_actions}
+    if "pixel" in agents:
+        description["pixel"] = {
+            "shape": list(spec.obs["image"].shape),
+            "centre": values["centre_images"],
+            "layers": layers(values, "actor_layers"),
+            "hidden": widths(values, "actor_hidden"),
+            "attention": layers(values, "attention_layers") or None,
+            "local_norm": values.get("local_norm"),
+        }
+    if "state" in agents:
+        description["state"] = {
+            "shape": list(spec.obs["state"].shape),
+            "hidden": widths(values, "state_hidden"),
+            "scale_attention": values["scale_attention"],
+        }
+    return description
+
+
+def teacher(settings: Settings[Task]) -> Teacher | None:
+    """What makes the attention target, wherever there are two agents. `no-sup` ignores it."""
+    method, task = method_of(settings), settings.environment
+    if len(method.agents) < 2:
+        return None
+    rescale = settings.section(method.config).rescale_target
+    return Teacher(method.teacher or "attention", task.object_matrix, task.task_objects, rescale)

@@ -1,0 +1,190 @@
+"""What a family of environments provides, and how any family turns flags into settings."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from jaxrl_apdac.checks import choose, flag
+from jaxrl_apdac.config import (
+    LARGEST_COUNT,
+    Setting,
+    SettingError,
+    Value,
+    Values,
+    config_from,
+    settings_of,
+)
+from jaxrl_apdac.conversion import convert_all
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.method import Method
+from jaxrl_apdac.runs.records import Departure, SettingValues
+from jaxrl_apdac.settings import Settings
+from jaxrl_apdac.training.options import RunOptions
+
+_PRESET = Setting("preset", str, optional=False, default=None, range=None)
+
+
+class Family[Environment](ABC):
+    """Environments that are trained, scored and reported in one way.
+
+    Beside the module that holds its subclass, a family's folder has four modules. They are
+    imported only when they are needed, which keeps `--help` quick:
+
+    - `experiment.build(settings, execution)` gives the `Experiment` to train.
+    - `player.player(settings, network, request, execution)` gives the `Player` of a stored run.
+    - `report.REPORT` is its `FamilyReport`.
+    - `benchmark.PARTS` names its parts of the benchmark, and is needed only with `benchmarked`.
+    """
+
+    study: str
+    """Its name in `run.json`, which must never change."""
+    title: str
+    """Its name in `--help` and in messages."""
+    command: str
+    """The command that trains it."""
+    methods: Mapping[str, Method]
+    """The built-in methods, in the order in which a report shows them."""
+    default_method: str
+    configs: Sequence[type[Any]]
+    """The dataclasses that declare its settings, beside the config of the method."""
+    presets: Mapping[str, Values]
+    """How each preset differs from the declared defaults. The first preset is the default."""
+    paper_preset: str
+    benchmarked: bool = True
+    examples: Sequence[Environment] = ()
+    """The environments whose defaults `--help` shows."""
+    named_settings: Collection[str] = ()
+    """The settings, beside the method and the preset, that `run_name` shows."""
+    shapeless_settings: Collection[str] = ()
+    """Settings that change the size of no array, so that a sweep can share one estimate."""
+
+    @abstractmethod
+    def names(self) -> Collection[str]:
+        """The built-in environments."""
+
+    @abstractmethod
+    def find(self, env: object) -> Environment | None:
+        """The environment that a name or an object stands for, if it belongs to this family."""
+
+    def module(self, name: str) -> ModuleType:
+        return import_module(f"..{name}", type(self).__module__)
+
+    def name_of(self, environment: Environment) -> str:
+        return str(getattr(environment, "name", environment))
+
+    def preset_values(self, environment: Environment, preset: str) -> Values:
+        """What a preset changes, which a family may make depend on the environment."""
+        return self.presets[preset]
+
+    def complete(self, environment: Environment, values: Values, given: Values) -> Values:
+        """Fill in the values that follow from others, and leave out those that do not apply."""
+        return values
+
+    @abstractmethod
+    def check(self, settings: Settings[Environment]) -> None:
+        """Refuse settings that are each within their range, but cannot work together."""
+
+    def record(self, environment: Environment, values: Values) -> SettingValues:
+        return {
+            name: str(value) if isinstance(value, Path) else value
+            for name, value in values.items()
+            if value is not None
+        }
+
+    def paper_values(self, environment: Environment, method: Method, values: Values) -> Values:
+        """What the paper has in place of `values`. A setting left out is never a departure."""
+        return self.defaults(environment, method, self.paper_preset)
+
+    def run_name(self, values: Values) -> str:
+        usual = values["preset"] == next(iter(self.presets))
+        return str(values["algo"]) + ("" if usual else f"-{values['preset']}")
+
+    def declared(self, method: Method) -> dict[str, Setting]:
+        """Every setting that a method has in this family, with the options of the run."""
+        configs: tuple[type, ...] = (RunOptions, method.config, *self.configs)
+        found = {name: x for config in configs for name, x in settings_of(config).items()}
+        return {name: setting for name, setting in found.items() if name not in method.omits}
+
+    def flags(self, *more: Method) -> dict[str, Setting]:
+        """The settings of all built-in methods, and of any `more`."""
+        methods = (*self.methods.values(), *more)
+        found = {name: x for method in methods for name, x in self.declared(method).items()}
+        return {"preset": _PRESET} | found
+
+    def defaults(self, environment: Environment, method: Method, preset: str) -> Values:
+        changes = {
+            **self.preset_values(environment, preset),
+            **method.defaults,
+            **method.per_game.get(self.name_of(environment), {}),
+        }
+        return {name: changes.get(name, x.default) for name, x in self.declared(method).items()}
+
+    def resolve(
+        self, env: object, algo: str | Method | None = None, **flags: object
+    ) -> Settings[Environment]:
+        """Check the flags, and give a value to every setting that the method has."""
+        if (environment := self.find(env)) is None:
+            raise InputError(f"{env!r} is not an environment of {self.title}")
+        method = algo if isinstance(algo, Method) else self.method(algo)
+        given = convert_all(flags, self.flags(method))
+        preset = str(given.pop("preset", next(iter(self.presets))))
+        preset = choose(f"{self.title} preset", preset, self.presets)
+        defaults = self.defaults(environment, method, preset)
+        for name in given.keys() - defaults.keys():
+            raise InputError(f"{flag(name)} does not apply to --algo {method.name}")
+        names = {"env": self.name_of(environment), "algo": method.name, "preset": preset}
+        values: dict[str, Value] = {**names, **defaults, **given}
+        options = config_from(RunOptions, values)
+        learning = {name: x for name, x in values.items() if name not in settings_of(RunOptions)}
+        for config in (method.config, *self.configs):
+            config_from(config, learning)  # each checks its own settings
+        for name, value in learning.items():
+            if isinstance(value, int) and value > LARGEST_COUNT:
+                raise SettingError(name, f"must be at most {LARGEST_COUNT}, got {value}")
+        completed = self.complete(environment, learning, given)
+        recorded = self.record(environment, completed)
+        paper = self.paper_values(environment, method, completed)
+        settings = Settings(
+            study=self.study,
+            environment=environment,
+            method=method,
+            values=completed,
+            recorded=recorded,
+            departures={
+                name: Departure(value=value, paper=paper[name])
+                for name, value in recorded.items()
+                if value != paper.get(name, value)
+            },
+            options=options,
+            default_name=self.run_name(completed),
+        )
+        self.check(settings)
+        return settings
+
+    def restore(self, recorded: SettingValues) -> Settings[Environment]:
+        """The settings of a stored run, for playing its policies."""
+        if (environment := self.find(recorded.get("gymnasium_id") or recorded["env"])) is None:
+            raise InputError(
+                "this run's environment was made in a Python program, so play its policy there, "
+                "with jaxrl_apdac.load_policy"
+            )
+        method = self.methods[str(recorded["algo"])]
+        declared = self.declared(method).items()
+        values = {name: setting.default for name, setting in declared} | recorded
+        return Settings(
+            study=self.study,
+            environment=environment,
+            method=method,
+            values=values,
+            recorded=recorded,
+            departures={},
+            options=RunOptions(),
+            default_name=self.run_name(values),
+        )
+
+    def method(self, name: str | None) -> Method:
+        kind = f"{self.title} algorithm"
+        return self.methods[choose(kind, name or self.default_method, self.methods)]

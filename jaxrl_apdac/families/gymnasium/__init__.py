@@ -1,0 +1,1 @@
+"""Gymnasium environments with images and discrete actions, for the PPO family."""

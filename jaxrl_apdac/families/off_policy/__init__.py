@@ -1,0 +1,1 @@
+"""What the control tasks and Atari share, as both train APRiL from a replay."""

@@ -1,0 +1,99 @@
+"""From an agent of APRiL's to its trainer, and from that to an experiment with its costs."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+
+from jaxrl_apdac.agents.off_policy import pair
+from jaxrl_apdac.families.off_policy.settings import ReplayConfig, method_of
+from jaxrl_apdac.interface import Agent, MakeEnv, Tree
+from jaxrl_apdac.ops.replay import Replay
+from jaxrl_apdac.ops.trees import bytes_of
+from jaxrl_apdac.settings import Settings
+from jaxrl_apdac.training.evaluate import WAVE
+from jaxrl_apdac.training.execution import Execution
+from jaxrl_apdac.training.experiment import Experiment, seed_disk
+from jaxrl_apdac.training.machine import Memory
+from jaxrl_apdac.training.replay_trainer import Cadence, ReplayTrainer
+
+
+def replay_trainer(
+    settings: Settings[Any],
+    execution: Execution,
+    agent: Agent[Any, Any],
+    policy_of: Callable[[Any], Tree],
+    make_env: MakeEnv,
+    *,
+    obs: Tree,
+    action: jax.ShapeDtypeStruct,
+    depths: int | Mapping[str, int],
+    interleaved: bool,
+) -> ReplayTrainer:
+    """`obs`, `action` and `depths` are as in `Replay`, and `interleaved` as in `Cadence`."""
+    sizes, method = settings.section(ReplayConfig), method_of(settings)
+    length = math.ceil(sizes.replay_size / sizes.num_envs)
+    replay = Replay(obs=obs, action=action, num_envs=sizes.num_envs, length=length, depths=depths)
+    cadence = Cadence(
+        rollout_steps=sizes.rollout_steps,
+        updates=sizes.updates,
+        batch_size=sizes.batch_size,
+        warmup_steps=settings.section(method.config).warmup_steps,
+        interleaved=interleaved,
+    )
+    sources = pair.sources(method.agents, sizes.num_envs, shared=method.shares_replay)
+    return ReplayTrainer(agent, policy_of, make_env, replay, sources, cadence, execution.learning)
+
+
+def replay_experiment(
+    settings: Settings[Any],
+    execution: Execution,
+    trainer: ReplayTrainer,
+    maps: tuple[int, int],
+    packed: float,
+    **fields: Any,
+) -> Experiment:
+    """An experiment with these `fields`, and with estimates of its memory, disk and speed.
+
+    `maps` counts an image's activations and their products. `packed` is the share of their size
+    that frames keep in a checkpoint, which is compressed. The constants are rounded up from peaks
+    measured on a CPU.
+    """
+    (values, products), cadence, options = maps, trainer.cadence, settings.options
+    agent, replay = map(bytes_of, trainer.template)
+    large = agent + replay > 100e6
+    stacked = trainer.batching.mode == "vmap"  # acting follows learning here
+    row = values * (42 if execution.precision == "float32" else 21)
+    work = agent + max(cadence.batch_size, trainer.replay.num_envs) * row
+    episodes = min(max(options.eval_episodes, options.curve_episodes), WAVE)
+    frames = (trainer.steps_per_iteration + episodes) * bytes_of(trainer.replay.obs) * 4
+
+    def memory(seeds: int) -> Memory:
+        groups = min(seeds, execution.groups)
+        # Stacking restored seeds copies them all, and saving copies one.
+        device = (seeds + (seeds if stacked else 1)) * (agent + replay) + seeds * frames
+        # Checkpoints pass through the host, where Orbax copies each.
+        host, shared = (0, 2) if large else (seeds + 1, 0)
+        return Memory(
+            device + (seeds if stacked else groups) * work,
+            host * (agent + replay) + seeds * (trainer.replay.num_envs + episodes) * 10**6,
+            shared * (agent + replay) + int(1.5e9),
+        )
+
+    # Time limits take rows too, which a tenth more covers.
+    filled = min(1, 1.1 * settings.budget / (trainer.replay.length * trainer.replay.num_envs))
+    policy = bytes_of(trainer.policy_of(trainer.template[0]))
+    pixels = bytes_of([x for x in jax.tree.leaves(trainer.template[1]) if x.dtype == "uint8"])
+    snapshot = agent + math.ceil(filled * (replay - (1 - packed) * pixels))
+    # An update is about four passes, and a core does about 40 G multiplications a second.
+    seconds = 1e-3 + 4 * cadence.batch_size * (products + agent / 16) / 40e9
+    return Experiment(
+        trainer=trainer,
+        memory=memory,
+        disk=seed_disk(snapshot, policy, settings.budget // trainer.steps_per_iteration),
+        steps_per_core_second=trainer.steps_per_iteration / (cadence.updates * seconds),
+        large_snapshots=large,
+        learns_from=trainer.learns_from,
+        **fields,
+    )

@@ -1,0 +1,64 @@
+"""Scoring a pixel agent on several sets, and measuring where it looks meanwhile."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from jaxrl_apdac.interface import TimeStep, Tree
+from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.training.evaluate import Episodes
+from jaxrl_apdac.training.seeds import Batching
+from jaxrl_apdac.training.status import Tick, in_parts
+
+
+class AttentionMeter:
+    """Mean attention by region, over the first frame of each episode and every few after it."""
+
+    def __init__(
+        self,
+        measure: Callable[[Tree, Tree], tuple[Array, Array]],
+        weights: Sequence[Tree],
+        regions: Sequence[str],
+        every: int,
+    ) -> None:
+        """`measure` gives the sum of the attention and the pixels, each as (frame, region)."""
+        self._measure, self._weights, self._regions, self._every = measure, weights, regions, every
+        self._totals = np.zeros((len(weights), 2, len(regions)))
+
+    def watch(self, step: TimeStep, live: NDArray[np.bool_]) -> None:
+        if step.info["time"][live][0] % self._every == 0:
+            rows = Batching("map").split((step.obs, live), len(self._weights))
+            for totals, weights, (obs, own) in zip(self._totals, self._weights, rows, strict=True):
+                totals += np.array(self._measure(weights, obs))[:, own].sum(1)
+
+    def means(self, index: int) -> Record:
+        regions = zip(self._regions, *self._totals[index].tolist(), strict=True)
+        return {region: total / pixels for region, total, pixels in regions if pixels}
+
+
+def score_sets(
+    names: Sequence[str],
+    play: Callable[..., Episodes],
+    new_meter: Callable[[], AttentionMeter] | None,
+    tick: Tick,
+) -> list[Record]:
+    """Each seed's `scores.json`, without the step. `play` takes a set's name and the hooks."""
+    scores: defaultdict[int, Record] = defaultdict(lambda: defaultdict(dict))
+    for name, part in in_parts(tick, names):
+        meter = new_meter() if new_meter else None
+        played = play(name, tick=part, **{"watch": meter.watch} if meter else {})
+        for index, returns in enumerate(played.returns):
+            scores[index]["returns"][name] = returns.tolist()
+            if meter:
+                scores[index]["attention"][name] = meter.means(index)
+    return [dict(score) for score in scores.values()]
+
+
+def curve_point(score: Record, shown: str) -> Record:
+    """A score's mean returns, and its attention on the set `shown`, as metrics."""
+    row = {f"{name}/return": float(np.mean(own)) for name, own in score["returns"].items()}
+    attention = score.get("attention", {}).get(shown, {})
+    return row | {f"attention/{region}": mean for region, mean in attention.items()}

@@ -1,0 +1,101 @@
+"""The settings that APRiL has on control tasks and on Atari alike, beside those of its agent."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from jaxrl_apdac.config import Config, Count, SettingError, Values, config_from
+from jaxrl_apdac.families.off_policy.methods import AprilMethod
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.networks.control import Layer
+from jaxrl_apdac.settings import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayConfig(Config):
+    """Learning"""
+
+    num_envs: Count = 128
+    """How many environments each seed plays in. Two agents explore in half of them each."""
+    rollout_steps: Count = 6
+    """How many steps each environment plays in an iteration."""
+    updates: Count = 50
+    """How many gradient steps are taken in an iteration."""
+    replay_size: Count = 50_000
+    """How many observations each seed's replay holds."""
+    batch_size: Count = 64
+    """How many transitions an update learns from."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionConfig(Config):
+    """The networks"""
+
+    attention_layers: str = "32x8,32x5,64x3"
+    """The pixel attention's convolutions as CHANNELSxKERNEL[/STRIDE], such as 16x4/2,16x3."""
+    local_norm: bool = True
+    """Take the pixel attention's layer norms over each pixel's channels, not the whole map."""
+
+
+def method_of(settings: Settings[Any]) -> AprilMethod:
+    assert isinstance(settings.method, AprilMethod)
+    return settings.method
+
+
+def widths(values: Values, name: str) -> list[int]:
+    """The value of a setting such as `critic_hidden`."""
+    if not re.fullmatch(r"[1-9]\d*(,[1-9]\d*)*", text := str(values[name])):
+        raise SettingError(name, f"must be widths such as 256 or 64,64, got {text!r}")
+    return [int(width) for width in text.split(",")]
+
+
+def layers(values: Values, name: str) -> list[Layer]:
+    """The value of a setting such as `attention_layers`. It is empty if the method omits it."""
+    parts = str(values[name]).split(",") if name in values else []
+    found = [re.fullmatch(r"([1-9]\d*)x([1-9]\d*)(?:/([1-9]\d*))?", part) for part in parts]
+    if not all(found):
+        form = "CHANNELSxKERNEL[/STRIDE], such as 16x4/2,16x3"
+        raise SettingError(name, f"must list {form}, got {values[name]!r}")
+    return [Layer(*map(int, match.groups("1"))) for match in found if match]
+
+
+def feature_maps(values: Values, actor: str, side: int, channels: int) -> tuple[int, int]:
+    """About how many values the convolutions give for one image, and from how many products.
+
+    They are those of the attention, and of the setting that `actor` names.
+    """
+    outputs = products = 0
+    for name in (actor, "attention_layers"):
+        width, before = side, channels
+        for layer in layers(values, name):
+            width = math.ceil(width / layer.stride)
+            outputs += width**2 * layer.channels
+            products += width**2 * layer.channels * layer.size**2 * before
+            before = layer.channels
+    return outputs, products
+
+
+def check_replay(settings: Settings[Any], stack: int) -> None:
+    """`stack` is how many frames an observation may hold."""
+    replay = config_from(ReplayConfig, settings.values)
+    if len(method_of(settings).agents) == 2 and replay.num_envs % 2:
+        complaint = f"must be even, as two agents share them; got {replay.num_envs}"
+        raise SettingError("num_envs", complaint)
+    # A time limit can take a second row, and a stack of frames reaches rows back.
+    if replay.replay_size < (least := replay.num_envs * (replay.rollout_steps + 1 + stack)):
+        raise InputError(
+            f"--replay-size must be at least {least:,} to hold an iteration of --num-envs "
+            f"{replay.num_envs} and --rollout-steps {replay.rollout_steps}, "
+            f"got {replay.replay_size}"
+        )
+
+
+def check_layers(values: Values, actor: str, side: int) -> None:
+    """The unpadded convolutions that `actor` names must fit an image of `side` pixels."""
+    layers(values, "attention_layers")
+    width = side
+    for layer in layers(values, actor):
+        if (width := (width - layer.size) // layer.stride + 1) < 1:
+            complaint = f"{values[actor]} are unpadded, and too large for an image of {side} pixels"
+            raise SettingError(actor, complaint)

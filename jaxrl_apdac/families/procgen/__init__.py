@@ -1,0 +1,1 @@
+"""Procgen, on which the PPO family trains."""

@@ -1,0 +1,160 @@
+"""From the settings of a run of the PPO family to its agent, its games and its evaluation."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from jaxrl_apdac.agents.on_policy.idaac import IDAACConfig
+from jaxrl_apdac.agents.on_policy.learner import MOST_CPU_ROWS
+from jaxrl_apdac.envs.procgen import SPEC, Procgen
+from jaxrl_apdac.families.procgen.settings import LevelConfig, NetworkConfig, RolloutConfig
+from jaxrl_apdac.interface import EnvSpec, MakeEnv
+from jaxrl_apdac.networks.impala import ActorCritic
+from jaxrl_apdac.networks.rebuilding import PolicyNetwork
+from jaxrl_apdac.ops.trees import Named, bytes_of, size_of
+from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.settings import Settings
+from jaxrl_apdac.training.evaluate import WAVE, Evaluator
+from jaxrl_apdac.training.execution import Execution
+from jaxrl_apdac.training.experiment import Experiment, seed_disk
+from jaxrl_apdac.training.machine import Memory, on_cpu
+from jaxrl_apdac.training.options import RunOptions
+from jaxrl_apdac.training.rollout_trainer import RolloutTrainer
+from jaxrl_apdac.training.status import Tick, in_parts
+
+_LONGEST_EPISODE = 6000  # a checkpoint holds the actions of each game's current episode
+
+
+class Games(NamedTuple):
+    """The environments in which a run trains and is scored."""
+
+    spec: EnvSpec
+    training: MakeEnv
+    sets: Mapping[str, MakeEnv]
+    """The sets of the final score. The learning curve follows the one named `test`."""
+    record: Record
+    """What `run.json` says of those sets."""
+    snapshot_bytes: int
+    """The most that one environment adds to a checkpoint."""
+
+
+def procgen_games(settings: Settings[str], threads: int) -> Games:
+    levels = settings.section(LevelConfig).levels(settings.environment)
+    sets = {name: partial(Procgen, chosen, threads=threads) for name, chosen in levels.items()}
+    ranges = {name: [chosen.numbers[0], chosen.numbers[-1]] for name, chosen in levels.items()}
+    return Games(SPEC, sets["train"], sets, {"levels": ranges}, _LONGEST_EPISODE)
+
+
+def build(settings: Settings[str], execution: Execution) -> Experiment:
+    games = procgen_games(settings, execution.threads)
+    return ppo_experiment(settings, games, execution, short_run=["quickstart"])
+
+
+def ppo_experiment(
+    settings: Settings[Any], games: Games, execution: Execution, short_run: Sequence[str]
+) -> Experiment:
+    network, trainer = ppo_trainer(settings, games, execution)
+    state, policy = bytes_of(trainer.template), bytes_of(trainer.policy_of(trainer.template))
+    iterations = settings.budget // trainer.steps_per_iteration
+    return Experiment(
+        trainer=trainer,
+        evaluation=_Evaluation(network, Evaluator(network.act, execution), games, settings.options),
+        record={
+            "network": network.description,
+            "parameters": size_of(trainer.template.params),
+            "evaluation": games.record,
+        },
+        memory=partial(_memory, settings, trainer, games.spec),
+        disk=seed_disk(state + trainer.num_envs * games.snapshot_bytes, policy, iterations),
+        remedy="Lower --num-envs or --rollout-steps, or raise --minibatches.",
+        steps_per_core_second=_steps_per_core_second(settings) / _pixels(games.spec),
+        short_run=short_run,
+    )
+
+
+def ppo_trainer(
+    settings: Settings[Any], games: Games, execution: Execution
+) -> tuple[PolicyNetwork, RolloutTrainer]:
+    method, spec = settings.method, games.spec
+    config = settings.section(method.config)
+    standard = ActorCritic(
+        spec.num_actions,
+        **asdict(settings.section(NetworkConfig)),
+        dtype=execution.precision,
+        kernels=execution.kernels,
+    )
+    network = PolicyNetwork(method.network(config, standard), spec.obs.shape)
+    trainer = RolloutTrainer(
+        method.agent(config, network.module, spec),
+        lambda state: {name: state.params[name] for name in network.shapes},
+        games.training,
+        (settings.section(RolloutConfig).rollout_steps, config.num_envs),
+        execution,
+    )
+    return network, trainer
+
+
+@dataclass(frozen=True)
+class _Evaluation:
+    network: PolicyNetwork
+    evaluator: Evaluator
+    games: Games
+    options: RunOptions
+
+    def curve(
+        self, seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
+    ) -> list[Record]:
+        test = self._returns("test", self.options.curve_episodes, seeds, step, weights)
+        return [{"test/return": sum(row) / len(row)} for row in test]
+
+    def score(
+        self, seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
+    ) -> list[Record]:
+        played = {
+            name: self._returns(name, self.options.eval_episodes, seeds, step, weights, part)
+            for name, part in in_parts(tick, self.games.sets)
+        }
+        return [{"returns": {k: rows[i] for k, rows in played.items()}} for i in range(len(seeds))]
+
+    def _returns(
+        self,
+        name: str,
+        episodes: int,
+        seeds: Sequence[int],
+        step: int,
+        weights: Sequence[Named],
+        tick: Tick = lambda share: None,
+    ) -> list[list[float]]:
+        trees, make_env = list(map(self.network.weights, weights)), self.games.sets[name]
+        played = self.evaluator.play(make_env, name, seeds, step, trees, episodes, tick)
+        return [row.tolist() for row in played.returns]
+
+
+def _pixels(spec: EnvSpec) -> float:
+    """The size of a frame relative to Procgen's, on which the estimates were measured."""
+    return float(spec.obs.shape[0] * spec.obs.shape[1] / 64**2)
+
+
+def _memory(settings: Settings[Any], trainer: RolloutTrainer, spec: EnvSpec, seeds: int) -> Memory:
+    """The constants are rounded up from what the benchmark measures on a CPU."""
+    config, options = settings.section(settings.method.config), settings.options
+    execution, samples = trainer.execution, trainer.steps_per_iteration
+    state, frames = bytes_of(trainer.template), samples * bytes_of(spec.obs)
+    minibatch = samples // config.minibatches
+    rows = min(MOST_CPU_ROWS, minibatch) if on_cpu() else minibatch
+    rows *= 2 if isinstance(config, IDAACConfig) else 1  # it compares pairs of frames
+    row = (1e6 if on_cpu() else 4e6) * _pixels(spec) * settings.section(NetworkConfig).width
+    activations = rows * row * (1 if execution.precision == "float32" else 0.5)
+    learners = seeds if execution.learning.mode == "vmap" else min(seeds, execution.groups)
+    device = seeds * (3 * state + frames) * (2 if execution.stacked else 1) + learners * activations
+    games = config.num_envs + min(max(options.eval_episodes, options.curve_episodes), WAVE)
+    return Memory(int(device), int(seeds * (games * 1e6 + state)), shared=int(1.8e9))
+
+
+def _steps_per_core_second(settings: Settings[Any]) -> float:
+    """APDAC's speed, scaled by the passes through the network and by its width."""
+    config = settings.section(settings.method.config)
+    passes = config.epochs * (2.5 if isinstance(config, IDAACConfig) else 1)
+    passes += getattr(config, "value_epochs", 0) / getattr(config, "value_every", 1)
+    return float(300 * 4 / (1 + 3 * passes) / settings.section(NetworkConfig).width ** 1.5)

@@ -1,0 +1,78 @@
+"""The PPO family, and Procgen as the environments that its papers train on."""
+
+from collections.abc import Collection
+
+from jaxrl_apdac.agents.on_policy.daac import DAACConfig
+from jaxrl_apdac.checks import match
+from jaxrl_apdac.config import Values, config_from
+from jaxrl_apdac.envs.procgen import GAMES, SWITCHES, choose_difficulty, fixed_levels
+from jaxrl_apdac.families.family import Family
+from jaxrl_apdac.families.procgen.methods import METHODS
+from jaxrl_apdac.families.procgen.settings import LevelConfig, NetworkConfig, RolloutConfig
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.runs.records import SettingValues
+from jaxrl_apdac.settings import Settings
+
+_PRESETS: dict[str, Values] = {"paper": {}, "strong": {"width": 2.0, "pooling": "average"}}
+
+
+class PPOFamily[Environment](Family[Environment]):
+    """What holds for these methods on any environment."""
+
+    command = "apdac"
+    methods, default_method = METHODS, "apdac"
+    presets, paper_preset = _PRESETS, "paper"
+    configs: tuple[type, ...] = (RolloutConfig, NetworkConfig)
+
+    def check(self, settings: Settings[Environment]) -> None:
+        config = settings.section(settings.method.config)
+        config.check_batch(settings.section(RolloutConfig).rollout_steps)
+        if isinstance(config, DAACConfig) and settings.values.get("shared_stages"):
+            raise InputError(
+                f"--algo {settings.method.name} trains policy and value apart, so --shared-stages "
+                "must be 0"
+            )
+
+
+class _Procgen(PPOFamily[str]):
+    study, title = "procgen", "Procgen"
+    configs = (*PPOFamily.configs, LevelConfig)
+    examples = GAMES
+    named_settings = ("difficulty", *SWITCHES)
+    shapeless_settings = (
+        *("env", "num_levels", "start_level", "value_epochs", "value_every"),
+        *named_settings,
+    )
+
+    def names(self) -> Collection[str]:
+        return GAMES
+
+    def find(self, env: object) -> str | None:
+        return match(env, GAMES)
+
+    def complete(self, environment: str, values: Values, given: Values) -> Values:
+        difficulty = choose_difficulty(environment, str(values["difficulty"]))
+        values = {**values, "difficulty": difficulty}
+        if not (fixed := fixed_levels(environment, difficulty)):
+            return values
+        usual = LevelConfig.start_level, LevelConfig.num_levels
+        if (values["start_level"], values["num_levels"]) not in (usual, (fixed.start, len(fixed))):
+            raise InputError(
+                "--difficulty exploration plays one fixed level, so leave out --start-level "
+                "and --num-levels"
+            )
+        return {**values, "start_level": fixed.start, "num_levels": len(fixed)}
+
+    def record(self, environment: str, values: Values) -> SettingValues:
+        """A switch for the game's look is recorded only if it is not at its default."""
+        usual = SWITCHES.keys() - config_from(LevelConfig, values).changed_switches().keys()
+        return super().record(environment, {k: x for k, x in values.items() if k not in usual})
+
+    def run_name(self, values: Values) -> str:
+        levels = config_from(LevelConfig, values)
+        mode = [] if levels.difficulty == "easy" else [levels.difficulty]
+        look = [SWITCHES[name] for name in levels.changed_switches()]
+        return "-".join([super().run_name(values), *mode, *look])
+
+
+PROCGEN = _Procgen()

@@ -1,1 +1,0 @@
-"""The sections of a report that are particular to Atari."""

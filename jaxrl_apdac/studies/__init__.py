@@ -1,1 +1,0 @@
-"""Each paper's settings, and the agents and environments that they describe."""

@@ -1,0 +1,76 @@
+import pytest
+
+from jaxrl_apdac.config import settings_of
+from jaxrl_apdac.families.control.family import CONTROL
+from jaxrl_apdac.families.control.presets import PRESETS, preset_values
+from jaxrl_apdac.families.registry import resolve
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.training.options import RunOptions
+
+
+def resolved(env="navworld", algo=None, **flags):
+    return resolve("april", env, algo, flags)
+
+
+@pytest.mark.parametrize("env", ["navworld", "jaco", "walker"])
+@pytest.mark.parametrize("preset", PRESETS)
+def test_variants_share_every_value_that_applies_to_them(env, preset):
+    april = resolved(env=env, preset=preset).recorded
+    misspelt = preset_values(CONTROL.find(env), preset).keys() - CONTROL.flags().keys()
+    assert not misspelt
+    for algo in CONTROL.methods:
+        settings = resolved(env=env, preset=preset, algo=algo)
+        assert settings.recorded.items() - april.items() <= {("algo", algo)}
+        assert resolved(**settings.recorded).values == settings.values
+
+
+def test_every_flag_has_a_value_in_april():
+    assert (
+        resolved().values.keys()
+        == {"env", "algo", *CONTROL.flags()} - settings_of(RunOptions).keys()
+    )
+
+
+def test_as_written_departs_from_nothing_and_full_keeps_the_papers_sizes():
+    assert resolved(preset="as-written").departures == {}
+    departures = resolved().departures
+    assert departures["clip_values"] == {"value": True, "paper": False}
+    sizes = {name for name in CONTROL.flags() if "layers" in name}
+    assert not departures.keys() & {*sizes, "image_size", "batch_size", "actor_hidden"}
+
+
+def test_a_flag_overrides_its_preset_even_with_zero_or_false():
+    settings = resolved(preset="small", entropy_delay=0, clip_values=False)
+    assert (settings.values["entropy_delay"], settings.values["clip_values"]) == (0, False)
+
+
+def test_names_ignore_case_dashes_and_underscores():
+    settings = resolved(env="Nav_World", algo="NoSup", preset="As_Written")
+    assert (settings.env, settings.values["algo"], settings.values["preset"]) == (
+        "navworld",
+        "no-sup",
+        "as-written",
+    )
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"env": "jacko"}, "Did you mean 'jaco'"),
+        ({"algo": "baseline", "entropy_coef": 0.1}, "--entropy-coef does not apply to --algo base"),
+        ({"algo": "state", "random_shift": 4}, "--random-shift does not apply to --algo state"),
+        ({"env": "jaco", "object_radius": 0.2}, "--object-radius does not apply to --env jaco"),
+        ({"num_envs": 5}, "num_envs must be even"),
+        ({"replay_size": 100}, "--replay-size must be at least 1,152"),
+        ({"image_size": 12}, "actor_layers .* too large for an image of 12 pixels"),
+        ({"random_shift": 60}, "random_shift must be below the image size of 60"),
+        ({"actor_layers": "16x0"}, "actor_layers must list"),
+        ({"attention_layers": "16"}, "attention_layers must list"),
+        ({"critic_hidden": "64,"}, "critic_hidden must be widths"),
+        ({"gamma": 1.5}, "gamma must be at least 0 and at most 1"),
+        ({"actor_learning_rate": float("nan")}, "actor_learning_rate must be at least 0"),
+    ],
+)
+def test_a_setting_that_cannot_work_is_refused_by_its_name(given, message):
+    with pytest.raises(InputError, match=message):
+        resolved(**given)

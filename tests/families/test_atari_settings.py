@@ -1,0 +1,73 @@
+import pytest
+
+from jaxrl_apdac.families.registry import build_experiment, resolve
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.ops.trees import bytes_of
+from jaxrl_apdac.training.execution import Execution
+from tests.clips import write_clips
+
+
+def settings(env="pong", algo=None, **flags):
+    return resolve("april", env, algo, flags)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["SpaceInvaders", "space_invaders", "ALE/SpaceInvaders-v5", "SpaceInvadersNoFrameskip-v4"],
+)
+def test_a_game_goes_by_all_its_usual_names(name):
+    assert settings(env=name).env == "space_invaders"
+
+
+def test_the_background_is_noise_unless_videos_are_given_and_names_the_run(tmp_path):
+    write_clips(tmp_path)
+    assert (settings().values["background"], settings().default_name) == ("noise", "april")
+    assert settings(videos=tmp_path).default_name == "april-natural"
+    assert settings(background="None", preset="fast").default_name == "april-fast-none"
+
+
+def test_full_is_the_paper_and_fast_shrinks_only_the_attention():
+    full = settings().recorded
+    assert settings().departures == {}
+    assert (full["num_envs"], full["batch_size"], full["updates"]) == (
+        64,
+        512,
+        full["rollout_steps"],
+    )
+    assert list(settings(preset="fast").departures) == ["attention_layers"]
+    assert {"replay_size", "warmup_steps"} < settings(preset="small").departures.keys()
+
+
+@pytest.mark.parametrize(
+    ("given", "kinds"), [({}, 2), ({"background": "none"}, 1), ({"algo": "baseline"}, 1)]
+)
+def test_replay_stores_each_frame_once(given, kinds):
+    experiment = build_experiment(settings(**given), Execution.choose())
+    assert bytes_of(experiment.trainer.template[1]) == pytest.approx(
+        kinds * 250e3 * 84**2, rel=0.01
+    )
+    assert experiment.disk > 3 * kinds * 250e3 * 84**2
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"env": "pongg"}, "Did you mean 'pong'"),
+        ({"env": "navwrld"}, "Did you mean 'navworld'"),
+        ({"algo": "state"}, "unknown Atari algorithm 'state'"),
+        ({"preset": "as-written"}, "unknown Atari preset"),
+        ({"background": "natural"}, "--background natural needs --videos"),
+        ({"background": "noise", "videos": "."}, "--videos does not apply to --background noise"),
+        ({"algo": "baseline", "local_norm": True}, "--local-norm does not apply to --algo base"),
+        ({"noise_start": 0.1}, "--noise-start does not apply to --env pong"),
+        ({"env": "jaco", "background": "none"}, "--background does not apply to --env jaco"),
+        ({"noop_max": 0}, "noop_max must be at least 1"),
+        ({"epsilon": 2}, "epsilon must be at least 0 and at most 1"),
+        ({"num_envs": 3}, "num_envs must be even"),
+        ({"replay_size": 1000}, "--replay-size must be at least 1,920"),
+        ({"q_layers": "8x90"}, "q_layers .* too large for an image of 84"),
+    ],
+)
+def test_a_setting_that_cannot_work_is_refused_by_its_name(given, message):
+    with pytest.raises(InputError, match=message):
+        settings(**given)

@@ -1,0 +1,85 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxrl_apdac.envs.procgen import GAMES, SWITCHES
+from jaxrl_apdac.families.procgen.family import PROCGEN
+from jaxrl_apdac.families.procgen.settings import LevelConfig
+from jaxrl_apdac.interface import InputError
+
+
+def resolve(**settings):
+    return PROCGEN.resolve(**{"env": "bigfish"} | settings)
+
+
+def levels_of(settings):
+    return settings.section(LevelConfig).levels(settings.env)
+
+
+@pytest.mark.parametrize("algo", ["apdac", "pdac", "ppo", "daac", "idaac"])
+@pytest.mark.parametrize("game", ["bigfish", "maze"])
+def test_defaults_are_the_papers(algo, game):
+    settings = resolve(algo=algo, env=game)
+    assert settings.departures == {}
+    assert resolve(**settings.recorded).values == settings.values
+    assert (
+        settings.values["num_envs"],
+        settings.values["rollout_steps"],
+        settings.values["minibatches"],
+    ) == (64, 256, 16)
+    assert settings.values["epochs"] == (3 if algo == "ppo" else 1)
+    assert levels_of(settings)["train"].numbers == range(200)
+    assert levels_of(settings)["test"].numbers == range(200, 2**31 - 1)
+
+
+@pytest.mark.parametrize(
+    ("game", "published"),
+    [
+        ("bigfish", (9, 32, 0.05, 0.01, 4)),
+        ("miner", (9, 32, 0.25, 0.1, 64)),
+        ("plunder", (1, 8, 0.3, 0.1, 0)),
+        ("coinrun", (9, 1, 0.25, 0.001, 0)),
+    ],
+)
+def test_daac_and_idaac_default_to_each_games_published_settings(game, published):
+    names = ("value_epochs", "value_every", "advantage_coef", "order_coef", "classifier_hidden")
+    idaac, daac = (resolve(env=game, algo=algo).recorded for algo in ("idaac", "daac"))
+    assert tuple(idaac[name] for name in names) == published
+    assert tuple(daac.get(name) for name in names) == (*published[:3], None, None)
+
+
+def test_a_flag_beats_the_preset_and_both_count_as_departures():
+    assert resolve(preset="strong", width=3).departures == {
+        "width": {"value": 3, "paper": 1},
+        "pooling": {"value": "average", "paper": "flatten"},
+    }
+
+
+@given(st.sampled_from(GAMES), st.integers(1, 3), st.sampled_from(["", "-", "_"]), st.booleans())
+def test_names_ignore_case_dashes_and_underscores(game, cut, mark, upper):
+    typed = game[:cut].title() + mark + game[cut:]
+    assert (
+        resolve(env=typed.upper() if upper else typed, algo="AP-DAC").values
+        == resolve(env=game).values
+    )
+
+
+def test_a_switch_is_recorded_and_named_only_when_it_is_changed():
+    assert not resolve().recorded.keys() & SWITCHES
+    bare = resolve(use_backgrounds=False, restrict_themes=True, difficulty="hard")
+    changed = {"use_backgrounds": False, "restrict_themes": True}
+    assert bare.recorded == resolve(difficulty="hard").recorded | changed
+    assert bare.default_name == "apdac-hard-no-backgrounds-one-theme"
+    assert [levels.switches for levels in levels_of(bare).values()] == [changed] * 2
+    assert resolve(**bare.recorded).values == bare.values
+
+
+def test_exploration_trains_and_tests_on_its_one_level():
+    settings = resolve(env="maze", difficulty="Exploration")
+    assert [list(levels.numbers) for levels in levels_of(settings).values()] == [[158988835]] * 2
+    assert (settings.values["start_level"], settings.values["num_levels"]) == (158988835, 1)
+    assert resolve(**settings.recorded).values == settings.values
+    with pytest.raises(InputError, match="leave out --start-level and --num-levels"):
+        resolve(env="maze", difficulty="exploration", num_levels=500)
+    with pytest.raises(InputError, match="bigfish has no exploration mode"):
+        resolve(difficulty="exploration")

@@ -1,0 +1,27 @@
+"""Stored runs resume by their settings, so no default or preset may ever change its values.
+
+`released_settings.jsonl` was recorded from commit 285c091. It has every built-in environment,
+method and preset, with the environments that share all values in one row.
+"""
+
+import json
+from pathlib import Path
+
+from jaxrl_apdac.envs.atari.emulator import games
+from jaxrl_apdac.families.registry import resolve
+
+
+def test_every_environment_method_and_preset_resolves_as_it_was_released():
+    compared = 0
+    for line in Path(__file__).with_name("released_settings.jsonl").read_text().splitlines():
+        row = json.loads(line)
+        values = row["settings"]
+        for env in games() if row["envs"] == "atari" else row["envs"]:
+            now = resolve(row["command"], env, values["algo"], {"preset": values["preset"]})
+            assert (values | {"env": env}).items() <= now.recorded.items()
+            assert {name: x["paper"] for name, x in now.departures.items()} == row["departures"]
+            assert (now.default_name, now.budget) == (row["name"], row["steps"])
+            for option in ("eval_episodes", "curve_episodes", "save_every"):
+                assert getattr(now.options, option) == row[option]
+            compared += 1
+    assert compared >= 2086
