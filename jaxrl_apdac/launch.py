@@ -13,7 +13,8 @@ import jax
 
 from jaxrl_apdac.caching import cache_root
 from jaxrl_apdac.runs.folder import check_unlocked, open_seeds
-from jaxrl_apdac.runs.records import Record, read_metrics
+from jaxrl_apdac.runs.records import read_metrics
+from jaxrl_apdac.runs.schema import RunRecord
 from jaxrl_apdac.runs.stored import check_settings, stored_seeds
 from jaxrl_apdac.runs.wandb_view import WandbView, check_wandb
 from jaxrl_apdac.settings import Settings
@@ -78,22 +79,21 @@ def plan_run(
     at_once = 1
     if seeds:
         at_once = seeds_at_once(len(seeds), execution.devices, experiment.memory, experiment.remedy)
-    devices, eval_every = (
-        min(execution.devices, at_once),
-        options.eval_every or max(steps // 50, 16_000),
-    )
-    evaluation = {
-        "every": eval_every,
-        "curve_episodes": options.curve_episodes,
-        "episodes": options.eval_episodes,
-    }
-    record: Record = {
+    devices = min(execution.devices, at_once)
+    eval_every = options.eval_every or max(steps // 50, 16_000)
+    record: RunRecord = {
         "study": settings.study,
         "settings": settings.recorded,
         "departures": settings.departures,
-        **experiment.record,
+        "network": experiment.network,
+        "parameters": experiment.parameters,
         "steps": steps,
-        "evaluation": experiment.record["evaluation"] | evaluation,
+        "evaluation": {
+            **experiment.sets,
+            "every": eval_every,
+            "curve_episodes": options.curve_episodes,
+            "episodes": options.eval_episodes,
+        },
         "command": ["jaxrl-apdac", *command] if command else ["jaxrl_apdac.train"],
         "versions": versions(),
         "device": machine.describe_device(),
@@ -103,7 +103,7 @@ def plan_run(
     if not options.dry_run:
         check_writable(folder)
         check_unlocked(folder, seeds)
-    check_settings(folder, record)
+    check_settings(folder, settings.recorded)
     saved = {}
     for seed, stored in stored_seeds(folder, seeds).items():
         stored.check(seed, record)

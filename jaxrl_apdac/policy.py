@@ -16,13 +16,16 @@ from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.networks.rebuilding import AprilActors, PolicyNetwork
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs.policy_file import describing_a_policy, read_policy
-from jaxrl_apdac.runs.records import POLICY, Record
+from jaxrl_apdac.runs.records import POLICY
+from jaxrl_apdac.runs.schema import PolicyHeader
 
 
 class Policy:
     """A trained policy, from `load_policy`. It works under `jit` and `vmap`."""
 
-    def __init__(self, weights: Named, header: Record, network: nn.Module | None = None) -> None:
+    def __init__(
+        self, weights: Named, header: PolicyHeader, network: nn.Module | None = None
+    ) -> None:
         description = header["network"]
         if network is not None and description["kind"] != "own":
             raise InputError("this policy's network is built in, so load it without `network`")

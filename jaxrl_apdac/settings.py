@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jaxrl_apdac.config import Values, config_from
 from jaxrl_apdac.method import Method
-from jaxrl_apdac.runs.records import Departure, SettingValues
+from jaxrl_apdac.runs.schema import Departure, SettingValues
 from jaxrl_apdac.training.options import RunOptions
 
 

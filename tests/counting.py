@@ -60,7 +60,9 @@ def counting_experiment(trainer=None, curve=curve, score=score, **changes):
     fields = {
         "trainer": trainer or Counting(),
         "evaluation": SimpleNamespace(curve=curve, score=score),
-        "record": {"parameters": 1, "network": {}, "evaluation": {}},
+        "network": {},
+        "parameters": 1,
+        "sets": {},
         "memory": lambda seeds: Memory(seeds, 0),
         "disk": 1000,
         "remedy": "Count less.",

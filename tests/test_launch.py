@@ -121,7 +121,7 @@ def test_launching_is_silent_and_prepares_after_the_checks_and_before_writing(tm
 
 
 def test_a_locked_seed_of_a_later_wave_is_refused_at_the_start(tmp_path, room_for_two):
-    with open_seeds(tmp_path / "count/run", [2], {}):
+    with open_seeds(tmp_path / "count/run", [2], {"settings": {}}):
         before = contents(tmp_path)
         with pytest.raises(InputError, match="another process is training"):
             run_silently(counting_run(tmp_path, seeds=3))

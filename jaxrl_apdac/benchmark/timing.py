@@ -11,7 +11,8 @@ import jax
 
 from jaxrl_apdac.benchmark.isolation import Result, peak_host_bytes
 from jaxrl_apdac.launch import plan_run, train_waves
-from jaxrl_apdac.runs.records import Record, read_metrics, seed_path
+from jaxrl_apdac.runs.records import read_metrics, seed_path
+from jaxrl_apdac.runs.schema import Row, Scores
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.experiment import Evaluation, Experiment
@@ -21,7 +22,7 @@ from jaxrl_apdac.training.status import Status
 class Timed(NamedTuple):
     steps_per_second: float
     """In all, from the start to the last save."""
-    rows: list[list[Record]]
+    rows: list[list[Row]]
     """Each seed's metrics."""
 
 
@@ -30,10 +31,10 @@ class _CurvesOnly(NamedTuple):
 
     evaluation: Evaluation | None
 
-    def curve(self, seeds: Sequence[int], *arguments: Any) -> list[Record]:
+    def curve(self, seeds: Sequence[int], *arguments: Any) -> list[Row]:
         return self.evaluation.curve(seeds, *arguments) if self.evaluation else [{} for _ in seeds]
 
-    def score(self, seeds: Sequence[int], *arguments: Any) -> list[Record]:
+    def score(self, seeds: Sequence[int], *arguments: Any) -> list[Scores]:
         return [{"returns": {}} for _ in seeds]
 
 

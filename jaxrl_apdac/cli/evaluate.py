@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -18,7 +18,7 @@ from jaxrl_apdac.families.registry import open_player
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.launch import cache_compilations
 from jaxrl_apdac.playback.saved import Player, Request, Saved, find_saved
-from jaxrl_apdac.runs.records import Record, seed_path, write_atomically
+from jaxrl_apdac.runs.records import seed_path, write_atomically
 from jaxrl_apdac.training.execution import Execution
 
 
@@ -51,7 +51,7 @@ def run(argv: Sequence[str]) -> int:
             facts = {"seed": saved.header["seed"], "step": saved.header["step"], "set": name}
             rows = [facts | {"episode": number} | row for number, row in enumerate(played)]
             _write_table(folder, name, _csv(rows))
-            returns = [row["return"] for row in rows]
+            returns = [row["return"] for row in played]
             _list(rows)
             print(f"  mean {mean_with_interval(returns)} over {len(rows)} episodes\n", flush=True)
             means.append(float(np.mean(returns)))
@@ -97,7 +97,7 @@ def _make_folder(saved: Saved, out: Path | None) -> Path:
     return folder
 
 
-def _list(rows: Sequence[Record]) -> None:
+def _list(rows: Sequence[Mapping[str, object]]) -> None:
     print(f"Seed {rows[0]['seed']} at step {rows[0]['step']:,}, on {rows[0]['set']}:")
     columns = [name for name in ("episode", "level", "length") if name in rows[0]]
     print("".join(f"{name:>12}" for name in [*columns, "return"]))
@@ -105,7 +105,7 @@ def _list(rows: Sequence[Record]) -> None:
         print("".join(f"{row[name]:>12}" for name in columns) + f"{row['return']:>12.2f}")
 
 
-def _csv(rows: Sequence[Record]) -> bytes:
+def _csv(rows: Sequence[Mapping[str, object]]) -> bytes:
     text = io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]))
     writer.writeheader()

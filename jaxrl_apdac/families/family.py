@@ -20,7 +20,7 @@ from jaxrl_apdac.config import (
 from jaxrl_apdac.conversion import convert_all
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.method import Method
-from jaxrl_apdac.runs.records import Departure, SettingValues
+from jaxrl_apdac.runs.schema import Departure, SettingValues
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.options import RunOptions
 

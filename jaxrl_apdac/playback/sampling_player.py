@@ -12,7 +12,7 @@ from jaxrl_apdac.networks.rebuilding import PolicyNetwork
 from jaxrl_apdac.playback.film import Camera, gif, in_batches, newest_in_colour
 from jaxrl_apdac.playback.saliency import gate_plot, look_inside, overlay
 from jaxrl_apdac.playback.saved import Request, Saved, episode_rows
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.runs.schema import Row
 from jaxrl_apdac.training.evaluate import Episodes, Evaluator
 from jaxrl_apdac.training.execution import Execution
 
@@ -38,7 +38,7 @@ class SamplingPlayer:
         self._evaluator = Evaluator(self._network.act, execution)
         self._look = jax.jit(partial(look_inside, self._network.module))
 
-    def score(self, name: str, saved: Saved, episodes: int) -> list[Record]:
+    def score(self, name: str, saved: Saved, episodes: int) -> list[Row]:
         return episode_rows(self._play(name, saved, episodes), *["level"] * self._levels)
 
     def film(self, name: str, saved: Saved) -> Iterator[tuple[str, bytes]]:

@@ -12,7 +12,7 @@ from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs import records
 from jaxrl_apdac.runs.finding import search
 from jaxrl_apdac.runs.policy_file import read_policy
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.runs.schema import PolicyHeader, Row
 from jaxrl_apdac.training.evaluate import WAVE, Episodes
 from jaxrl_apdac.training.options import EpisodeCount
 
@@ -61,8 +61,7 @@ class Request(Config):
 class Saved(NamedTuple):
     file: Path
     weights: Named
-    header: Record
-    """The policy's `study`, `seed`, `step`, `settings` and `network`."""
+    header: PolicyHeader
     episodes: int
     """Per set in the run's final score."""
 
@@ -73,14 +72,14 @@ class Player(Protocol):
     @property
     def sets(self) -> list[str]: ...
 
-    def score(self, name: str, saved: Saved, episodes: int) -> list[Record]:
+    def score(self, name: str, saved: Saved, episodes: int) -> list[Row]:
         """A row for each episode, with its `return`."""
 
     def film(self, name: str, saved: Saved) -> Iterator[tuple[str, bytes]]:
         """Names and contents of files that show the set's first episodes."""
 
 
-def episode_rows(played: Episodes, *facts: str) -> list[Record]:
+def episode_rows(played: Episodes, *facts: str) -> list[Row]:
     """For the first seed, with these entries of the environment's `info`."""
     columns = {fact: played.info[fact] for fact in facts}
     columns |= {"length": played.lengths, "return": played.returns}
@@ -89,8 +88,9 @@ def episode_rows(played: Episodes, *facts: str) -> list[Record]:
 
 
 def read_saved(file: Path) -> Saved:
-    run = records.read_run(file.parent) if (file.parent / records.RUN).exists() else {}
-    return Saved(file, *read_policy(file), run.get("evaluation", {}).get("episodes") or 100)
+    run = records.read_run(file.parent) if (file.parent / records.RUN).exists() else None
+    episodes = run["evaluation"].get("episodes") if run else None
+    return Saved(file, *read_policy(file), episodes or 100)
 
 
 def find_saved(path: Path) -> tuple[list[Saved], dict[Path, str]]:
@@ -110,7 +110,7 @@ def find_saved(path: Path) -> tuple[list[Saved], dict[Path, str]]:
     found = [read_saved(seed / records.POLICY) for seed in seeds if seed not in notes]
     if not found:
         raise InputError(f"no seed in {path} has saved a policy yet")
-    kinds = [[saved.header[key] for key in ("study", "settings", "network")] for saved in found]
+    kinds = [(x["study"], x["settings"], x["network"]) for x in (saved.header for saved in found)]
     if kinds.count(kinds[0]) < len(kinds):
         raise InputError(f"the seeds in {path} have different settings. Name one seed's folder.")
     furthest: dict[int, Saved] = {}

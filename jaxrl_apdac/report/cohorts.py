@@ -8,7 +8,7 @@ from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.method import Method, Style
 from jaxrl_apdac.report.content import Section
 from jaxrl_apdac.report.loading import Seed
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.runs.schema import SettingValues
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +86,7 @@ class Cohort(NamedTuple):
 class FamilyReport(NamedTuple):
     conditions: Sequence[str]
     """The settings that define the task. Runs that differ in one are never compared."""
-    describe: Callable[[Record], str]
+    describe: Callable[[SettingValues], str]
     """Names the study and those conditions, given a run's settings."""
     methods: Mapping[str, Method]
     """The built-in methods, in the order to show them."""

@@ -15,7 +15,7 @@ from jaxrl_apdac.report.words import printable
 from jaxrl_apdac.runs import records
 from jaxrl_apdac.runs.finding import search
 from jaxrl_apdac.runs.policy_file import read_header
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.runs.schema import EvaluationRecord, Row, RunRecord, Scores
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -30,12 +30,12 @@ class Seed:
     algo: str
     number: int
     budget: int
-    settings: Record
+    settings: dict[str, Any]
     departures: Mapping[str, tuple[Any, Any]]
     """Each setting that is not the paper's, as (its value, the paper's)."""
-    evaluation: Record
-    versions: Record
-    record: Record
+    evaluation: EvaluationRecord
+    versions: dict[str, str]
+    record: RunRecord
     """All of `run.json`."""
     step: int
     """How far it got."""
@@ -47,7 +47,7 @@ class Seed:
     """The final mean return on each evaluation set. Empty until the seed is finished."""
     episodes: Mapping[str, int]
     """How many episodes each of `scores` is the mean of."""
-    final: Record
+    final: Scores
     """All of `scores.json`. Empty until the seed is finished."""
 
 
@@ -87,17 +87,18 @@ def _read(path: Path, where: str, name: str, required: Mapping[str, Collection[s
     run = records.read_run(path)
     if run["study"] not in required:
         raise InputError(f"the study {run['study']!r} is not covered by this report")
-    settings, budget = dict(run["settings"]), int(run["steps"])
+    settings: dict[str, Any] = dict(run["settings"])
+    budget = run["steps"]
     if missing := sorted({"env", "algo", *required[run["study"]]} - settings.keys()):
         raise InputError(f"its settings lack {', '.join(missing)}")
     if budget < 1:
         raise InputError(f"its budget is {budget} steps")
     rows, cut = records.read_metrics(path)
-    final = records.read_scores(path) or {}
-    final = final if final and final["step"] == budget else {}
-    returns = _returns(final["returns"]) if final else {}
+    final = records.read_scores(path)
+    final = final if final and final["step"] == budget else Scores(returns={})
+    returns = _returns(final["returns"])
     departures = run.get("departures", {})
-    step = budget if returns else max((row["step"] for row in rows), default=0)
+    step = budget if returns else max((int(row["step"]) for row in rows), default=0)
     flaws = ["The last line of its metrics was cut short and is ignored."] if cut else []
     if missing_rows := records.missing_rows(rows, settings, step):
         flaws.append(f"Its metrics lack {missing_rows}.")
@@ -114,7 +115,7 @@ def _read(path: Path, where: str, name: str, required: Mapping[str, Collection[s
         budget=budget,
         settings=settings,
         departures={key: (pair["value"], pair["paper"]) for key, pair in departures.items()},
-        evaluation=dict(run.get("evaluation", {})),
+        evaluation=run["evaluation"],
         versions=dict(run.get("versions", {})),
         record=run,
         step=step,
@@ -126,7 +127,7 @@ def _read(path: Path, where: str, name: str, required: Mapping[str, Collection[s
     )
 
 
-def _check_policy(path: Path, run: Record) -> list[str]:
+def _check_policy(path: Path, run: RunRecord) -> list[str]:
     """The flaws of any policy. One that belongs to another seed disqualifies the folder."""
     try:
         header = read_header(path / records.POLICY) if (path / records.POLICY).exists() else run
@@ -139,14 +140,14 @@ def _check_policy(path: Path, run: Record) -> list[str]:
     return []
 
 
-def _returns(sets: Record) -> dict[str, list[float]]:
+def _returns(sets: Mapping[str, list[float]]) -> dict[str, list[float]]:
     returns = {name: [float(x) for x in values] for name, values in sets.items()}
     if not all(values and np.isfinite(values).all() for values in returns.values()):
         raise InputError("its final returns are missing or not finite")
     return returns
 
 
-def _curves(rows: list[Record]) -> dict[str, Curve]:
+def _curves(rows: list[Row]) -> dict[str, Curve]:
     curves = {}
     for key in set().union(*rows):
         if key.endswith("/return") or key.startswith("attention/"):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -16,11 +17,12 @@ from jaxrl_apdac.runs.finding import seeds_of
 from jaxrl_apdac.runs.host_checkpoints import HostCheckpoints
 from jaxrl_apdac.runs.metrics import MetricsLog
 from jaxrl_apdac.runs.policy_file import read_policy, write_policy
-from jaxrl_apdac.runs.records import METRICS, POLICY, RUN, SCORES, Record
+from jaxrl_apdac.runs.records import METRICS, POLICY, RUN, SCORES
+from jaxrl_apdac.runs.schema import PolicyHeader, Row, RunRecord, Scores, Start
 from jaxrl_apdac.runs.stored import Stored, check_settings
 
 _LOCK = ".lock"
-_OF_A_START = ("start_step", "command", "versions", "device", "device_count", "precision")
+_OF_A_START = tuple(Start.__annotations__)
 
 
 class SeedFolder:
@@ -29,11 +31,13 @@ class SeedFolder:
     The records of an earlier command change only once this one has something to add to them.
     """
 
-    def __init__(self, path: Path, seed: int, run: Record) -> None:
+    def __init__(self, path: Path, seed: int, run: RunRecord) -> None:
         self.path, self.seed = path, seed
         kind = HostCheckpoints if jax.process_count() > 1 else Checkpoints
         self._checkpoints = kind(path / records.CHECKPOINTS)
-        self._given = {"format_version": records.FORMAT_VERSION, "seed": seed, **run}
+        self._given: RunRecord = {"format_version": records.FORMAT_VERSION, "seed": seed, **run}
+        self._run: dict[str, Any] = {}
+        """What `run.json` holds now, with any fields that a later release has added."""
         self._log: MetricsLog | None = None
         self._fresh_games: list[int] = []
         self.step = 0
@@ -60,7 +64,7 @@ class SeedFolder:
             warn(f"{self.path} is finished, but cannot be extended: its checkpoints are damaged.")
             checkpoint, arrays = 0, {}
         stored = replace(stored, checkpoint=checkpoint)
-        self._stored, self._run, self.step = stored, stored.run or {}, stored.step(budget)
+        self._stored, self._run, self.step = stored, dict(stored.run or {}), stored.step(budget)
         if not self.step:
             self._begin()
         else:
@@ -87,7 +91,7 @@ class SeedFolder:
             raise InputError(f"{self.path} no longer has the weights of step {self.step:,}")
         return weights
 
-    def log(self, row: Record) -> None:
+    def log(self, row: Row) -> None:
         self._begin().append(row)
 
     def save(self, step: int, arrays: Named, weights: Named) -> None:
@@ -100,13 +104,13 @@ class SeedFolder:
     def is_scored(self) -> bool:
         return self._stored.is_scored(self._given["steps"], self._given["evaluation"]["episodes"])
 
-    def save_scores(self, scores: Record) -> None:
+    def save_scores(self, scores: Scores) -> None:
         if not self._log:
             self._keep_result()
             self._log = MetricsLog(self.path, self.step)
         episodes = {"episodes": self._given["evaluation"]["episodes"]}
         self._amend(steps=self.step, evaluation=self._run["evaluation"] | episodes, failure=None)
-        records.write_json(self.path / SCORES, {"step": self.step} | scores)
+        records.write_json(self.path / SCORES, {"step": self.step, **scores})
         self.on_saved(self.path, self.step)
 
     def note_fresh_games(self) -> None:
@@ -125,7 +129,7 @@ class SeedFolder:
             last = {"start_step": 0} | {key: earlier[key] for key in _OF_A_START if key in earlier}
             starts = [*earlier.get("earlier_starts", []), last]
             restarts = [step for step in earlier.get("fresh_games", []) if step < self.step]
-            self._run = self._given
+            self._run = dict(self._given)
             self._amend(
                 start_step=self.step,
                 earlier_starts=[start for start in starts if start["start_step"] < self.step],
@@ -150,15 +154,22 @@ class SeedFolder:
         """The policy's header has vouched for the settings. How they were run is not known."""
         known = {key: value for key, value in self._given.items() if key not in _OF_A_START}
         sets = self._stored.scores["returns"].values() if self._stored.scores else ()
-        evaluation = {k: v for k, v in known["evaluation"].items() if k in ("levels", "sets")}
+        evaluation = {k: v for k, v in self._given["evaluation"].items() if k in ("levels", "sets")}
         evaluation |= {"episodes": min(map(len, sets))} if sets else {}
         steps = max(self._stored.scored_step, self._stored.policy_step)
         self._amend(**known | {"steps": steps, "evaluation": evaluation})
         warn(f"{self.path / RUN} was missing; it is written again from the policy's settings.")
 
     def _save_policy(self, step: int, weights: Named) -> None:
-        header = {key: self._given[key] for key in ("study", "seed", "settings", "network")}
-        write_policy(self.path / POLICY, weights, header | {"step": step})
+        run = self._given
+        header = PolicyHeader(
+            study=run["study"],
+            seed=self.seed,
+            settings=run["settings"],
+            network=run["network"],
+            step=step,
+        )
+        write_policy(self.path / POLICY, weights, header)
 
     def _amend(self, **fields: object) -> None:
         self._run = self._run | fields
@@ -174,14 +185,14 @@ def check_unlocked(folder: Path, seeds: Sequence[int]) -> None:
 
 
 @contextmanager
-def open_seeds(folder: Path, seeds: Sequence[int], run: Record) -> Iterator[list[SeedFolder]]:
+def open_seeds(folder: Path, seeds: Sequence[int], run: RunRecord) -> Iterator[list[SeedFolder]]:
     """Lock the seeds' folders. The system frees a lock when its process ends, however it does."""
     paths = {seed: records.seed_path(folder, seed) for seed in seeds}
     with ExitStack() as closing:
         # Existing folders first, so that a refused second writer has created nothing.
         for path in sorted(paths.values(), key=lambda path: not path.exists()):
             _lock(path, closing)
-        check_settings(folder, run)
+        check_settings(folder, run["settings"])
         yield [SeedFolder(path, seed, run) for seed, path in paths.items()]
 
 

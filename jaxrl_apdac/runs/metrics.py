@@ -4,13 +4,11 @@ import json
 import os
 import struct
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from jaxrl_apdac.runs.records import METRICS, read_metrics, write_atomically
-
-type _Row = Mapping[str, float]
-"""One line of `metrics.jsonl`, which always has a `step`."""
+from jaxrl_apdac.runs.schema import Row
 
 
 class MetricsLog:
@@ -28,7 +26,7 @@ class MetricsLog:
         self._board = board / f"events.out.tfevents.{time.time_ns()}.jaxrl_apdac"
         self._write_events(rows)
 
-    def append(self, row: _Row) -> None:
+    def append(self, row: Row) -> None:
         with self._path.open("ab") as file:
             file.write(_line(row))
         self._write_events([row])
@@ -38,12 +36,12 @@ class MetricsLog:
         with self._path.open("ab") as file:
             os.fsync(file.fileno())
 
-    def _write_events(self, rows: Iterable[_Row]) -> None:
+    def _write_events(self, rows: Iterable[Row]) -> None:
         with self._board.open("ab") as file:
             file.writelines(map(_event, rows))
 
 
-def _event(row: _Row) -> bytes:
+def _event(row: Row) -> bytes:
     """Encode a row as a TFRecord. TensorBoardX's writer would keep a file open for every seed."""
     from tensorboardX.proto.event_pb2 import Event
     from tensorboardX.record_writer import masked_crc32c
@@ -55,5 +53,5 @@ def _event(row: _Row) -> bytes:
     return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
 
 
-def _line(row: _Row) -> bytes:
+def _line(row: Row) -> bytes:
     return (json.dumps(row) + "\n").encode()

@@ -11,27 +11,28 @@ import safetensors.numpy
 
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.ops.trees import Named
-from jaxrl_apdac.runs.records import FORMAT_VERSION, Record, check_version, write_atomically
+from jaxrl_apdac.runs.records import FORMAT_VERSION, check_version, write_atomically
+from jaxrl_apdac.runs.schema import PolicyHeader
 from jaxrl_apdac.runs.shapes import check_shape, parse_json
 
 _KEY = "jaxrl_apdac"
 _SHAPE = {"study": str, "seed": int, "step": int, "settings": dict, "network": dict}
 
 
-def write_policy(path: Path, weights: Named, header: Record) -> None:
-    metadata = {_KEY: json.dumps({"format_version": FORMAT_VERSION} | header)}
+def write_policy(path: Path, weights: Named, header: PolicyHeader) -> None:
+    metadata = {_KEY: json.dumps({"format_version": FORMAT_VERSION, **header})}
     # safetensors stores an array's memory as it lies, whatever its strides.
     weights = {name: array.copy(order="C") for name, array in weights.items()}
     write_atomically(path, safetensors.numpy.save(weights, metadata))
 
 
-def read_policy(path: Path) -> tuple[Named, Record]:
+def read_policy(path: Path) -> tuple[Named, PolicyHeader]:
     with _open(path) as (file, header), describing_a_policy(path):
         names = file.keys()
         return {name: file.get_tensor(name) for name in names}, header
 
 
-def read_header(path: Path) -> Record:
+def read_header(path: Path) -> PolicyHeader:
     """This also proves that the file has its full length."""
     with _open(path) as (_, header):
         return header
@@ -52,7 +53,7 @@ def describing_a_policy(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[tuple[Any, Record]]:
+def _open(path: Path) -> Iterator[tuple[Any, PolicyHeader]]:
     if not path.is_file():
         raise InputError(f"there is no policy at {path}")
     path.open("rb").close()  # safetensors would call any failure to open it a missing file

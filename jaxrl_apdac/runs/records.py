@@ -2,11 +2,12 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
-from jaxrl_apdac.config import Value
 from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.runs.schema import Row, RunRecord, Scores
 from jaxrl_apdac.runs.shapes import check_shape, parse_json
 
 FORMAT_VERSION = 1
@@ -24,16 +25,6 @@ _RUN_SHAPE = {
     "earlier_starts?": [{"start_step": int}],
 }
 _SCORES_SHAPE = {"step": int, "returns": {"*": [float]}}
-
-type Record = dict[str, Any]
-type SettingValues = dict[str, bool | int | float | str]
-
-
-class Departure(TypedDict):
-    """A setting that does not have the paper's value."""
-
-    value: Value
-    paper: Value
 
 
 def seed_path(run: Path, seed: int) -> Path:
@@ -56,29 +47,29 @@ def check_version(record: object, path: Path) -> None:
         )
 
 
-def read_run(seed: Path) -> Record:
+def read_run(seed: Path) -> RunRecord:
     path = seed / RUN
-    run: Record = parse_json(path.read_bytes(), path)
+    run: RunRecord = parse_json(path.read_bytes(), path)
     check_version(run, path)
     check_shape(run, _RUN_SHAPE, path)
     return run
 
 
-def read_scores(seed: Path) -> Record | None:
+def read_scores(seed: Path) -> Scores | None:
     if not (path := seed / SCORES).exists():
         return None
-    scores: Record = parse_json(path.read_bytes(), path)
+    scores: Scores = parse_json(path.read_bytes(), path)
     check_shape(scores, _SCORES_SHAPE, path)
     if not all(scores["returns"].values()):
         raise InputError(f"{path} is damaged: a set has no returns")
     return scores
 
 
-def read_metrics(seed: Path) -> tuple[list[Record], bool]:
+def read_metrics(seed: Path) -> tuple[list[Row], bool]:
     """The rows, and whether the last line was cut short, as a kill can leave it."""
     path = seed / METRICS
     lines = path.read_bytes().strip().splitlines() if path.exists() else []
-    rows: list[Record] = []
+    rows: list[Row] = []
     for number, line in enumerate(lines, 1):
         if line.strip():
             where = f"line {number} of {path}"
@@ -92,7 +83,7 @@ def read_metrics(seed: Path) -> tuple[list[Record], bool]:
     return rows, False
 
 
-def missing_rows(rows: list[Record], settings: Record, step: int) -> str | None:
+def missing_rows(rows: list[Row], settings: Mapping[str, Any], step: int) -> str | None:
     """In words, the rows up to `step` that are not there. Every iteration has one."""
     # Settings that do not give the length of an iteration leave only the last row to expect.
     stride = max(settings.get("num_envs", 0) * settings.get("rollout_steps", 0) or step, 1)
@@ -104,7 +95,7 @@ def missing_rows(rows: list[Record], settings: Record, step: int) -> str | None:
     return f"{len(wanted) - len(present):,} of {len(wanted):,} rows, first that of step {first:,}"
 
 
-def write_json(path: Path, record: Record) -> None:
+def write_json(path: Path, record: Mapping[str, object]) -> None:
     write_atomically(path, (json.dumps(record, indent=1) + "\n").encode())
 
 

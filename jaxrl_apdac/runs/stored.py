@@ -11,7 +11,7 @@ from jaxrl_apdac.runs import records
 from jaxrl_apdac.runs.checkpoints import Checkpoints
 from jaxrl_apdac.runs.finding import seeds_of
 from jaxrl_apdac.runs.policy_file import read_header
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.runs.schema import PolicyHeader, RunRecord, Scores, SettingValues
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,9 @@ class Stored:
     """Reading one is quick, and changes nothing. A step of 0 means that there is no such file."""
 
     path: Path
-    run: Record | None
-    scores: Record | None
-    policy: Record | None
+    run: RunRecord | None
+    scores: Scores | None
+    policy: PolicyHeader | None
     """The header, if the file is whole."""
     checkpoint: int
     """The step of the newest."""
@@ -57,7 +57,7 @@ class Stored:
         sets = self.scores["returns"].values() if self.scores else ()
         return self.is_finished(budget) and all(len(returns) >= episodes for returns in sets)
 
-    def check(self, seed: int, given: Record) -> None:
+    def check(self, seed: int, given: RunRecord) -> None:
         """Refuse a command that would destroy or relabel anything here. `given` is its run."""
         for record in filter(None, (self.run, self.policy)):
             if record["seed"] != seed:
@@ -101,13 +101,13 @@ def stored_seeds(folder: Path, seeds: Sequence[int]) -> dict[int, Stored]:
     }
 
 
-def check_settings(folder: Path, run: Record) -> None:
+def check_settings(folder: Path, settings: SettingValues) -> None:
     """Refuse to put seeds that learn differently into one run."""
     for path in seeds_of(folder):
         record = records.read_run(path) if (path / records.RUN).exists() else _whole_policy(path)
         if record is None:
             continue
-        saved, given = record["settings"], run["settings"]
+        saved, given = record["settings"], settings
         changes = [
             f"{flag(name)} was {saved.get(name)}, now {given.get(name)}"
             for name in saved | given
@@ -120,7 +120,7 @@ def check_settings(folder: Path, run: Record) -> None:
             )
 
 
-def _whole_policy(seed: Path) -> Record | None:
+def _whole_policy(seed: Path) -> PolicyHeader | None:
     with suppress(InputError):
         return read_header(seed / records.POLICY)
     return None

@@ -74,7 +74,7 @@ class WandbView:
             self._next_step[seed] = self._runs[seed].step  # the server knows best what it has
         run = self._runs[seed]
         for row in records.read_metrics(seed)[0] if step else ():
-            if self._next_step[seed] <= (row_step := row.pop("step")) <= step:
+            if self._next_step[seed] <= (row_step := int(row.pop("step"))) <= step:
                 run.log(row, step=row_step, commit=True)
                 self._next_step[seed] = row_step + 1
         if (scores := records.read_scores(seed)) and scores["step"] == step:

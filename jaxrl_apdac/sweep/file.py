@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl_apdac.checks import choose, parse_path, plain_name
+from jaxrl_apdac.config import Value
 from jaxrl_apdac.conversion import convert, convert_all
 from jaxrl_apdac.families.registry import COMMANDS, flags_of
 from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.sweep.resources import Resources
 from jaxrl_apdac.training.disk import nearest_existing
+
+type Table = dict[str, Any]
+"""A table of the TOML file, before its values are checked."""
 
 _SHIPPED = Path(__file__).parents[2] / "experiments" / "sweeps"
 _MAX_JOBS, _MAX_SEEDS = 100_000, 1_000_000
@@ -25,7 +28,7 @@ _KEYS = [*_TOP_ONLY, "command", *_COUNTS, *_SETTINGS]
 
 class Grid(NamedTuple):
     command: str
-    fixed: Record
+    fixed: dict[str, Value]
     axes: dict[str, list[Any]]
     seeds: range
     seeds_per_job: int
@@ -78,7 +81,7 @@ def _locate(file: Path) -> Path:
     return file
 
 
-def _spelled(table: Mapping[str, Any], keys: Iterable[str], kind: str = "key") -> Record:
+def _spelled(table: Mapping[str, Any], keys: Iterable[str], kind: str = "key") -> Table:
     spelled = {}
     for given, value in table.items():
         if (key := choose(kind, given, keys)) in spelled:
@@ -87,7 +90,7 @@ def _spelled(table: Mapping[str, Any], keys: Iterable[str], kind: str = "key") -
     return spelled
 
 
-def _tables(given: object) -> list[Record]:
+def _tables(given: object) -> list[Table]:
     tables = [given] if isinstance(given, dict) else given
     if not (isinstance(tables, list) and tables and all(isinstance(x, dict) for x in tables)):
         raise InputError("grid must be one or more tables, each written [[grid]]")
@@ -97,7 +100,7 @@ def _tables(given: object) -> list[Record]:
     return tables
 
 
-def _apply(change: str, top: Record, tables: list[Record]) -> None:
+def _apply(change: str, top: Table, tables: list[Table]) -> None:
     """Replace the key wherever the file has it, or else add it at the top."""
     key, equals, text = change.partition("=")
     if not equals:
@@ -129,7 +132,7 @@ def _out(given: object) -> Path:
     return out
 
 
-def _grid(values: Record) -> Grid:
+def _grid(values: Table) -> Grid:
     for key in ("command", "env"):
         if key not in values:
             raise InputError(f"{key} is required")

@@ -9,12 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from jaxrl_apdac.config import Value
 from jaxrl_apdac.families.registry import FAMILIES
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.report.words import literal
 from jaxrl_apdac.runs import records
 from jaxrl_apdac.runs.finding import seeds_of
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.runs.schema import RunRecord, SettingValues
 from jaxrl_apdac.settings import Settings
 
 _LONGEST = 200  # bytes; file systems allow 255
@@ -25,13 +26,13 @@ class Point:
     """One combination of a grid's values."""
 
     command: str
-    given: Record
+    given: dict[str, Value]
     settings: Settings[Any]
     swept: set[str]
     """The settings that its name shows. All points of a grid share this set."""
 
     @cached_property
-    def values(self) -> Record:
+    def values(self) -> dict[str, Value]:
         """Everything but where it is kept, spelled one way."""
         values = vars(self.settings.options) | self.settings.recorded
         return {key: value for key, value in values.items() if key not in ("name", "out", "host")}
@@ -112,16 +113,16 @@ def _keep_earlier_names(names: dict[Point, str], out: Path) -> dict[Point, str]:
     return names
 
 
-def _saved_run(folder: Path) -> Record | None:
+def _saved_run(folder: Path) -> RunRecord | None:
     recorded = (seed for seed in seeds_of(folder) if (seed / records.RUN).exists())
     return next(map(records.read_run, recorded), None)
 
 
-def _key(settings: Record) -> Hashable:
+def _key(settings: SettingValues) -> Hashable:
     return frozenset(item for item in settings.items() if isinstance(item[1], int | float | str))
 
 
-def _holds(folder: Path, saved: Record | None, point: Point) -> bool:
+def _holds(folder: Path, saved: RunRecord | None, point: Point) -> bool:
     """Whether `folder` has this run, with proof of every label that only one name has."""
     if not saved or not f"{folder.name},".startswith(f"{point.base},"):
         return False

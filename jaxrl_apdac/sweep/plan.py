@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 
 from jaxrl_apdac.checks import flag
+from jaxrl_apdac.config import Value
 from jaxrl_apdac.families.registry import resolve
 from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.runs.records import Record
 from jaxrl_apdac.runs.stored import check_settings
 from jaxrl_apdac.sweep.file import Grid, Sweep
 from jaxrl_apdac.sweep.naming import Point, name_runs
@@ -65,7 +65,7 @@ def plan_jobs(sweep: Sweep) -> list[Job]:
     for point, grids in runs.values():
         folder = sweep.out / point.settings.env / names[point]
         try:
-            check_settings(folder, {"settings": point.settings.recorded})
+            check_settings(folder, point.settings.recorded)
         except InputError as error:
             raise InputError(f"{error} In a sweep file, that is the key name, or out.") from None
         host = Host.parse(point.settings.options.host or "0/1")
@@ -75,14 +75,14 @@ def plan_jobs(sweep: Sweep) -> list[Job]:
     return jobs
 
 
-def _point(grid: Grid, chosen: Record, swept: set[str]) -> Point:
+def _point(grid: Grid, chosen: dict[str, Value], swept: set[str]) -> Point:
     given = grid.fixed | chosen
     try:
         # The command line reads None as no name at all.
-        if (name := given.get("name", "")) == "None" or not name.isprintable():
+        if (name := str(given.get("name", ""))) == "None" or not name.isprintable():
             raise InputError(f"name must be the name of one folder, got {name!r}")
         flags = {key: value for key, value in given.items() if key not in ("env", "algo")}
-        settings = resolve(grid.command, given["env"], given.get("algo"), flags)
+        settings = resolve(grid.command, given["env"], str(given.get("algo", "")), flags)
         return Point(grid.command, given, settings, swept)
     except InputError as error:
         where = ", ".join(f"{key} = {value}" for key, value in chosen.items())

@@ -2,10 +2,9 @@
 
 import datetime
 import re
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.runs.records import Record
 
 # These go into a batch script, so each must match in full.
 _NAMES = r"[\w.,:@+\[\]-]+", "a name"
@@ -48,8 +47,8 @@ class Resources(NamedTuple):
         return int(self.gpus.rpartition(":")[2]) > 0
 
     @classmethod
-    def read(cls, table: Record) -> Self:
-        values: Record = {}
+    def read(cls, table: dict[str, Any]) -> Self:
+        values: dict[str, Any] = {}
         for key, given in table.items():
             pattern, wanted = _FORMS[key]
             plain = type(given) in (str, int, datetime.time)

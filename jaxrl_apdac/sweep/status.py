@@ -129,4 +129,4 @@ def _reached(seed: Path) -> tuple[int, float]:
         rows, _ = records.read_metrics(seed)
     except InputError:
         return 0, 0.0
-    return (rows[-1]["step"], (seed / records.METRICS).stat().st_mtime) if rows else (0, 0.0)
+    return (int(rows[-1]["step"]), (seed / records.METRICS).stat().st_mtime) if rows else (0, 0.0)

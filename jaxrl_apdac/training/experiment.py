@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from jaxrl_apdac.networks.rebuilding import Description
 from jaxrl_apdac.ops.trees import Named
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.runs.schema import EvaluationRecord, Row, RunRecord, Scores
 from jaxrl_apdac.training.disk import Disk
 from jaxrl_apdac.training.hosts import Host
 from jaxrl_apdac.training.machine import Memory
@@ -21,7 +22,7 @@ _ONE_LARGE_SNAPSHOT = threading.Lock()
 class Collector(Protocol):
     """Seeds that stand at the same step, with their environments."""
 
-    def advance(self, tick: Tick) -> list[Record]:
+    def advance(self, tick: Tick) -> list[Row]:
         """Play and learn for one iteration, and return each seed's metrics.
 
         A metric is not finite if the seed has diverged. After `Stopped`, the seeds stand where
@@ -59,7 +60,7 @@ class Evaluation(Protocol):
 
     def curve(
         self, seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
-    ) -> list[Record]:
+    ) -> list[Row]:
         """Each seed's point of the learning curves, as metrics.
 
         If this calls `tick`, a stop leaves the point out. Otherwise a stop waits for it.
@@ -67,7 +68,7 @@ class Evaluation(Protocol):
 
     def score(
         self, seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
-    ) -> list[Record]:
+    ) -> list[Scores]:
         """Each seed's final score, as in `scores.json` but without the step."""
 
 
@@ -77,8 +78,11 @@ class Experiment:
 
     trainer: Trainer
     evaluation: Evaluation
-    record: Record
-    """The `network`, `parameters` and `evaluation` of `run.json`."""
+    network: Description
+    parameters: int
+    """How many weights one seed learns."""
+    sets: EvaluationRecord
+    """What `run.json` says of the evaluation's sets."""
     memory: Callable[[int], Memory]
     """What that many seeds need when they train at once on one device."""
     disk: int
@@ -126,7 +130,7 @@ class Plan:
     """How many threads share out the seeds of each device."""
     memory: Memory
     disk: Disk
-    record: Record
+    record: RunRecord
     """What every seed's `run.json` holds."""
 
     @property

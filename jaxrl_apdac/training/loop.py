@@ -157,9 +157,10 @@ class _Group:
             scores = self._experiment.evaluation.score(
                 [folder.seed for folder in folders], step, weights, tick
             )
-            untrained = {"untrained": True} if step < self._experiment.learns_from else {}
             for folder, score in zip(folders, scores, strict=True):
-                folder.save_scores(score | untrained)
+                if step < self._experiment.learns_from:
+                    score["untrained"] = True
+                folder.save_scores(score)
 
     def _snapshot(self, folder: SeedFolder) -> Named:
         return self._saved.pop(folder.seed, None) or folder.load()

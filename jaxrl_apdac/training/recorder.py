@@ -9,7 +9,7 @@ from typing import Self
 import jax
 
 from jaxrl_apdac.runs.folder import SeedFolder
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.runs.schema import Row
 from jaxrl_apdac.training.experiment import Collector, Experiment
 from jaxrl_apdac.training.status import Status, Stopped
 
@@ -36,7 +36,7 @@ class Recorder:
             raise self._error
 
     def log(
-        self, folders: Mapping[int, SeedFolder], rows: Sequence[Record], evaluate: Collector | None
+        self, folders: Mapping[int, SeedFolder], rows: Sequence[Row], evaluate: Collector | None
     ) -> None:
         own = [(folder, rows[index]) for index, folder in folders.items()]
         if evaluate and own:
@@ -47,7 +47,7 @@ class Recorder:
                 seeds = [folder.seed for folder, _ in own]
                 with suppress(Stopped):
                     points = self._experiment.evaluation.curve(
-                        seeds, rows[0]["step"], weights, self._status.check
+                        seeds, int(rows[0]["step"]), weights, self._status.check
                     )
                     for (_, row), point in zip(own, points, strict=True):
                         row |= point
@@ -71,7 +71,7 @@ class Recorder:
     def note_failure(self, folder: SeedFolder, cause: str) -> None:
         self._submit("log", partial(folder.note_failure, cause))
 
-    def _write(self, folder: SeedFolder, row: Record) -> None:
+    def _write(self, folder: SeedFolder, row: Row) -> None:
         folder.log(row)
         self._status.latest[folder.seed] = self._status.latest.get(folder.seed, {}) | row
 

@@ -23,7 +23,7 @@ from jaxrl_apdac.interface import (
 )
 from jaxrl_apdac.ops.replay import Replay, ReplayState
 from jaxrl_apdac.ops.trees import Named, below, from_named, to_named
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.runs.schema import Row
 from jaxrl_apdac.training.games import Games
 from jaxrl_apdac.training.seeds import Batching, jit_init, key_for
 from jaxrl_apdac.training.status import Tick
@@ -162,14 +162,14 @@ class Collector:
         self.replays = list(map(trainer.begin, self.replays, self.obs, begun))
         self._metrics: list[list[Metrics]] = []
 
-    def advance(self, tick: Tick) -> list[Record]:
+    def advance(self, tick: Tick) -> list[Row]:
         tick(0)
         rows, cadence = self.collect(), self._trainer.cadence
         if not cadence.interleaved and self._step >= cadence.warmup_steps:
             self.learn()
         return [row | own for row, own in zip(rows, self._report_updates(), strict=True)]
 
-    def collect(self) -> list[Record]:
+    def collect(self) -> list[Row]:
         """Play one iteration into replay, and report the games that ended in it."""
         trainer, keys, update_keys = self._trainer, self._keys("act"), self._keys("update")
         steps: list[list[Tree]] = [[] for _ in keys]
@@ -221,7 +221,7 @@ class Collector:
         self.states = [state for state, _ in results]
         self._metrics.append([metrics for _, metrics in results])
 
-    def _report_updates(self) -> list[Record]:
+    def _report_updates(self) -> list[Row]:
         if not self._metrics:
             return [{} for _ in self._seeds]
         norms = list(map(self._trainer.weight_norm, self.states))

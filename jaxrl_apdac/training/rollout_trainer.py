@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxrl_apdac.interface import Agent, Extras, MakeEnv, Metrics, Rollout, Stages, Tree
 from jaxrl_apdac.ops.trees import Named, below, from_named, to_named
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.runs.schema import Row
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.games import OWN, Games
 from jaxrl_apdac.training.seeds import jit_init, key_for
@@ -156,7 +156,7 @@ class _Collector:
         # Taken between iterations, so that one abandoned midway leaves nothing behind.
         self._kept = self._games.snapshot()
 
-    def advance(self, tick: Tick) -> list[Record]:
+    def advance(self, tick: Tick) -> list[Row]:
         try:
             rollouts, played = self.collect(lambda share: tick(share * _ACTING_SHARE))
         except Stopped:
@@ -181,7 +181,7 @@ class _Collector:
             for row, own in zip(played, metrics, strict=True)
         ]
 
-    def collect(self, tick: Tick) -> tuple[list[Rollout], list[Record]]:
+    def collect(self, tick: Tick) -> tuple[list[Rollout], list[Row]]:
         """Each seed's next rollout, and a report of the episodes that ended in it."""
         trainer, batching = self._trainer, self._trainer.execution.acting
         states = batching.pack(self._states)

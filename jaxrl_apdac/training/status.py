@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.runs.schema import Row
 
 type Tick = Callable[[float], None]
 """A long task calls this with the share that it has done. It may raise `Stopped` to end it."""
@@ -38,7 +38,7 @@ class Status:
     stop: threading.Event = field(default_factory=threading.Event)
     steps: dict[int, float] = field(default_factory=dict)
     """Each seed's steps, counting the share of the current iteration that is done."""
-    latest: dict[int, Record] = field(default_factory=dict)
+    latest: dict[int, Row] = field(default_factory=dict)
     """Each seed's newest value of every metric."""
     chores: dict[int, tuple[str, float]] = field(default_factory=dict)
     """What threads are doing in place of training, and the share of it that is done."""

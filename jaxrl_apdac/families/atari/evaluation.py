@@ -15,7 +15,7 @@ from jaxrl_apdac.families.off_policy.scoring import AttentionMeter, curve_point,
 from jaxrl_apdac.interface import Tree
 from jaxrl_apdac.networks.rebuilding import AprilActors
 from jaxrl_apdac.ops.trees import Named, map_slices
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.runs.schema import Row, Scores
 from jaxrl_apdac.training.evaluate import Episodes, Evaluator
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.status import Tick
@@ -56,14 +56,14 @@ class AtariEvaluation:
 
     def score(
         self, seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
-    ) -> list[Record]:
+    ) -> list[Scores]:
         return self._score(
             SETS, seeds, step, weights, self._games.settings.options.eval_episodes, tick
         )
 
     def curve(
         self, seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
-    ) -> list[Record]:
+    ) -> list[Row]:
         """Games are long, so `train` is played only where its clips differ from those of `test`."""
         settings = self._games.settings
         games = (seeds, step, weights, settings.options.curve_episodes)
@@ -89,7 +89,7 @@ class AtariEvaluation:
         weights: Sequence[Named],
         episodes: int,
         tick: Tick,
-    ) -> list[Record]:
+    ) -> list[Scores]:
         play = partial(self.play, seeds=seeds, step=step, weights=weights, episodes=episodes)
         if not self.has_attention:
             return score_sets(sets, play, None, tick)

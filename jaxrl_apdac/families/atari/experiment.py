@@ -25,11 +25,9 @@ def build(settings: Settings[str], execution: Execution) -> Experiment:
         (outputs, len(method_of(settings).agents) * products),  # the agents learn in turn
         packed=1,
         evaluation=AtariEvaluation(games, network, execution),
-        record={
-            "network": network.description,
-            "parameters": size_of(trainer.policy_of(agent)),
-            "evaluation": {"sets": list(SETS)},
-        },
+        network=network.description,
+        parameters=size_of(trainer.policy_of(agent)),
+        sets={"sets": list(SETS)},
         remedy=(
             f"Each seed's replay takes {gigabytes(bytes_of(replay))}. Lower --replay-size or "
             "--batch-size, or use --preset fast, whose attention is smaller."

@@ -18,7 +18,7 @@ from jaxrl_apdac.families.off_policy.settings import (
 )
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.method import Method
-from jaxrl_apdac.runs.records import SettingValues
+from jaxrl_apdac.runs.schema import SettingValues
 from jaxrl_apdac.settings import Settings
 
 _OF_CLIPS = {"videos", "video_frames"}

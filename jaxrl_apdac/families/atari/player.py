@@ -22,7 +22,7 @@ from jaxrl_apdac.playback.film import (
     newest_in_colour,
 )
 from jaxrl_apdac.playback.saved import Request, Saved, episode_rows
-from jaxrl_apdac.runs.records import Record, SettingValues
+from jaxrl_apdac.runs.schema import Row, SettingValues
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.evaluate import Episodes
 from jaxrl_apdac.training.execution import Execution
@@ -48,7 +48,7 @@ class AtariPlayer:
         self._purposes = {name + request.draw_suffix: name for name in request.chosen(SETS)}
         self.sets = list(self._purposes)
 
-    def score(self, name: str, saved: Saved, episodes: int) -> list[Record]:
+    def score(self, name: str, saved: Saved, episodes: int) -> list[Row]:
         return episode_rows(self._play(name, saved, episodes))
 
     def film(self, name: str, saved: Saved) -> Iterator[tuple[str, bytes]]:

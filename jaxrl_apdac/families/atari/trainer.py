@@ -16,8 +16,7 @@ from jaxrl_apdac.families.atari.settings import BackgroundConfig
 from jaxrl_apdac.families.off_policy.experiment import replay_trainer
 from jaxrl_apdac.families.off_policy.settings import layers, method_of, widths
 from jaxrl_apdac.interface import EnvSpec, MakeEnv, VectorEnv
-from jaxrl_apdac.networks.rebuilding import AprilActors
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.networks.rebuilding import AprilActors, Description
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.replay_trainer import ReplayTrainer
@@ -100,7 +99,7 @@ def ddqn_trainer(
     )
 
 
-def _describe_network(settings: Settings[str], spec: EnvSpec) -> Record:
+def _describe_network(settings: Settings[str], spec: EnvSpec) -> Description:
     return {
         "kind": "dueling",
         "agents": list(method_of(settings).agents),

@@ -18,7 +18,7 @@ from jaxrl_apdac.networks.control import normalize_state
 from jaxrl_apdac.networks.rebuilding import AprilActors
 from jaxrl_apdac.ops.attention import REGIONS, attention_by_region, attention_target
 from jaxrl_apdac.ops.trees import Named, map_slices
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.runs.schema import Row, Scores
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.evaluate import Episodes, Evaluator
 from jaxrl_apdac.training.execution import Execution
@@ -83,7 +83,7 @@ class ControlEvaluation:
         episodes: int,
         *,
         agent: str | None = None,
-        view: Record | None = None,
+        view: dict[str, Any] | None = None,
         **hooks: Any,
     ) -> Episodes:
         """The first `episodes` scenes of a set, with `Evaluator.play`'s `tick` and `watch`.
@@ -103,12 +103,12 @@ class ControlEvaluation:
 
     def score(
         self, seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
-    ) -> list[Record]:
+    ) -> list[Scores]:
         return self._score(seeds, weights, self._settings.options.eval_episodes, tick)
 
     def curve(
         self, seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
-    ) -> list[Record]:
+    ) -> list[Row]:
         # The untrained score is what final scores are compared with, so it takes whole sets.
         options = self._settings.options
         episodes = options.curve_episodes if step else options.eval_episodes
@@ -125,7 +125,7 @@ class ControlEvaluation:
 
     def _score(
         self, seeds: Sequence[int], weights: Sequence[Named], episodes: int, tick: Tick
-    ) -> list[Record]:
+    ) -> list[Scores]:
         trees = list(map(self.network.weights, weights))
         meter = partial(AttentionMeter, self._measure, trees, REGIONS, _GLANCE_EVERY)
         play = partial(self.play, seeds=seeds, weights=weights, episodes=episodes)

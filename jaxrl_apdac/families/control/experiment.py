@@ -14,6 +14,7 @@ from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.experiment import Experiment
 from jaxrl_apdac.training.machine import gigabytes
 
+_SMALL = ("--preset", "small")
 _PACKED = 0.25  # twice what Walker2D's frames keep of their size; the other tasks' keep less
 
 
@@ -29,24 +30,14 @@ def build(settings: Settings[Task], execution: Execution) -> Experiment:
         feature_maps(settings.values, "actor_layers", side, channels),
         _PACKED,
         evaluation=evaluation,
-        record={
-            "network": network.description,
-            "parameters": size_of([learner.params for learner in agent.learners.values()]),
-            "evaluation": {"sets": evaluation.sets},
-        },
+        network=network.description,
+        parameters=size_of([learner.params for learner in agent.learners.values()]),
+        sets={"sets": evaluation.sets},
         remedy=(
             f"Each seed's replay takes {gigabytes(bytes_of(replay))} (--replay-size) and its "
             f"weights {gigabytes(bytes_of(agent))} (--preset small has fewer). Lower one of these "
             "or --batch-size."
         ),
-        short_run=[
-            "april",
-            "--env",
-            settings.env,
-            "--algo",
-            settings.method.name,
-            "--preset",
-            "small",
-        ],
+        short_run=["april", "--env", settings.env, "--algo", settings.method.name, *_SMALL],
         curve_from_zero=True,
     )

@@ -14,7 +14,7 @@ from jaxrl_apdac.interface import Tree
 from jaxrl_apdac.networks.rebuilding import AprilActors
 from jaxrl_apdac.playback.film import Camera, attention_panels, gif, in_batches, newest_in_colour
 from jaxrl_apdac.playback.saved import Request, Saved, episode_rows
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.runs.schema import Row
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.execution import Execution
 
@@ -30,7 +30,7 @@ class ControlPlayer:
         self._evaluation = ControlEvaluation(settings, network, execution)
         self.sets = request.chosen(self._evaluation.sets)
 
-    def score(self, name: str, saved: Saved, episodes: int) -> list[Record]:
+    def score(self, name: str, saved: Saved, episodes: int) -> list[Row]:
         played = self._evaluation.play(name, [saved.header["seed"]], [saved.weights], episodes)
         return episode_rows(played)
 

@@ -16,8 +16,7 @@ from jaxrl_apdac.families.off_policy.experiment import replay_trainer
 from jaxrl_apdac.families.off_policy.settings import layers, method_of, widths
 from jaxrl_apdac.interface import EnvSpec, VectorEnv
 from jaxrl_apdac.networks.control import Critic
-from jaxrl_apdac.networks.rebuilding import AprilActors
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.networks.rebuilding import AprilActors, Description
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.replay_trainer import ReplayTrainer
@@ -70,9 +69,9 @@ def env_maker(settings: Settings[Task], threads: int) -> Callable[..., VectorEnv
     )
 
 
-def _describe_network(settings: Settings[Task]) -> Record:
+def _describe_network(settings: Settings[Task]) -> Description:
     spec, values, agents = env_spec(settings), settings.values, method_of(settings).agents
-    description: Record = {"kind": "control", "num_actions": spec.num_actions}
+    description: Description = {"kind": "control", "num_actions": spec.num_actions}
     if "pixel" in agents:
         description["pixel"] = {
             "shape": list(spec.obs["image"].shape),

@@ -7,7 +7,7 @@ from functools import cache
 from jaxrl_apdac.config import Values
 from jaxrl_apdac.envs.custom.gym_game import GymGame
 from jaxrl_apdac.families.procgen.family import PPOFamily
-from jaxrl_apdac.runs.records import SettingValues
+from jaxrl_apdac.runs.schema import SettingValues
 
 _registered = cache(GymGame)
 """Opening a game makes an environment, and a sweep asks for the same one many times."""

@@ -8,7 +8,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxrl_apdac.interface import TimeStep, Tree
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.runs.schema import Row, Scores
 from jaxrl_apdac.training.evaluate import Episodes
 from jaxrl_apdac.training.seeds import Batching
 from jaxrl_apdac.training.status import Tick, in_parts
@@ -34,7 +34,7 @@ class AttentionMeter:
             for totals, weights, (obs, own) in zip(self._totals, self._weights, rows, strict=True):
                 totals += np.array(self._measure(weights, obs))[:, own].sum(1)
 
-    def means(self, index: int) -> Record:
+    def means(self, index: int) -> dict[str, float]:
         regions = zip(self._regions, *self._totals[index].tolist(), strict=True)
         return {region: total / pixels for region, total, pixels in regions if pixels}
 
@@ -44,20 +44,20 @@ def score_sets(
     play: Callable[..., Episodes],
     new_meter: Callable[[], AttentionMeter] | None,
     tick: Tick,
-) -> list[Record]:
+) -> list[Scores]:
     """Each seed's `scores.json`, without the step. `play` takes a set's name and the hooks."""
-    scores: defaultdict[int, Record] = defaultdict(lambda: defaultdict(dict))
+    scores: defaultdict[int, Scores] = defaultdict(lambda: Scores(returns={}))
     for name, part in in_parts(tick, names):
         meter = new_meter() if new_meter else None
         played = play(name, tick=part, **{"watch": meter.watch} if meter else {})
         for index, returns in enumerate(played.returns):
             scores[index]["returns"][name] = returns.tolist()
             if meter:
-                scores[index]["attention"][name] = meter.means(index)
-    return [dict(score) for score in scores.values()]
+                scores[index].setdefault("attention", {})[name] = meter.means(index)
+    return list(scores.values())
 
 
-def curve_point(score: Record, shown: str) -> Record:
+def curve_point(score: Scores, shown: str) -> Row:
     """A score's mean returns, and its attention on the set `shown`, as metrics."""
     row = {f"{name}/return": float(np.mean(own)) for name, own in score["returns"].items()}
     attention = score.get("attention", {}).get(shown, {})

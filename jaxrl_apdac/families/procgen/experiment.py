@@ -13,7 +13,7 @@ from jaxrl_apdac.interface import EnvSpec, MakeEnv
 from jaxrl_apdac.networks.impala import ActorCritic
 from jaxrl_apdac.networks.rebuilding import PolicyNetwork
 from jaxrl_apdac.ops.trees import Named, bytes_of, size_of
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.runs.schema import EvaluationRecord, Row, Scores
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.evaluate import WAVE, Evaluator
 from jaxrl_apdac.training.execution import Execution
@@ -33,7 +33,7 @@ class Games(NamedTuple):
     training: MakeEnv
     sets: Mapping[str, MakeEnv]
     """The sets of the final score. The learning curve follows the one named `test`."""
-    record: Record
+    record: EvaluationRecord
     """What `run.json` says of those sets."""
     snapshot_bytes: int
     """The most that one environment adds to a checkpoint."""
@@ -60,11 +60,9 @@ def ppo_experiment(
     return Experiment(
         trainer=trainer,
         evaluation=_Evaluation(network, Evaluator(network.act, execution), games, settings.options),
-        record={
-            "network": network.description,
-            "parameters": size_of(trainer.template.params),
-            "evaluation": games.record,
-        },
+        network=network.description,
+        parameters=size_of(trainer.template.params),
+        sets=games.record,
         memory=partial(_memory, settings, trainer, games.spec),
         disk=seed_disk(state + trainer.num_envs * games.snapshot_bytes, policy, iterations),
         remedy="Lower --num-envs or --rollout-steps, or raise --minibatches.",
@@ -104,13 +102,13 @@ class _Evaluation:
 
     def curve(
         self, seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
-    ) -> list[Record]:
+    ) -> list[Row]:
         test = self._returns("test", self.options.curve_episodes, seeds, step, weights)
         return [{"test/return": sum(row) / len(row)} for row in test]
 
     def score(
         self, seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
-    ) -> list[Record]:
+    ) -> list[Scores]:
         played = {
             name: self._returns(name, self.options.eval_episodes, seeds, step, weights, part)
             for name, part in in_parts(tick, self.games.sets)

@@ -10,7 +10,7 @@ from jaxrl_apdac.families.family import Family
 from jaxrl_apdac.families.procgen.methods import METHODS
 from jaxrl_apdac.families.procgen.settings import LevelConfig, NetworkConfig, RolloutConfig
 from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.runs.records import SettingValues
+from jaxrl_apdac.runs.schema import SettingValues
 from jaxrl_apdac.settings import Settings
 
 _PRESETS: dict[str, Values] = {"paper": {}, "strong": {"width": 2.0, "pooling": "average"}}

@@ -13,7 +13,7 @@ from jaxrl_apdac.checks import match
 from jaxrl_apdac.config import settings_of
 from jaxrl_apdac.families.procgen.settings import NetworkConfig
 from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.runs.records import Departure
+from jaxrl_apdac.runs.schema import Departure
 from jaxrl_apdac.settings import Settings
 
 _REPLACED = {

@@ -9,13 +9,13 @@ from jaxrl_apdac.report.content import Note, Picture, Section
 from jaxrl_apdac.report.learning import curve_figure, smoothing
 from jaxrl_apdac.report.protocol import protocol_tables
 from jaxrl_apdac.report.words import distinct
-from jaxrl_apdac.runs.records import Record
+from jaxrl_apdac.runs.schema import SettingValues
 
 _TEST, _TRAIN = {"test/return": "Test"}, {"train/return": "Train"}
 _ABLATION = ("ppo", "pdac", "apdac")
 
 
-def _describe(settings: Record) -> str:
+def _describe(settings: SettingValues) -> str:
     start = f" from {settings['start_level']}" if settings["start_level"] else ""
     look = "".join(f", {word}" for name, word in SWITCHES.items() if name in settings)
     levels = f"{settings['num_levels'] or 'all'} levels{start}"
