@@ -68,3 +68,9 @@ def generalized_advantages(
 
 def standardize(advantages: Float[Array, "..."]) -> Float[Array, "..."]:
     return (advantages - advantages.mean()) / (advantages.std(ddof=1) + 1e-5)
+
+
+def explained_variance(value: Float[Array, " B"], target: Float[Array, " B"]) -> Float[Array, ""]:
+    """The share of the targets' variance that the values account for, or NaN if there is none."""
+    # Rounding can give equal numbers a variance above zero, so their range is tested instead.
+    return jnp.where(jnp.ptp(target) > 0, 1 - jnp.var(target - value) / jnp.var(target), jnp.nan)

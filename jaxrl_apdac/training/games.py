@@ -12,8 +12,9 @@ from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.training.seeds import streams_for
 from jaxrl_apdac.training.status import Tick
 
-OWN = ("streams", "returns")
+OWN = ("streams", "returns", "episode_lengths")
 """What a snapshot holds beside the environment's arrays."""
+_UNKNOWN = -1  # the length of an episode that began before checkpoints held lengths
 
 
 class Games:
@@ -28,42 +29,55 @@ class Games:
     ) -> None:
         """Go on from each seed's `saved` games, unless their environment could save nothing."""
         self._num_envs = num_envs
-        self._finished: list[list[float]] = [[] for _ in seeds]
+        self._finished: list[list[tuple[float, int]]] = [[] for _ in seeds]
+        saved = [{"episode_lengths": np.full(num_envs, _UNKNOWN)} | games for games in saved or ()]
         arrays = {name: _join(saved, name) for name in set().union(*saved)} if saved else {}
         restored = bool(arrays.keys() - set(OWN))
         if restored:
-            self._streams, self._returns = (arrays.pop(name) for name in OWN)
+            self._streams, self._returns, self._lengths = (arrays.pop(name) for name in OWN)
         else:
             self._streams = np.concatenate([streams_for(s, "train", step, num_envs) for s in seeds])
             self._returns = np.zeros(len(self._streams))
+            self._lengths = np.zeros(len(self._streams), int)
         self._env = make_env(self._streams)
         self.now = self._env.restore(arrays, tick) if restored else self._env.reset()
         self.begun = self.now.truncated if restored else np.ones(len(self._streams), bool)
         """The environments that have begun anew, and do not go on from a snapshot."""
         self._returns = np.where(self.begun, 0, self._returns)
+        self._lengths = np.where(self.begun, 0, self._lengths)
 
     def step(self, actions: NDArray[Any]) -> TimeStep:
         self.now = now = self._env.step(actions)
         self._returns = self._returns + now.reward
+        self._lengths = self._lengths + (self._lengths != _UNKNOWN)
         ended = now.terminated | now.truncated
         for row in np.flatnonzero(ended if now.game_over is None else now.game_over):
-            self._finished[row // self._num_envs].append(float(self._returns[row]))
-            self._returns[row] = 0
+            episode = float(self._returns[row]), int(self._lengths[row])
+            self._finished[row // self._num_envs].append(episode)
+            self._returns[row] = self._lengths[row] = 0
         return now
 
     def report(self, prefix: str) -> list[dict[str, float]]:
         """For each seed, the games that ended since the last report."""
         finished, self._finished = self._finished, [[] for _ in self._finished]
-        return [
-            ({f"{prefix}/return": float(np.mean(returns))} if returns else {})
-            | {f"{prefix}/episodes": len(returns)}
-            for returns in finished
-        ]
+        return [_summary(prefix, episodes) for episodes in finished]
 
     def snapshot(self) -> list[Named]:
-        arrays = self._env.snapshot() | {"streams": self._streams, "returns": self._returns}
+        arrays = self._env.snapshot() | dict(
+            zip(OWN, (self._streams, self._returns, self._lengths), strict=True)
+        )
         starts = range(0, len(self._streams), self._num_envs)
         return [jax.tree.map(lambda x, i=i: x[i : i + self._num_envs], arrays) for i in starts]
+
+
+def _summary(prefix: str, episodes: Sequence[tuple[float, int]]) -> dict[str, float]:
+    """The mean of no episodes is left out."""
+    columns: dict[str, list[float]] = {
+        "return": [score for score, _ in episodes],
+        "episode_length": [length for _, length in episodes if length != _UNKNOWN],
+    }
+    means = {f"{prefix}/{name}": float(np.mean(rows)) for name, rows in columns.items() if rows}
+    return means | {f"{prefix}/episodes": len(episodes)}
 
 
 def _join(saved: Sequence[Named], name: str) -> NDArray[Any]:

@@ -176,10 +176,7 @@ class _Collector:
         metrics = jax.device_get([metrics for _, metrics in results])
         self._states, self._kept = [state for state, _ in results], self._games.snapshot()
         self._step += self._trainer.steps_per_iteration
-        return [
-            row | {name: float(value) for name, value in own.items()}
-            for row, own in zip(played, metrics, strict=True)
-        ]
+        return [row | _defined(terms) for row, terms in zip(played, metrics, strict=True)]
 
     def collect(self, tick: Tick) -> tuple[list[Rollout], list[Row]]:
         """Each seed's next rollout, and a report of the episodes that ended in it."""
@@ -224,5 +221,14 @@ class _Collector:
         return self._trainer.execution.acting.split(obs, len(self._seeds))
 
 
+def _defined(metrics: Metrics) -> dict[str, float]:
+    """Constant returns have no variance to explain. Any other NaN stays, and stops its seed."""
+    return {
+        name: float(value)
+        for name, value in metrics.items()
+        if name != "explained_variance" or np.isfinite(value)
+    }
+
+
 def _saved_games(snapshot: Named) -> Named:
-    return {name: snapshot[name] for name in OWN} | below(snapshot, "env")
+    return {name: snapshot[name] for name in OWN if name in snapshot} | below(snapshot, "env")

@@ -93,7 +93,8 @@ def test_a_logged_return_is_the_raw_score_of_one_whole_game_also_with_episodic_l
         steps = [own.step(random.integers(4, size=2)) for _ in range(limit)]
         lives_lost += sum((step.terminated & ~step.game_over).sum() for step in steps)
         scores = np.sum([step.reward for step in steps], 0).tolist()
-        assert own.report("x") == [{"x/return": score, "x/episodes": 1} for score in scores]
+        counts = {"x/episodes": 1, "x/episode_length": limit}
+        assert own.report("x") == [{"x/return": score} | counts for score in scores]
         totals += scores
     assert lives_lost
     assert max(step.reward.max() for step in steps) > 1 or game == "breakout"

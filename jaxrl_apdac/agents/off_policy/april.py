@@ -12,7 +12,13 @@ from numpy.typing import ArrayLike
 
 from jaxrl_apdac.agents.off_policy.ddpg import DDPG
 from jaxrl_apdac.agents.off_policy.ddpg_pair import AprilState, Pair, Teacher, ddpg_pair
-from jaxrl_apdac.agents.off_policy.pair import Batches, PairConfig, Teaching, check_teaching
+from jaxrl_apdac.agents.off_policy.pair import (
+    Annealing,
+    Batches,
+    PairConfig,
+    Teaching,
+    check_teaching,
+)
 from jaxrl_apdac.agents.optimizer import adam
 from jaxrl_apdac.config import CountFromZero, NonNegative, Range
 from jaxrl_apdac.interface import Agent, EnvSpec, InputError
@@ -108,7 +114,11 @@ def april(
         taught_by = Teacher(teacher, matrix, len(matrix) - distractors, config.rescale_target)
     shared = ("entropy_coef", "entropy_delay", "warmup_steps", "random_shift")
     values = {name: getattr(config, name) for name in shared}
-    return ddpg_pair(Pair(learners=learners, teacher=taught_by, **values), spec)
+    rate = config.actor_learning_rate if "pixel" in learners else config.state_learning_rate
+    annealing = Annealing(config, None if optimizer else rate)
+    return ddpg_pair(
+        Pair(learners=learners, teacher=taught_by, annealing=annealing, **values), spec
+    )
 
 
 def _learner(

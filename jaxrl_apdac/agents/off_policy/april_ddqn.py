@@ -15,6 +15,7 @@ from jax import Array
 
 from jaxrl_apdac.agents.off_policy.double_q import DDQN, DDQNConfig
 from jaxrl_apdac.agents.off_policy.pair import (
+    Annealing,
     Batches,
     Teaching,
     batch_for,
@@ -33,6 +34,7 @@ from jaxrl_apdac.ops.exploration import epsilon_greedy
 class DDQNState(struct.PyTreeNode):
     learners: dict[str, Trained]
     warmup_left: Array
+    annealed_steps: Array | None
 
 
 def ddqn(
@@ -73,13 +75,14 @@ def _pair(
     learner: DDQN, spec: EnvSpec, names: Sequence[str], teacher: Teaching
 ) -> Agent[DDQNState, Batches]:
     config, policy = learner.config, learner.policy
+    annealing = Annealing(config, None if learner.optimizer else config.learning_rate)
 
     def init(key: Array) -> DDQNState:
         keys, blank = keys_by_learner(key), spec.blank_obs(1)
         learners = {
             name: learner.init(keys[name], view(name, blank), spec.num_actions) for name in names
         }
-        return DDQNState(learners, jnp.int32(config.warmup_steps))
+        return DDQNState(learners, jnp.int32(config.warmup_steps), annealing.start())
 
     def act(state: DDQNState, obs: Tree, key: Array, *, explore: bool) -> tuple[Array, Extras]:
         check_arrays("obs", obs, spec.obs, "batch")
@@ -93,7 +96,10 @@ def _pair(
         return epsilon_greedy(key, jnp.concatenate(best), spec.num_actions, epsilon), {}
 
     def observe(state: DDQNState, rollout: Rollout, key: Array) -> DDQNState:
-        return state.replace(warmup_left=jnp.maximum(state.warmup_left - rollout.reward.size, 0))
+        return state.replace(
+            warmup_left=jnp.maximum(state.warmup_left - rollout.reward.size, 0),
+            annealed_steps=annealing.count(state.annealed_steps, rollout),
+        )
 
     def prior(name: str, state: DDQNState, obs: Tree) -> Prior | None:
         if name == "state":
@@ -108,13 +114,13 @@ def _pair(
 
     def update(state: DDQNState, batches: Batches, key: Array) -> tuple[DDQNState, Metrics]:
         learners: dict[str, Trained] = {}
-        metrics: Metrics = {}
+        share, metrics = annealing.share(state.annealed_steps)
         for name in names:
             batch = batch_for(name, batches, spec)
             seen = batch._replace(obs=view(name, batch.obs), next_obs=view(name, batch.next_obs))
             coef = config.attention_value_coef if name == "pixel" else 1.0
             own = (state.learners[name], seen, prior(name, state, batch.obs), coef)
-            learners[name], terms = learner.update(*own)
+            learners[name], terms = learner.update(*own, share)
             metrics |= {f"{name}/{term}": value for term, value in terms.items()}
         return state.replace(learners=learners), metrics
 

@@ -1,7 +1,7 @@
 """Asymmetric DDPG: the critic reads the state, and the actor whatever it is given."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import flax.linen as nn
 import jax
@@ -28,6 +28,10 @@ class DDPGState(Trained):
     """The actor's weights with this iteration's noise."""
     noise: Array
     """The deviation of that noise."""
+
+    def with_weights(self, weights: dict[str, Tree]) -> Self:
+        explorer = jax.tree.map(jnp.copy, weights["actor"])
+        return super().with_weights(weights).replace(explorer=explorer)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,10 +72,11 @@ class DDPG:
         return state.replace(noise=noise)
 
     def update(
-        self, state: DDPGState, batch: Transition, prior: Prior | None
+        self, state: DDPGState, batch: Transition, prior: Prior | None, rate_share: Array | float
     ) -> tuple[DDPGState, Metrics]:
         grads, metrics = self.gradients(state, batch, prior)
-        return state.descend(grads, self.optimizers, self.polyak), metrics | {"noise": state.noise}
+        state = state.descend(grads, self.optimizers, self.polyak, rate_share)
+        return state, metrics | {"noise": state.noise}
 
     def gradients(
         self, state: DDPGState, batch: Transition, prior: Prior | None

@@ -18,7 +18,13 @@ from jaxtyping import Float, Integer
 from numpy.typing import NDArray
 
 from jaxrl_apdac.agents.off_policy.ddpg import DDPG, DDPGState, Sight
-from jaxrl_apdac.agents.off_policy.pair import Batches, batch_for, drivers, keys_by_learner
+from jaxrl_apdac.agents.off_policy.pair import (
+    Annealing,
+    Batches,
+    batch_for,
+    drivers,
+    keys_by_learner,
+)
 from jaxrl_apdac.agents.off_policy.targets import Prior
 from jaxrl_apdac.checks import check_arrays
 from jaxrl_apdac.interface import Agent, EnvSpec, Extras, Metrics, Rollout, Transition, Tree
@@ -61,6 +67,7 @@ class Pair:
     warmup_steps: int
     """Steps on which exploring is uniformly random."""
     random_shift: int
+    annealing: Annealing
 
 
 class AprilState(struct.PyTreeNode):
@@ -69,6 +76,7 @@ class AprilState(struct.PyTreeNode):
     """Of the raw state."""
     warmup_left: Array
     updates: Array
+    annealed_steps: Array | None
 
 
 def ddpg_pair(config: Pair, spec: EnvSpec) -> Agent[AprilState, Batches]:
@@ -83,7 +91,9 @@ def ddpg_pair(config: Pair, spec: EnvSpec) -> Agent[AprilState, Batches]:
             name: learner.init(keys[name], _sight(name, moments, blank), spec.num_actions)
             for name, learner in learners.items()
         }
-        return AprilState(states, moments, jnp.int32(config.warmup_steps), jnp.int32(0))
+        return AprilState(
+            states, moments, jnp.int32(config.warmup_steps), jnp.int32(0), config.annealing.start()
+        )
 
     def act(state: AprilState, obs: Tree, key: Array, *, explore: bool) -> tuple[Array, Extras]:
         if not explore:
@@ -113,11 +123,14 @@ def ddpg_pair(config: Pair, spec: EnvSpec) -> Agent[AprilState, Batches]:
             for name, own in state.learners.items()
         }
         warmup_left = jnp.maximum(state.warmup_left - rollout.reward.size, 0)
-        return state.replace(learners=states, moments=moments, warmup_left=warmup_left)
+        annealed = config.annealing.count(state.annealed_steps, rollout)
+        return state.replace(
+            learners=states, moments=moments, warmup_left=warmup_left, annealed_steps=annealed
+        )
 
     def update(state: AprilState, batches: Batches, key: Array) -> tuple[AprilState, Metrics]:
         states: dict[str, DDPGState] = {}
-        metrics: Metrics = {}
+        share, metrics = config.annealing.share(state.annealed_steps)
         for name, learner in learners.items():
             batch = batch_for(name, batches, spec)
             if name == "pixel" and config.random_shift:
@@ -125,7 +138,7 @@ def ddpg_pair(config: Pair, spec: EnvSpec) -> Agent[AprilState, Batches]:
             prior, facts = _prior(config, name, state, batch.obs)
             see = partial(_sight, name, state.moments)
             batch = batch._replace(obs=see(batch.obs), next_obs=see(batch.next_obs))
-            states[name], own = learner.update(state.learners[name], batch, prior)
+            states[name], own = learner.update(state.learners[name], batch, prior, share)
             metrics |= {f"{name}/{metric}": value for metric, value in (own | facts).items()}
         return state.replace(learners=states, updates=state.updates + 1), metrics
 

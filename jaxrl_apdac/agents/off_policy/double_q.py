@@ -55,13 +55,18 @@ class DDQN:
         return Trained.start(params, self.optimizers)
 
     def update(
-        self, state: Trained, batch: Transition, prior: Prior | None, value_coef: float = 1.0
+        self,
+        state: Trained,
+        batch: Transition,
+        prior: Prior | None,
+        value_coef: float,
+        rate_share: Array | float,
     ) -> tuple[Trained, Metrics]:
         """The attention minimises `prior` plus `value_coef` times the Q loss."""
         target = bootstrap(state.params, state.target, self, batch)
         gradient: Callable[..., tuple[Tree, Metrics]] = jax.grad(q_loss, has_aux=True)
         grads, metrics = gradient(state.params, self.policy, batch, target, prior, value_coef)
-        return state.descend(grads, self.optimizers, self.config.polyak), metrics
+        return state.descend(grads, self.optimizers, self.config.polyak, rate_share), metrics
 
 
 def bootstrap(params: Tree, target: Tree, learner: DDQN, batch: Transition) -> Array:

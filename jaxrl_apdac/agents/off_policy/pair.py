@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_apdac.agents.optimizer import OptimizerConfig
+from jaxrl_apdac.agents.optimizer import OptimizerConfig, rate_share
 from jaxrl_apdac.checks import check_arrays
 from jaxrl_apdac.config import CountFromZero, Fraction, NonNegative
-from jaxrl_apdac.interface import EnvSpec, InputError, Transition
+from jaxrl_apdac.interface import EnvSpec, InputError, Metrics, Rollout, Transition
 
 type Batches = Transition | Mapping[str, Transition]
 """One minibatch for all learners, or one for each by its name."""
@@ -33,6 +33,28 @@ class PairConfig(OptimizerConfig):
     """Adam's step size for the attention over pixels."""
     attention_value_coef: NonNegative = 1.0
     """Weight of the actor's or Q-network's loss in the pixel attention's loss (nu)."""
+
+
+@dataclass(frozen=True)
+class Annealing:
+    """Counts the steps played while the learning rate falls. Otherwise the count is None."""
+
+    config: OptimizerConfig
+    learning_rate: float | None
+    """That of the deployed actor, or None where a user's optimiser keeps it from us."""
+
+    def start(self) -> Array | None:
+        return None if self.config.anneal_steps is None else jnp.int32(0)
+
+    def count(self, steps: Array | None, rollout: Rollout) -> Array | None:
+        if steps is None or self.config.anneal_steps is None:
+            return None
+        return steps + jnp.minimum(rollout.reward.size, self.config.anneal_steps - steps)
+
+    def share(self, steps: Array | None) -> tuple[Array | float, Metrics]:
+        share = 1.0 if steps is None else rate_share(self.config, steps)
+        rate = self.learning_rate
+        return share, {} if rate is None else {"learning_rate": jnp.float32(rate * share)}
 
 
 def teaching_of(algo: str) -> Teaching:

@@ -28,11 +28,18 @@ class Trained(struct.PyTreeNode):
         # One buffer cannot be donated twice.
         return cls(params, jax.tree.map(jnp.copy, params), opt_state, **more)
 
-    def descend(self, grads: dict[str, Tree], optimizers: Optimizers, polyak: float) -> Self:
+    def with_weights(self, weights: dict[str, Tree]) -> Self:
+        """Replace the networks that `weights` names, and their targets too."""
+        target = self.target | jax.tree.map(jnp.copy, weights)
+        return self.replace(params=self.params | weights, target=target)
+
+    def descend(
+        self, grads: Tree, optimizers: Optimizers, polyak: float, rate_share: Array | float
+    ) -> Self:
         params, opt_state = {}, {}
         for name, own in grads.items():
             before = self.params[name]
             steps, opt_state[name] = optimizers[name].update(own, self.opt_state[name], before)
-            params[name] = optax.apply_updates(before, steps)
+            params[name] = optax.apply_updates(before, optax.tree.scale(rate_share, steps))
         target = optax.incremental_update(params, self.target, 1 - polyak)
         return self.replace(params=params, target=target, opt_state=opt_state)

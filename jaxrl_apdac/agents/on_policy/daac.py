@@ -9,6 +9,7 @@ import optax
 from jax import Array
 
 from jaxrl_apdac.agents.on_policy.learner import (
+    POLICY_METRICS,
     Epochs,
     Learner,
     OnPolicyConfig,
@@ -22,7 +23,7 @@ from jaxrl_apdac.config import Count, NonNegative
 from jaxrl_apdac.interface import Agent, EnvSpec, InputError, Metrics, Prediction, Rollout
 from jaxrl_apdac.networks.impala import dense
 
-POLICY_METRICS = ("loss/policy", "loss/entropy", "loss/advantage", "grad_norm/policy")
+GUIDED_METRICS = (*POLICY_METRICS, "loss/advantage", "grad_norm/policy")
 _GROUPS = {"value": "value", "value_head": "value", "order": "classifier"}
 
 
@@ -82,7 +83,7 @@ class DecoupledLearner(Learner):
             return value, {"loss/value": value}
 
         return Epochs(
-            lambda state, batch: self.descend(state, "value", loss, batch),
+            lambda state, batch, key: self.descend(state, "value", loss, batch),
             ("loss/value", "grad_norm/value"),
             self.config.value_epochs,
             self.config.value_every,
@@ -106,10 +107,10 @@ def daac(
     def loss(params: Params, batch: Samples) -> tuple[Array, Metrics]:
         return learner.guided_loss(params, learner.predict(params, batch["obs"]), batch)
 
-    def step(state: OnPolicyState, batch: Samples) -> tuple[OnPolicyState, Metrics]:
+    def step(state: OnPolicyState, batch: Samples, key: Array) -> tuple[OnPolicyState, Metrics]:
         return learner.descend(state, "policy", loss, batch)
 
-    policy_epochs = Epochs(step, POLICY_METRICS, config.epochs)
+    policy_epochs = Epochs(step, GUIDED_METRICS, config.epochs)
     return learner.agent(init, [policy_epochs, learner.value_epochs()])
 
 

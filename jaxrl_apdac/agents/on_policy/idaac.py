@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxrl_apdac.agents.on_policy.daac import POLICY_METRICS, DAACConfig, DecoupledLearner
+from jaxrl_apdac.agents.on_policy.daac import GUIDED_METRICS, DAACConfig, DecoupledLearner
 from jaxrl_apdac.agents.on_policy.learner import Epochs, OnPolicyState, Params, Samples, tags
 from jaxrl_apdac.config import CountFromZero, NonNegative
 from jaxrl_apdac.interface import Agent, EnvSpec, Metrics, Rollout
@@ -65,7 +65,7 @@ def idaac(
         order = order_loss(classify(params, prediction.embedding, partner), 0.5).mean()
         return guided + config.order_coef * order, terms | {"loss/order": order}
 
-    def step(state: OnPolicyState, batch: Samples) -> tuple[OnPolicyState, Metrics]:
+    def step(state: OnPolicyState, batch: Samples, key: Array) -> tuple[OnPolicyState, Metrics]:
         # Where the batch is not sliced, XLA shares these forward passes with the policy step's.
         pairs = {"earlier": batch["earlier"]} | {
             name: learner.predict(state.params, batch[name]).embedding
@@ -75,7 +75,7 @@ def idaac(
         state, policy_terms = learner.descend(state, "policy", policy_loss, batch)
         return state, classifier_terms | policy_terms
 
-    policy_epochs = Epochs(step, POLICY_METRICS + _METRICS, config.epochs)
+    policy_epochs = Epochs(step, GUIDED_METRICS + _METRICS, config.epochs)
     return learner.agent(init, [policy_epochs, learner.value_epochs()], pair)
 
 

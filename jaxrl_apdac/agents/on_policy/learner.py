@@ -11,7 +11,7 @@ import optax
 from flax import struct
 from jax import Array
 
-from jaxrl_apdac.agents.optimizer import OptimizerConfig, adam
+from jaxrl_apdac.agents.optimizer import OptimizerConfig, adam, rate_share
 from jaxrl_apdac.checks import check_arrays
 from jaxrl_apdac.config import Count, Fraction, NonNegative, Positive, SettingError
 from jaxrl_apdac.interface import (
@@ -29,10 +29,19 @@ from jaxrl_apdac.interface import (
 from jaxrl_apdac.kernels.library import is_available
 from jaxrl_apdac.networks.outputs import as_prediction, weights_only
 from jaxrl_apdac.ops import policy_losses as losses
-from jaxrl_apdac.ops.returns import RewardScale, generalized_advantages, scale_rewards, standardize
+from jaxrl_apdac.ops.returns import (
+    RewardScale,
+    explained_variance,
+    generalized_advantages,
+    scale_rewards,
+    standardize,
+)
 from jaxrl_apdac.ops.trees import map_slices, mean_of_slices
 
 MOST_CPU_ROWS = 64
+POLICY_METRICS = ("loss/policy", "loss/entropy", "approx_kl", "clip_fraction")
+"""The names that `policy_loss` reports."""
+_LOSS_KEYS = 1_000  # folded into an update's key; far above the number of keys split from it
 
 type Params = dict[str, Tree]
 type Samples = dict[str, Array]
@@ -87,9 +96,14 @@ class OnPolicyState(struct.PyTreeNode):
 class Epochs(NamedTuple):
     """Passes over a rollout in shuffled minibatches, on every `every`-th update."""
 
-    step: Callable[[OnPolicyState, Samples], tuple[OnPolicyState, Metrics]]
-    metrics: Sequence[str]
-    """The names that `step` reports."""
+    step: Callable[[OnPolicyState, Samples, Array], tuple[OnPolicyState, Metrics]]
+    """Learns from one minibatch. It is given a random key that is new for each minibatch."""
+    metrics: Sequence[str] | None
+    """The names that `step` reports.
+
+    It is None where the loss is a user's. The names are then found by tracing `step`, and each
+    minibatch also holds its rows of the rollout's extras.
+    """
     passes: int
     every: int = 1
     idle: Callable[[Samples], Metrics] = lambda samples: {}
@@ -107,6 +121,8 @@ class Work(NamedTuple):
     """Without the frames, which stay in the rollout. `partner` may index a second frame."""
     orders: tuple[Array, ...]
     """For each phase, the rows of each minibatch."""
+    key: Array
+    """The source of each minibatch's key."""
     metrics: Metrics
 
 
@@ -118,11 +134,11 @@ class Learner:
     network: nn.Module
     """Maps observations to a `Prediction`, or to its logits and value."""
     spec: EnvSpec
-    own_optimizer: optax.GradientTransformation | None = None
+    given_optimizer: optax.GradientTransformation | None = None
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        return self.own_optimizer or adam(self.config, self.config.learning_rate)
+        return self.given_optimizer or adam(self.config, self.config.learning_rate)
 
     def fresh_network(self, key: Array) -> tuple[Params, Prediction]:
         output, variables = self.network.init_with_output(key, self.spec.blank_obs(1))
@@ -161,18 +177,24 @@ class Learner:
         sliced: bool = True,
     ) -> tuple[OnPolicyState, Metrics]:
         """One step of a group's optimiser. A loss can be `sliced` if it is a mean over rows."""
-        own, opt_state = self.members(group, state.params), state.opt_state[group]
-        gradient = jax.grad(lambda own, rows: loss(state.params | own, rows), has_aux=True)
+        params, opt_state = self.members(group, state.params), state.opt_state[group]
+        gradient = jax.grad(lambda params, rows: loss(state.params | params, rows), has_aux=True)
         most = slice_rows() if sliced else None
-        grads, metrics = mean_of_slices(lambda rows: gradient(own, rows), batch, most)
+        grads, metrics = mean_of_slices(lambda rows: gradient(params, rows), batch, most)
         norm = optax.tree.norm(grads)
         grads = optax.tree.scale(jnp.minimum(1, self.config.max_grad_norm / (norm + 1e-6)), grads)
-        steps, opt_state = self.optimizer.update(grads, opt_state, own)
+        steps, opt_state = self.optimizer.update(grads, opt_state, params)
+        rollout_size = len(jax.tree.leaves(batch)[0]) * self.config.minibatches
+        steps = optax.tree.scale(self.rate_share(state, rollout_size), steps)
         state = state.replace(
-            params=state.params | optax.apply_updates(own, steps),
+            params=state.params | optax.apply_updates(params, steps),
             opt_state=state.opt_state | {group: opt_state},
         )
         return state, metrics | {f"grad_norm/{group}": norm}
+
+    def rate_share(self, state: OnPolicyState, rollout_size: int) -> Array | float:
+        """Annealing counts the steps before this rollout, so the first update has the full rate."""
+        return rate_share(self.config, state.updates.astype(jnp.float32) * rollout_size)
 
     def act(
         self, state: OnPolicyState, obs: Tree, key: Array, *, explore: bool
@@ -214,20 +236,34 @@ class Learner:
             state, samples = self.samples(state, rollout)
             note_key, *keys = jax.random.split(key, 1 + len(schedule))
             orders = tuple(
-                _shuffle(key, rollout.reward.size, epochs.passes, self.config.minibatches)
-                for key, epochs in zip(keys, schedule, strict=True)
+                _shuffle(order_key, rollout.reward.size, epochs.passes, self.config.minibatches)
+                for order_key, epochs in zip(keys, schedule, strict=True)
             )
-            metrics = {name: jnp.float32(0) for epochs in schedule for name in epochs.metrics}
-            for epochs in schedule:
+            samples |= annotate(rollout, note_key)
+            metrics = self._rollout_metrics(state, samples)
+            for epochs, order in zip(schedule, orders, strict=True):
+                if (names := epochs.metrics) is None:
+                    batch = _minibatch(epochs, samples, rollout, order[0])
+                    names = jax.eval_shape(epochs.step, state, batch, key)[1]
+                metrics |= {name: jnp.float32(0) for name in names}
                 for name, value in epochs.idle(samples).items():
                     metrics[name] = jnp.where(epochs.is_due(state), 0, value)
-            return Work(state, samples | annotate(rollout, note_key), orders, metrics)
+            return Work(state, samples, orders, jax.random.fold_in(key, _LOSS_KEYS), metrics)
 
         def end(work: Work) -> tuple[OnPolicyState, Metrics]:
             return work.state.replace(updates=work.state.updates + 1), work.metrics
 
         phases = tuple(_phase(index, epochs) for index, epochs in enumerate(schedule))
         return Agent(init, self.act, lambda state, rollout, key: state, Stages(begin, phases, end))
+
+    def _rollout_metrics(self, state: OnPolicyState, samples: Samples) -> Metrics:
+        """The learning rate of a user's optimiser is not known, so it is not reported."""
+        explained = explained_variance(samples["value"], samples["target"])
+        metrics = {"explained_variance": jnp.float32(explained)}
+        if self.given_optimizer is None:
+            share = self.rate_share(state, len(samples["value"]))
+            metrics["learning_rate"] = jnp.float32(self.config.learning_rate * share)
+        return metrics
 
     def _check(self, rollout: Rollout) -> None:
         shape = (len(rollout.reward), self.config.num_envs)
@@ -254,7 +290,12 @@ def policy_loss(config: OnPolicyConfig, logits: Array, batch: Samples) -> tuple[
     log_ratio = losses.log_probability(logits, batch["action"]) - batch["log_prob"]
     policy = losses.clipped_policy_loss(log_ratio, batch["advantage"], config.clip).mean()
     entropy = losses.entropy(logits).mean()
-    terms = {"loss/policy": policy, "loss/entropy": entropy}
+    terms = {
+        "loss/policy": policy,
+        "loss/entropy": entropy,
+        "approx_kl": jnp.mean(jnp.expm1(log_ratio) - log_ratio),
+        "clip_fraction": jnp.mean(jnp.abs(jnp.expm1(log_ratio)) > config.clip, dtype=jnp.float32),
+    }
     return policy - config.entropy_coef * entropy, terms
 
 
@@ -285,16 +326,24 @@ def _phase(index: int, epochs: Epochs) -> Phase[Rollout]:
 
     def step(work: Work, rollout: Rollout, i: Array) -> Work:
         order = work.orders[index]
-        batch = {name: column[order[i]] for name, column in work.samples.items()}
-        batch["obs"] = _rows(rollout.obs, order[i])
-        if "partner" in batch:
-            batch["partner_obs"] = _rows(rollout.obs, batch["partner"])
-        state, terms = epochs.step(work.state, batch)
+        batch = _minibatch(epochs, work.samples, rollout, order[i])
+        key = jax.random.fold_in(jax.random.fold_in(work.key, index), i)
+        state, terms = epochs.step(work.state, batch, key)
         means = {name: work.metrics[name] + jnp.float32(terms[name]) / len(order) for name in terms}
         return work._replace(state=state, metrics=work.metrics | means)
 
     return Phase(length, step)
 
 
-def _rows(obs: Tree, rows: Array) -> Tree:
-    return jax.tree.map(lambda x: jnp.reshape(x, (-1, *x.shape[2:]))[rows], obs)
+def _minibatch(epochs: Epochs, samples: Samples, rollout: Rollout, rows: Array) -> Samples:
+    batch = {name: column[rows] for name, column in samples.items()}
+    batch["obs"] = _rows(rollout.obs, rows)
+    if "partner" in batch:
+        batch["partner_obs"] = _rows(rollout.obs, batch["partner"])
+    extras: Samples = _rows(rollout.extras, rows) if epochs.metrics is None else {}
+    return extras | batch
+
+
+def _rows(columns: Tree, rows: Array) -> Tree:
+    """The chosen rows of arrays that lead with (steps, environments), counted step by step."""
+    return jax.tree.map(lambda x: jnp.reshape(x, (-1, *x.shape[2:]))[rows], columns)

@@ -1,7 +1,9 @@
 """PPO. With other networks and one epoch it is PDAC and APDAC."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -10,6 +12,7 @@ import optax
 from jax import Array
 
 from jaxrl_apdac.agents.on_policy.learner import (
+    POLICY_METRICS,
     Epochs,
     Learner,
     OnPolicyConfig,
@@ -20,7 +23,7 @@ from jaxrl_apdac.agents.on_policy.learner import (
     value_loss,
 )
 from jaxrl_apdac.config import NonNegative
-from jaxrl_apdac.interface import Agent, EnvSpec, Metrics, Prediction, Rollout
+from jaxrl_apdac.interface import Agent, EnvSpec, InputError, Metrics, Prediction, Rollout, Tree
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +34,10 @@ class PPOConfig(OnPolicyConfig):
     """Weight of the value loss."""
 
 
-_METRICS = ("loss/policy", "loss/value", "loss/entropy", "loss/total")
+_METRICS = (*POLICY_METRICS, "loss/value", "loss/total", "grad_norm/all")
+
+type Predict = Callable[[Tree], Prediction]
+"""Applies the network to a batch of observations, with the weights that are being trained."""
 
 
 def ppo_loss(config: PPOConfig, prediction: Prediction, batch: Samples) -> tuple[Array, Metrics]:
@@ -42,34 +48,50 @@ def ppo_loss(config: PPOConfig, prediction: Prediction, batch: Samples) -> tuple
     return total, terms | {"loss/value": value, "loss/total": total}
 
 
-def ppo(
-    config: PPOConfig,
+def ppo[Config: PPOConfig](
+    config: Config,
     network: nn.Module,
     spec: EnvSpec,
     *,
     optimizer: optax.GradientTransformation | None = None,
-    loss: Callable[[PPOConfig, Prediction, Samples], tuple[Array, Metrics]] = ppo_loss,
+    loss: Callable[[Config, Prediction, Samples], tuple[Array, Metrics]] = ppo_loss,
+    objective: Callable[[Config, Predict, Samples, Array], tuple[Array, Metrics]] | None = None,
 ) -> Agent[OnPolicyState, Rollout]:
     """With the default config and `ActorCritic`, this is APDAC.
 
     `network` maps observations to (logits, value). An `optimizer` replaces Adam, and follows the
-    clipping to `max_grad_norm`. A `loss` sees each whole minibatch.
+    clipping to `max_grad_norm`.
+
+    There are two ways to change what is minimised. `loss(config, prediction, batch)` is given the
+    network's prediction for the minibatch. `objective(config, predict, batch, key)` calls `predict`
+    itself, on any observations, and gets a new random key for each minibatch. Both see a whole
+    minibatch with its rows of the rollout's extras, and return the loss and its metrics.
     """
+    if objective is not None and loss is not ppo_loss:
+        raise InputError("ppo takes a loss or an objective, but not both")
     learner = Learner(config, network, spec, optimizer)
+    standard = objective is None and loss is ppo_loss
 
     def init(key: Array) -> OnPolicyState:
         return learner.start(learner.fresh_network(key)[0])
 
-    def objective(params: Params, batch: Samples) -> tuple[Array, Metrics]:
-        return loss(config, learner.predict(params, batch["obs"]), batch)
+    def minimised(params: Params, batch: Samples, key: Array) -> tuple[Array, Metrics]:
+        predict = partial(learner.predict, params)
+        if objective is None:
+            return _checked("loss", loss(config, predict(batch["obs"]), batch))
+        return _checked("objective", objective(config, predict, batch, key))
 
-    def step(state: OnPolicyState, batch: Samples) -> tuple[OnPolicyState, Metrics]:
-        return learner.descend(state, "all", objective, batch, sliced=loss is ppo_loss)
+    def step(state: OnPolicyState, batch: Samples, key: Array) -> tuple[OnPolicyState, Metrics]:
+        return learner.descend(state, "all", partial(minimised, key=key), batch, sliced=standard)
 
-    def blank_metrics() -> Metrics:
-        batch = dict.fromkeys(("log_prob", "value", "target", "advantage"), jnp.zeros(2))
-        batch |= {"obs": spec.blank_obs(2), "action": jnp.zeros(2, jnp.int32)}
-        return objective(learner.fresh_network(jax.random.key(0))[0], batch)[1]
+    return learner.agent(init, [Epochs(step, _METRICS if standard else None, config.epochs)])
 
-    names = _METRICS if loss is ppo_loss else jax.eval_shape(blank_metrics)
-    return learner.agent(init, [Epochs(step, (*names, "grad_norm/all"), config.epochs)])
+
+def _checked(name: str, result: Any) -> tuple[Array, Metrics]:
+    match result:
+        case (total, Mapping() as metrics) if not any(map(jnp.ndim, (total, *metrics.values()))):
+            return total, dict(metrics)
+    raise InputError(
+        f"the {name} must return a scalar and a dictionary of scalar metrics, "
+        f"but it returned the shapes {jax.tree.map(jnp.shape, result)}"
+    )
