@@ -15,8 +15,10 @@ class Kernels:
     """Run those passes, and the forward ones, in our C++ kernels wherever that is possible."""
     pool_winners: bool = False
     """Save the winner of each pooling window, so that the gradient needs no search."""
+    fusing: bool = False
+    """Write ReLUs, biases and sums so that a GPU needs the fewest passes over their arrays."""
     min_channels: int = 0
-    """Pad a narrower input with zero channels."""
+    """Pad a narrower input with zero channels. Columns that are folded count together."""
     fold_up_to: int = 0
     """Run 3×3 convolutions on `fold` columns at once where the input has this many channels."""
     fold: int = 4
@@ -27,8 +29,14 @@ class Kernels:
             return Kernels(
                 written_gradient=True, native=True, pool_winners=True, fold_up_to=3, fold=2
             )
-        return Kernels(pool_winners=True, min_channels=8)
+        return Kernels(pool_winners=True, fusing=True, min_channels=8, fold_up_to=4, fold=2)
 
     @staticmethod
     def for_this_device() -> "Kernels":
-        return Kernels.for_platform(jax.default_backend())
+        return Kernels.for_platform(current_platform())
+
+
+def current_platform() -> str:
+    """The platform that a program is meant for, which `jax.default_device` can change."""
+    device = jax.config.jax_default_device or jax.default_backend()
+    return device if isinstance(device, str) else str(device.platform)

@@ -4,6 +4,7 @@ They run on accelerators, in exported programs, in other precisions than float32
 source could not be compiled. An array that a call does not need has no columns.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl_apdac.kernels.choices import Kernels
+from jaxrl_apdac.kernels.fusing import add_bias, relu
 from jaxrl_apdac.kernels.pooling import (
     max_pool,
     max_pool_with_winners,
@@ -19,7 +21,7 @@ from jaxrl_apdac.kernels.pooling import (
     unpool,
 )
 from jaxrl_apdac.kernels.strides import fold_stride
-from jaxrl_apdac.kernels.xla_convolution import convolve, convolve_with_written_gradient
+from jaxrl_apdac.kernels.xla_convolution import can_fold, convolve, convolve_with_written_gradient
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +44,7 @@ def convolution(
     x: Array, kernel: Array, bias: Array, *, form: Form, for_gradient: bool
 ) -> tuple[Array, Array, Array]:
     """The output, its means, and the pool's winners if they are wanted `for_gradient`."""
-    y = _products(jax.nn.relu(x) if form.relu else x, kernel, form)
+    y = _products(relu(x, form.kernels) if form.relu else x, kernel, form)
     means, winners = _nothing(x, jnp.float32), _nothing(x, jnp.int8)
     if form.means:
         means = y.mean((1, 2), dtype=jnp.float32) + bias[None].astype(jnp.float32)
@@ -51,7 +53,7 @@ def convolution(
     elif form.pool:
         y = max_pool_with_winners(y) if form.kernels.pool_winners else max_pool(y)
     # The bias cannot change a window's winner, and after the pool it touches a quarter of the data.
-    return y + bias[None, None, None], means, winners
+    return add_bias(y, bias, form.kernels), means, winners
 
 
 def convolution_gradients(
@@ -87,8 +89,9 @@ def residual(
     The skip carries the ReLU of the input, as in the APDAC authors' code.
     """
     hidden, *_ = convolution(x, kernel1, bias1, form=form, for_gradient=False)
-    y, *_ = convolution(hidden, kernel2, bias2, form=form, for_gradient=False)
-    return jax.nn.relu(x) + y, hidden if for_gradient else _nothing(x, x.dtype)
+    products = _products(relu(hidden, form.kernels), kernel2, form)
+    y = add_bias(products, bias2, form.kernels, skip=relu(x, form.kernels))
+    return y, hidden if for_gradient else _nothing(x, x.dtype)
 
 
 def residual_gradients(
@@ -125,10 +128,11 @@ def _products(x: Array, kernel: Array, form: Form) -> Array:
     if form.stride > 1:
         (x, kernel), margin = fold_stride(x, kernel, form.stride, same=form.same), (0, 0)
     channels = x.shape[-1]
-    if (missing := kernels.min_channels - channels) > 0:
+    foldable = channels <= kernels.fold_up_to and can_fold(x, kernel, margin, kernels.fold)
+    fold = kernels.fold if foldable else 1
+    if (missing := math.ceil(kernels.min_channels / fold) - channels) > 0:
         x = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, missing)))
         kernel = jnp.pad(kernel, ((0, 0), (0, 0), (0, missing), (0, 0)))
-    fold = kernels.fold if channels <= kernels.fold_up_to else 1
     run = convolve_with_written_gradient if kernels.written_gradient else convolve
     y: Array = run(x, kernel, (margin, margin), fold)
     return y

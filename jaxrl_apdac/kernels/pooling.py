@@ -47,9 +47,13 @@ def _pool(x: Array, size: tuple[int, ...]) -> Array:
     return pool_and_find_winners(x)[0]
 
 
-_pool.defvjp(
-    lambda x, size: pool_and_find_winners(x), lambda size, winners, dy: (unpool(size, winners, dy),)
-)
+def _pool_forward(x: Array, size: tuple[int, ...]) -> tuple[Array, Array]:
+    y, winners = pool_and_find_winners(x)
+    # Without the barrier XLA keeps the pool's input, and reads it again to find the winners later.
+    return y, jax.lax.optimization_barrier(winners)
+
+
+_pool.defvjp(_pool_forward, lambda size, winners, dy: (unpool(size, winners, dy),))
 
 
 def _thirds(x: Array, axis: int) -> list[Array]:

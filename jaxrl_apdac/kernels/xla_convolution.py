@@ -18,13 +18,18 @@ def convolve(
 ) -> Float[Array, "B H2 W2 D"]:
     """Stride 1, with zeros around the input. Where it can, it takes `fold` columns at once."""
     batch, height, width, _ = x.shape
-    if fold > 1 and width % fold == 0 and (kernel.shape[1], padding[1]) == (3, (1, 1)):
+    if fold > 1 and can_fold(x, kernel, padding[1], fold):
         y = convolve(x.reshape(batch, height, width // fold, -1), _band(kernel, fold), padding)
         return y.reshape(batch, -1, width, kernel.shape[-1])
     layouts, precision = ("NHWC", "HWIO", "NHWC"), precision_for(x.dtype)
     return jax.lax.conv_general_dilated(
         x, kernel, (1, 1), padding, dimension_numbers=layouts, precision=precision
     )
+
+
+def can_fold(x: Array, kernel: Array, margin: tuple[int, int], fold: int) -> bool:
+    """Whether `fold` columns can be taken at once, given the zeros to their left and right."""
+    return x.shape[2] % fold == 0 and (kernel.shape[1], margin) == (3, (1, 1))
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3))

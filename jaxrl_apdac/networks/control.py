@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -14,6 +14,7 @@ from jaxtyping import Float, UInt8
 
 from jaxrl_apdac.interface import Tree
 from jaxrl_apdac.kernels.choices import Kernels
+from jaxrl_apdac.kernels.fusing import weigh_channels
 from jaxrl_apdac.kernels.strides import depth_to_space
 from jaxrl_apdac.networks.layers import Conv, NormRelu, linear
 from jaxrl_apdac.networks.outputs import checked_output, weights_only
@@ -49,11 +50,11 @@ def _hidden(x: Array, widths: Sequence[int], dtype: DTypeLike = jnp.float32) -> 
     return x
 
 
-def output_layer(x: Array, width: int, name: str = "out") -> Array:
+def output_layer(x: Array, width: int, name: str = "out", **options: Any) -> Array:
     def init(key: Array, shape: Sequence[int], dtype: DTypeLike = jnp.float32) -> Array:
         return jax.random.uniform(key, shape, dtype, -_OUTPUT_LIMIT, _OUTPUT_LIMIT)
 
-    return linear(width, kernel_init=init, bias_init=init, name=name)(x)
+    return linear(width, kernel_init=init, bias_init=init, name=name, **options)(x)
 
 
 class Critic(nn.Module):
@@ -120,7 +121,8 @@ class PixelAttention(nn.Module):
     def __call__(self, image: UInt8[Array, "B H W C"]) -> Float[Array, "B H W"]:
         block = math.prod(stride for _, _, stride in self.layers)
         features = _convolve(self, _pixels(image, centre=self.centre), "same", self.local_norm)
-        logits = output_layer(features, block**2)
+        summed = block == 1 and (self.kernels or Kernels.for_this_device()).fusing
+        logits = output_layer(features, block**2, dot_general=weigh_channels if summed else None)
         return nn.sigmoid(depth_to_space(logits, block)[:, : image.shape[1], : image.shape[2], 0])
 
 

@@ -26,6 +26,8 @@ from jaxrl_apdac.interface import (
     Stages,
     Tree,
 )
+from jaxrl_apdac.kernels.choices import Kernels, current_platform
+from jaxrl_apdac.kernels.fusing import join_arrays
 from jaxrl_apdac.kernels.library import is_available
 from jaxrl_apdac.networks.outputs import as_prediction, weights_only
 from jaxrl_apdac.ops import policy_losses as losses
@@ -181,9 +183,10 @@ class Learner:
         gradient = jax.grad(lambda params, rows: loss(state.params | params, rows), has_aux=True)
         most = slice_rows() if sliced else None
         grads, metrics = mean_of_slices(lambda rows: gradient(params, rows), batch, most)
+        grads, separate = join_arrays(grads, Kernels.for_this_device())
         norm = optax.tree.norm(grads)
         grads = optax.tree.scale(jnp.minimum(1, self.config.max_grad_norm / (norm + 1e-6)), grads)
-        steps, opt_state = self.optimizer.update(grads, opt_state, params)
+        steps, opt_state = self.optimizer.update(separate(grads), opt_state, params)
         rollout_size = len(jax.tree.leaves(batch)[0]) * self.config.minibatches
         steps = optax.tree.scale(self.rate_share(state, rollout_size), steps)
         state = state.replace(
@@ -309,7 +312,7 @@ def slice_rows() -> int | None:
     On a CPU, XLA's convolutions are fastest on a few rows, whose activations stay in the cache. The
     native kernels go image by image anyway, and need more rows to share out among the cores.
     """
-    if jax.default_backend() != "cpu":
+    if current_platform() != "cpu":
         return None
     return MOST_CPU_ROWS if is_available() else 16
 
