@@ -11,14 +11,17 @@ from PIL import Image, ImageDraw
 
 from jaxrl_apdac.interface import TimeStep, Tree
 
-_SIDE, _CAPTION, _GAP = 192, 20, 4
+_SIDE, _CAPTION_HEIGHT, _GAP = 192, 20, 4
 
 
 class Camera:
-    """Keeps the observations that `Evaluator.play` shows to its `watch`, for one wave."""
+    """Records observations when its `watch` is passed to `Evaluator.play`.
 
-    def __init__(self, most_steps: int) -> None:
-        self._most_steps = most_steps
+    It follows one batch of environments, so all the episodes must be played at the same time.
+    """
+
+    def __init__(self, max_steps: int) -> None:
+        self._max_steps = max_steps
         self._episodes: list[list[Tree]] = []
 
     def watch(self, step: TimeStep, live: NDArray[np.bool_]) -> None:
@@ -26,16 +29,16 @@ class Camera:
             self._episodes = [[] for _ in live]
         obs = jax.device_get(step.obs)
         for row in np.flatnonzero(live):
-            if len(self._episodes[row]) < self._most_steps:
+            if len(self._episodes[row]) < self._max_steps:
                 self._episodes[row].append(jax.tree.map(lambda x, row=row: x[row].copy(), obs))
 
     def episodes(self) -> list[Tree]:
-        """Each one's observations, stacked over time."""
+        """Return each episode's observations, stacked over time."""
         return [jax.tree.map(lambda *x: np.stack(x), *steps) for steps in self._episodes]
 
 
 def in_batches(fn: Callable[[Tree], Tree], rows: Tree, size: int = 16) -> Tree:
-    """`fn(rows)` on the host, in calls of one shape so that episodes share a compilation."""
+    """Compute `fn(rows)` in batches of one size, so that any number of rows shares a program."""
     count = len(jax.tree.leaves(rows)[0])
     parts = [
         fn(jax.tree.map(lambda x, i=i: x.take(range(i, i + size), axis=0, mode="clip"), rows))
@@ -45,12 +48,12 @@ def in_batches(fn: Callable[[Tree], Tree], rows: Tree, size: int = 16) -> Tree:
 
 
 def grey(maps: NDArray[Any]) -> NDArray[np.uint8]:
-    """From values between 0 and 1 to RGB."""
+    """Convert values from 0 to 1 into grey RGB images."""
     return np.repeat(np.round(255 * maps.clip(0, 1))[..., None], 3, -1).astype(np.uint8)
 
 
 def newest_in_colour(frames: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """RGB, from grey or colour frames that may be stacked along the channels."""
+    """Return the newest frame as RGB, from grey or colour frames stacked along the channels."""
     return frames[..., -1:].repeat(3, -1) if frames.shape[-1] % 3 else frames[..., -3:]
 
 
@@ -63,17 +66,19 @@ def attention_panels(
 
 
 def gif(panels: Mapping[str, NDArray[np.uint8]], frames_per_second: float) -> bytes:
-    """Captioned RGB sequences side by side."""
-    blank = Image.new("RGB", (len(panels) * (_SIDE + _GAP) - _GAP, _SIDE + _CAPTION), "white")
+    """Encode a GIF that plays RGB sequences side by side, with their keys as captions."""
+    blank = Image.new(
+        "RGB", (len(panels) * (_SIDE + _GAP) - _GAP, _SIDE + _CAPTION_HEIGHT), "white"
+    )
     for place, caption in enumerate(panels):
-        middle = (place * (_SIDE + _GAP) + _SIDE / 2, _CAPTION / 2)
+        middle = (place * (_SIDE + _GAP) + _SIDE / 2, _CAPTION_HEIGHT / 2)
         ImageDraw.Draw(blank).text(middle, caption, "black", anchor="mm", font_size=13)
     frames = []
     for pictures in zip(*panels.values(), strict=True):
         frame = blank.copy()
         for place, picture in enumerate(pictures):
             large = Image.fromarray(picture).resize((_SIDE, _SIDE), Image.Resampling.NEAREST)
-            frame.paste(large, (place * (_SIDE + _GAP), _CAPTION))
+            frame.paste(large, (place * (_SIDE + _GAP), _CAPTION_HEIGHT))
         frames.append(frame)
     file, duration = io.BytesIO(), round(1000 / frames_per_second)
     frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=duration, loop=0)

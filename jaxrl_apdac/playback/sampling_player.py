@@ -19,7 +19,7 @@ from jaxrl_apdac.training.execution import Execution
 _FRAMES_PER_SECOND = 15  # the rate that Procgen is made for
 
 type Sets = Mapping[str, tuple[str, MakeEnv]]
-"""By the name of its files, each set's name in training and its environments."""
+"""For the name that a set's files get, its name in training and its environments."""
 
 
 class SamplingPlayer:
@@ -32,11 +32,11 @@ class SamplingPlayer:
         *,
         levels: bool,
     ) -> None:
-        """With `levels`, each episode's level is listed."""
+        """If `levels` is set, the scores and videos name each episode's level."""
         self._request, self._sets, self._levels, self.sets = request, sets, levels, list(sets)
         self._network = network
         self._evaluator = Evaluator(self._network.act, execution)
-        self._look = jax.jit(partial(look_inside, self._network.module))
+        self._look_inside = jax.jit(partial(look_inside, self._network.module))
 
     def score(self, name: str, saved: Saved, episodes: int) -> list[Row]:
         return episode_rows(self._play(name, saved, episodes), *["level"] * self._levels)
@@ -44,9 +44,10 @@ class SamplingPlayer:
     def film(self, name: str, saved: Saved) -> Iterator[tuple[str, bytes]]:
         camera, count = Camera(self._request.video_steps), self._request.videos
         levels = self._play(name, saved, count, watch=camera.watch).info["level"][0]
-        look, gates = partial(self._look, jax.device_put(self._network.weights(saved.weights))), []
+        weights = jax.device_put(self._network.weights(saved.weights))
+        inspect, gates = partial(self._look_inside, weights), []
         for number, (frames, level) in enumerate(zip(camera.episodes(), levels, strict=True)):
-            insight, frames = in_batches(look, frames), newest_in_colour(frames)
+            insight, frames = in_batches(inspect, frames), newest_in_colour(frames)
             panels = {f"level {level}" if self._levels else "frame": frames}
             panels["policy saliency"] = overlay(frames, insight.policy)
             panels["value saliency"] = overlay(frames, insight.value)

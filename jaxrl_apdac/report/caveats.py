@@ -13,10 +13,10 @@ from jaxrl_apdac.report.words import distinct, literal, span
 def caveats(cohort: Cohort) -> list[Note]:
     notes = list(_seed_counts(cohort))
     for method in cohort.methods:
-        notes += _mixtures(method)
+        notes += _differences(method)
         for seeds in method.seeds.values():
             notes += _interruptions(seeds)
-    return [*notes, *_twins(cohort)]
+    return [*notes, *_copies(cohort)]
 
 
 def _seed_counts(cohort: Cohort) -> Iterator[Note]:
@@ -36,8 +36,8 @@ def _seed_counts(cohort: Cohort) -> Iterator[Note]:
             yield Note(method.label, f"Not run on {distinct(absent)}.")
 
 
-def _mixtures(method: Series) -> Iterator[Note]:
-    """Differences that a resumed run may have too, and which therefore split nothing."""
+def _differences(method: Series) -> Iterator[Note]:
+    """Note how a method's seeds differ in ways that do not keep them from being pooled."""
     seeds = method.all_seeds
     aspects: dict[str, Sequence[object]] = {
         "precision": [
@@ -70,17 +70,17 @@ def _interruptions(seeds: Sequence[Seed]) -> Iterator[Note]:
             yield Note(seed.where, f"Its games were restarted at steps {literal(restarts)}.")
 
 
-def _twins(cohort: Cohort) -> Iterator[Note]:
-    """Runs of different names are never pooled, but a copy is no independent evidence."""
+def _copies(cohort: Cohort) -> Iterator[Note]:
+    """Note runs that look like copies of each other, since a copy is no independent evidence."""
     finished = [seed for seed in cohort.seeds if seed.scores]
     same = group(finished, lambda seed: literal([seed.number, seed.settings, seed.scores]))
-    pairs = [(twin, seeds[0]) for seeds in same for twin in seeds[1:]]
-    for twins in group(pairs, lambda pair: (_run(pair[0]), _run(pair[1]))):
-        copy, original = twins[0]
+    pairs = [(duplicate, seeds[0]) for seeds in same for duplicate in seeds[1:]]
+    for copies in group(pairs, lambda pair: (_run(pair[0]), _run(pair[1]))):
+        copy, original = copies[0]
         yield Note(
             _run(copy),
             f"Same settings and scores as {_run(original)} for "
-            f"{_numbers([twin for twin, _ in twins])}. The two are shown apart and never pooled.",
+            f"{_numbers([seed for seed, _ in copies])}. The two are shown apart and never pooled.",
         )
 
 

@@ -35,26 +35,26 @@ type Cell = str | int | float | Spread | Interval | None
 @dataclass(frozen=True, kw_only=True)
 class Table:
     name: str
-    """The end of its files' names."""
+    """The last part of its file names, which follows the chapter's name."""
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     digits: int = 2
     context: Mapping[str, str] = field(default_factory=dict)
-    """Constant columns that tell a CSV file's reader what the caption tells the others."""
+    """Extra columns for the CSV file, which has no caption. Each has one value in all rows."""
     folded: bool = False
-    """Whether the page hides it until it is asked for."""
+    """Whether the page shows only the caption until the reader clicks on it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Picture:
     name: str
-    """The end of its files' names."""
+    """The last part of its file names, which follows the chapter's name."""
     caption: str
     png: bytes
     pdf: bytes
     inches: float
-    """The width that it was drawn for."""
+    """The width at which it was drawn."""
 
 
 class Section(NamedTuple):
@@ -63,10 +63,10 @@ class Section(NamedTuple):
 
 
 class Chapter(NamedTuple):
-    """The sections on one set of comparable runs."""
+    """The sections about one set of runs that can be compared with each other."""
 
     name: str
-    """The start of its files' names."""
+    """The first part of the file names of its tables and pictures."""
     title: str
     sections: Sequence[Section]
 

@@ -13,19 +13,21 @@ _POINTS = 300
 
 class Curve(NamedTuple):
     steps: Floats
-    """Strictly increasing."""
+    """The steps at which there is a value, in strictly increasing order."""
     values: Floats
 
 
 class Band(NamedTuple):
+    """Several seeds' curves, summarised at each of `steps`."""
+
     steps: Floats
     mean: Floats
     std: Floats
-    """The sample standard deviation; NaN where there is only one seed."""
+    """The sample standard deviation. It is NaN where there is only one seed."""
     complete: NDArray[np.bool_]
-    """Where every seed takes part."""
-    least: Floats
-    most: Floats
+    """Whether every seed has data at each step."""
+    minimum: Floats
+    maximum: Floats
 
 
 def smooth(curve: Curve, window: float) -> Curve:
@@ -37,7 +39,7 @@ def smooth(curve: Curve, window: float) -> Curve:
 
 
 def band(curves: Sequence[Curve]) -> Band:
-    """Mean and deviation over seeds, each interpolated between its points and never past them."""
+    """Summarise the seeds' curves. Each is interpolated between its points, but never extended."""
     steps = np.unique(np.concatenate([curve.steps for curve in curves]))
     ends = np.concatenate([curve.steps[[0, -1]] for curve in curves])
     steps = np.union1d(steps[:: -(-len(steps) // _POINTS)], ends)

@@ -48,6 +48,8 @@ _RC: dict[str, Any] = {
 
 
 class Line(NamedTuple):
+    """One method's learning curve in one panel."""
+
     label: str
     style: Style
     band: Band
@@ -56,15 +58,17 @@ class Line(NamedTuple):
     """Whether to shade from the worst seed to the best, in place of a standard deviation."""
 
 
-class Cross(NamedTuple):
-    """Panels in a table, where a column shares its scale."""
+class PanelLayout(NamedTuple):
+    """A layout of panels in rows and columns, in which each column shares its vertical scale."""
 
     rows: Sequence[str]
     columns: Mapping[str, Sequence[str]]
-    """Each title, and the names of the panels below it."""
+    """For each column's title, the names of the panels below it."""
 
 
 class Row(NamedTuple):
+    """One method's estimates in a plot of intervals or of profiles."""
+
     label: str
     style: Style
     intervals: Sequence[Interval]
@@ -76,7 +80,7 @@ def render(name: str, caption: str, draw: Callable[[], Figure]) -> Picture:
     with matplotlib.style.context(["default", _RC]):
         figure = draw()
         figure.savefig(png, format="png", dpi=250)
-        figure.set_layout_engine("none")  # laying out is most of the cost, and is done
+        figure.set_layout_engine("none")  # the layout is slow, and the PDF can reuse it
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     inches = figure.get_figwidth()
     return Picture(
@@ -89,23 +93,23 @@ def curve_grid(
     ylabel: str,
     budget: int,
     dashes: Sequence[str] = (),
-    cross: Cross | None = None,
+    layout: PanelLayout | None = None,
 ) -> Figure:
-    """A panel of curves per game. `dashes` says what solid and dashed lines stand for."""
-    cross = cross or Cross([""], {title: [title] for title in panels})
-    blocks = math.ceil(len(cross.columns) / 4)
-    columns, rows = math.ceil(len(cross.columns) / blocks), blocks * len(cross.rows)
+    """Draw a panel of curves per game. `dashes` labels the solid and the dashed lines."""
+    layout = layout or PanelLayout([""], {title: [title] for title in panels})
+    blocks = math.ceil(len(layout.columns) / 4)
+    columns, rows = math.ceil(len(layout.columns) / blocks), blocks * len(layout.rows)
     width, height = {1: (4.2, 2.5), 2: (_PAGE_WIDTH, 2.2)}.get(columns, (_PAGE_WIDTH, 1.5))
-    height = min(height, 1.7) if len(cross.rows) > 1 else height
+    height = min(height, 1.7) if len(layout.rows) > 1 else height
     figure = Figure(figsize=(width, rows * height + 0.3))
     grid = figure.add_gridspec(rows, columns)
     styles = {line.label: line.style for lines in panels.values() for line in lines}
-    for place, (title, names) in enumerate(cross.columns.items()):
+    for place, (title, names) in enumerate(layout.columns.items()):
         (block, column), top = divmod(place, columns), None
         for row, name in enumerate(names):
             axes = figure.add_subplot(grid[block * len(names) + row, column], sharey=top)
             axes.set(xlim=(0, budget * 1.02), title="" if row else _wrap(title))
-            axes.set_ylabel("" if column else cross.rows[row].replace(", ", "\n"))
+            axes.set_ylabel("" if column else layout.rows[row].replace(", ", "\n"))
             top = top or axes
             bins = 6 if columns < 3 else 4
             axes.xaxis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10], integer=True))
@@ -124,9 +128,17 @@ def curve_grid(
 
 
 def interval_plot(
-    rows: Sequence[Row], titles: Sequence[str], xlabel: str, footnote: str, *, chance: bool = False
+    rows: Sequence[Row],
+    titles: Sequence[str],
+    xlabel: str,
+    footnote: str,
+    *,
+    probability: bool = False,
 ) -> Figure:
-    """A panel per title, with each row's estimate and interval. A `chance` runs from 0 to 1."""
+    """Draw a panel per title, with each row's estimate and interval.
+
+    If the estimates are probabilities, set `probability` to fix the axis from 0 to 1.
+    """
     labels = [_wrap(row.label) for row in rows]
     lines = max(label.count("\n") for label in labels)
     width = _PAGE_WIDTH if len(titles) > 1 else 4.6
@@ -146,7 +158,7 @@ def interval_plot(
         axes.use_sticky_edges = False
         axes.margins(x=0.1)
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-        if chance:
+        if probability:
             axes.set(xlim=(-0.02, 1.02), xticks=np.linspace(0, 1, 5))
             axes.axvline(0.5, color=_GREY, linewidth=0.7, linestyle=_DASHES, zorder=1)
         axes.set_xlabel(xlabel, fontsize=7 if len(titles) > 1 else 8)
@@ -155,13 +167,13 @@ def interval_plot(
 
 
 def profile_plot(rows: Sequence[Row], thresholds: Floats, xlabel: str, footnote: str) -> Figure:
-    """Each row holds the share of scores above each threshold."""
+    """Draw a line per row, whose estimates are the share of scores above each threshold."""
     figure = Figure(figsize=(4.6, 2.7))
     axes = figure.add_subplot(xlabel=xlabel, ylabel="Share of runs with score > τ")
     for place, (_, style, intervals) in enumerate(rows):
         value, low, high = np.array(intervals, dtype=float).T
         axes.fill_between(thresholds, low, high, color=style.colour, alpha=0.16, linewidth=0)
-        marks = _marks(len(thresholds), place / len(rows))
+        marks = _marker_points(len(thresholds), place / len(rows))
         axes.plot(thresholds, value, color=style.colour, marker=style.marker, markevery=marks)
     axes.set(xlim=thresholds[[0, -1]], ylim=(-0.02, 1.02))
     _add_legend(figure, {row.label: row.style for row in rows})
@@ -169,32 +181,32 @@ def profile_plot(rows: Sequence[Row], thresholds: Floats, xlabel: str, footnote:
     return figure
 
 
-def _draw_band(axes: Axes, line: Line, phase: float) -> None:
-    (steps, mean, std, complete, least, most), (colour, marker) = line.band, line.style
-    low, high = (least, most) if line.extremes else (mean - std, mean + std)
-    look: dict[str, Any] = {"color": colour, "linestyle": _DASHES if line.dashed else "-"}
+def _draw_band(axes: Axes, line: Line, offset: float) -> None:
+    (steps, mean, std, complete, minimum, maximum), (colour, marker) = line.band, line.style
+    low, high = (minimum, maximum) if line.extremes else (mean - std, mean + std)
+    line_style: dict[str, Any] = {"color": colour, "linestyle": _DASHES if line.dashed else "-"}
     alpha = 0.1 if line.dashed else 0.18
     axes.fill_between(steps, low, high, color=colour, alpha=alpha, linewidth=0)
     if len(steps) == 1:  # a band needs two points
         axes.vlines(steps, low, high, color=colour, alpha=2 * alpha, linewidth=3)
     if not complete.all():
-        axes.plot(steps, mean, linewidth=0.6, alpha=0.6, **look)
+        axes.plot(steps, mean, linewidth=0.6, alpha=0.6, **line_style)
     if complete.any():
         axes.plot(
             steps[complete],
             mean[complete],
             linewidth=0.9 if line.dashed else 1.2,
             marker=marker,
-            markevery=_marks(int(complete.sum()), phase),
+            markevery=_marker_points(int(complete.sum()), offset),
             markerfacecolor="white" if line.dashed else colour,
             markeredgewidth=0.6,
-            **look,
+            **line_style,
         )
 
 
-def _marks(points: int, phase: float) -> list[int]:
-    """A few places along a line for its marker, staggered from those of other lines."""
-    return sorted({int(points * (place + 0.2 + 0.75 * phase) / 3) for place in range(3)})
+def _marker_points(points: int, offset: float) -> list[int]:
+    """Choose a few points for a line's markers. `offset`, from 0 to 1, staggers the lines."""
+    return sorted({int(points * (place + 0.2 + 0.75 * offset) / 3) for place in range(3)})
 
 
 def _add_legend(figure: Figure, styles: Mapping[str, Style], dashes: Sequence[str] = ()) -> None:

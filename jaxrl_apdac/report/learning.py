@@ -1,4 +1,4 @@
-"""Figures of learning curves, for any study."""
+"""Figures of learning curves, for any family of environments."""
 
 from collections.abc import Mapping, Sequence
 
@@ -16,12 +16,12 @@ def curve_figure(
     name: str,
     title: str,
     metrics: Mapping[str, str],
-    cross: figures.Cross | None = None,
+    layout: figures.PanelLayout | None = None,
     extremes: bool = False,
 ) -> Picture | Note:
-    """A panel per game of one metric, or of two with the second dashed.
+    """Draw a panel per game with one metric, or with two of which the second is dashed.
 
-    `metrics` maps each one's key in `metrics.jsonl` to its label.
+    `metrics` maps each metric's key in `metrics.jsonl` to its label.
     """
     window = _window(cohort, options)
     panels: dict[str, list[figures.Line]] = {}
@@ -39,26 +39,29 @@ def curve_figure(
         return Note(title, "No seed has logged this yet.")
     labels = list(metrics.values())
     ylabel, dashes = ("Return", labels) if len(labels) > 1 else (f"{labels[0]} return", [])
-    caption = f"{title} ({cohort.title}). {_seeds(counts, extremes)} {smoothing(cohort, options)}"
+    caption = (
+        f"{title} ({cohort.title}). {_band_caption(counts, extremes)} {smoothing(cohort, options)}"
+    )
     if not all(line.band.complete.all() for lines in panels.values() for line in lines):
         caption += " A line is thin where only some of its seeds have data."
     return figures.render(
-        name, caption, lambda: figures.curve_grid(panels, ylabel, cohort.budget, dashes, cross)
+        name, caption, lambda: figures.curve_grid(panels, ylabel, cohort.budget, dashes, layout)
     )
 
 
 def smoothing(cohort: Cohort, options: Options) -> str:
+    """Return the sentence that tells a reader how the curves were smoothed."""
     if not options.smoothing:
         return "No smoothing is applied."
     return f"Smoothing: each seed's trailing mean over {short(_window(cohort, options))} steps."
 
 
 def _window(cohort: Cohort, options: Options) -> float:
-    """Rounded to two digits, so that a caption can state it exactly."""
+    """Return the smoothing window in steps, rounded so that a caption can state it exactly."""
     return float(f"{options.smoothing * cohort.budget:.2g}")
 
 
-def _seeds(counts: Sequence[int], extremes: bool) -> str:
+def _band_caption(counts: Sequence[int], extremes: bool) -> str:
     if max(counts) == 1:
         return "Each line is one seed, so there is no band."
     if extremes:

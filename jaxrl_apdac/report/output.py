@@ -1,4 +1,4 @@
-"""A report's files on disk."""
+"""Writing a report's page, figures and tables to a folder."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ from jaxrl_apdac.report.content import Picture, Report, Table
 from jaxrl_apdac.runs.records import write_atomically
 
 _PAGE, _MANIFEST = "index.html", ".written"
-_OWN_NAME = re.compile(r"(figures|tables)/[\w-]+\.(pdf|png|csv|tex)")
+_GENERATED_FILE = re.compile(r"(figures|tables)/[\w-]+\.(pdf|png|csv|tex)")
 
 
 def write(report: Report, folder: Path) -> Path:
@@ -18,10 +18,10 @@ def write(report: Report, folder: Path) -> Path:
         (folder / kind).mkdir(parents=True, exist_ok=True)
     manifest = folder / _MANIFEST
     earlier = manifest.read_text("utf-8", "replace").splitlines() if manifest.exists() else []
-    stale = [name for name in earlier if name not in files and _OWN_NAME.fullmatch(name)]
+    stale = [name for name in earlier if name not in files and _GENERATED_FILE.fullmatch(name)]
     for name in stale:
         (folder / name).unlink(missing_ok=True)
-    # Listed before they are written, so that an interrupted report is cleared up too.
+    # The files are listed first, so that the next report can clear up after an interrupted one.
     write_atomically(manifest, "".join(f"{name}\n" for name in files).encode())
     for name, data in files.items():
         write_atomically(folder / name, data)

@@ -27,7 +27,7 @@ def to_html(report: Report) -> str:
 </head>
 <body>
 <header><h1>{escape(report.title)}</h1><p>{escape(report.summary)}</p></header>
-<nav>{"".join(map(_contents, report.chapters))}</nav>
+<nav>{"".join(map(_table_of_contents, report.chapters))}</nav>
 <main>
 {_notes(report.notes)}
 {"".join(chapters)}
@@ -37,7 +37,7 @@ def to_html(report: Report) -> str:
 """
 
 
-def _contents(chapter: Chapter) -> str:
+def _table_of_contents(chapter: Chapter) -> str:
     links = "".join(
         f'<a href="#{chapter.name}-{place}">{escape(section.title)}</a>'
         for place, section in enumerate(chapter.sections, 1)

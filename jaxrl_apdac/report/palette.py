@@ -16,12 +16,12 @@ _SPARE_MARKERS = ("P", "X", "*", "<", ">", "p", "h")
 
 
 def assign_styles(cohorts: Sequence[Cohort], family: FamilyReport) -> None:
-    """Give each label its algorithm's style, unless a method shown beside it has that already."""
-    run = {method.first.algo for cohort in cohorts for method in cohort.methods}
-    idle = [
-        row.style.colour for row in family.methods.values() if row.style and row.name not in run
+    """Give each label its algorithm's style, or a spare one if that is taken in the same figure."""
+    shown = {method.first.algo for cohort in cohorts for method in cohort.methods}
+    unused = [
+        row.style.colour for row in family.methods.values() if row.style and row.name not in shown
     ]
-    colours = [*_SPARE_COLOURS, *idle]
+    colours = [*_SPARE_COLOURS, *unused]
     # Each round of the colours starts one marker later, so every pairing comes before any repeat.
     pairings = [
         Style(colour, _SPARE_MARKERS[(turn + place) % len(_SPARE_MARKERS)])

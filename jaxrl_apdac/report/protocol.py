@@ -1,4 +1,4 @@
-"""Tables of what was run and how it was measured, for any study."""
+"""Tables of what was run and how it was measured, for any family of environments."""
 
 from collections.abc import Iterable
 

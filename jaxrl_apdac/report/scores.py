@@ -1,4 +1,4 @@
-"""Tables of final returns, for any study."""
+"""Tables of final returns, for any family of environments."""
 
 from collections.abc import Iterable, Sequence
 
@@ -13,7 +13,7 @@ UNFINISHED = Note("No seed is finished", "Final scores will appear when one is."
 def final_returns(
     cohort: Cohort, sets: Sequence[str]
 ) -> dict[tuple[str, str], list[Spread | None]]:
-    """A cell per method, for each game and evaluation set that has a finished seed."""
+    """Return a cell per method, for each game and evaluation set that has a finished seed."""
     rows = {
         (game, name): [
             spread([seed.scores[name] for seed in method.finished(game, name)])
@@ -28,7 +28,7 @@ def final_returns(
 def score_caption(
     cohort: Cohort, title: str, rows: Iterable[Sequence[Spread | None]], episodes: str
 ) -> str:
-    """`episodes` is what the study calls the number behind a seed's score."""
+    """Write a table's caption. `episodes` labels the number of episodes behind a seed's score."""
     counts = {cell.seeds for row in rows for cell in row if cell and cell.seeds}
     seeds = f"Mean ± standard deviation over {span(counts)} seeds"
     seeds = "One seed" if counts == {1} else seeds + (" (in brackets)" if len(counts) > 1 else "")

@@ -16,7 +16,7 @@ type Games = Sequence[Floats]
 
 
 def spread(values: Sequence[float]) -> Spread | None:
-    """The mean and the sample standard deviation, as far as there are values for them."""
+    """Return the mean and, given two values or more, the sample standard deviation."""
     if not values:
         return None
     std = float(np.std(values, ddof=1)) if len(values) > 1 else None
@@ -28,12 +28,12 @@ def mean(games: Games) -> Floats:
 
 
 def median(games: Games) -> Floats:
-    """The median of the games' means."""
+    """Return the median of the games' means."""
     return np.asarray(np.median([game.mean(axis=-1) for game in games], axis=0))
 
 
 def iqm(games: Games) -> Floats:
-    """The mean of the middle half of all scores.
+    """Return the interquartile mean, which is the mean of the middle half of all scores.
 
     Of N scores, a share ⌊N/4⌋/N of the weight is cut from each end, so with equal seed counts
     this is `scipy.stats.trim_mean(scores, 0.25)`.
@@ -49,17 +49,17 @@ def iqm(games: Games) -> Floats:
 
 
 def optimality_gap(games: Games) -> Floats:
-    """The mean shortfall from a score of 1. Scores above 1 earn nothing back."""
+    """Return the mean shortfall from a score of 1. A score above 1 counts as 1."""
     return mean([np.maximum(1 - game, 0) for game in games])
 
 
 def profile(games: Games, thresholds: Floats) -> Floats:
-    """The share of scores above each threshold, which leads the result's axes."""
+    """Return the share of scores above each threshold. The thresholds are the first axis."""
     return mean([np.less.outer(thresholds, game) for game in games])
 
 
 def improvement(games: Games, rivals: Games) -> Floats:
-    """The chance that a seed beats a rival's seed on a random game. A tie counts half."""
+    """Return the chance that a seed beats a rival's seed on a random game. A tie counts half."""
     signs = [
         np.sign(game[..., :, None] - rival[..., None, :]).mean(axis=-1)
         for game, rival in zip(games, rivals, strict=True)
@@ -68,9 +68,9 @@ def improvement(games: Games, rivals: Games) -> Floats:
 
 
 def estimate(statistic: Callable[[Games], Floats], games: Games, resamples: int) -> list[Interval]:
-    """Each value of a statistic, with its 95% percentile interval from redrawing each game's seeds.
+    """Return each value of a statistic, with its 95% percentile bootstrap interval.
 
-    A game with one seed has no spread to redraw, so there is then no interval.
+    The bootstrap resamples each game's seeds. If a game has only one seed, there is no interval.
     """
     values = np.ravel(statistic(games)).tolist()
     if min(map(len, games)) < 2:

@@ -1,4 +1,4 @@
-"""A table as HTML, LaTeX and CSV."""
+"""Writing a table as HTML, LaTeX or CSV."""
 
 import csv
 import html
@@ -11,7 +11,7 @@ from jaxrl_apdac.report.content import Cell, Interval, Spread, Table
 _ROWS_PER_PAGE = 40
 _LATEX = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
-    | {char: f"{{{char}}}" for char in "[]*`"}  # options of the `\\` before, or ligatures
+    | {char: f"{{{char}}}" for char in "[]*`"}  # LaTeX would read options or ligatures
     | {
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
@@ -45,7 +45,7 @@ def to_html(table: Table) -> str:
 
 
 def to_latex(table: Table, label: str) -> str:
-    """A float that shrinks to the line's width if it must, or a `longtable` if it is long."""
+    """Return a LaTeX float that shrinks to fit the line, or a `longtable` for many rows."""
     columns = "".join("r" if numeric else "l" for numeric in _numeric(table))
     caption = rf"\caption{{{_latex(table.caption)}}}\label{{tab:{label}}}"
     head = [r"\toprule", " & ".join(map(_latex, table.header)) + r" \\", r"\midrule"]
@@ -74,8 +74,8 @@ def to_latex(table: Table, label: str) -> str:
 
 
 def to_csv(table: Table) -> str:
-    """Unrounded numbers, one to a column."""
-    parts = [_parts([row[i] for row in table.rows]) for i in range(len(table.header))]
+    """Return the table as CSV, with each number unrounded and in a separate column."""
+    parts = [_csv_fields([row[i] for row in table.rows]) for i in range(len(table.header))]
     header = [
         f"{title} {part}" if part else title
         for title, names in zip(table.header, parts, strict=True)
@@ -90,18 +90,18 @@ def to_csv(table: Table) -> str:
         ]
         rows.append([*values, *table.context.values()])
     text = io.StringIO()
-    csv.writer(text).writerows(map(_inert, row) for row in rows)
+    csv.writer(text).writerows(map(_escape_formula, row) for row in rows)
     return text.getvalue()
 
 
-def _parts(column: Sequence[Cell]) -> tuple[str, ...]:
+def _csv_fields(column: Sequence[Cell]) -> tuple[str, ...]:
     if any(isinstance(cell, Interval) for cell in column):
         return "value", "low", "high"
     return ("mean", "std", "seeds") if any(isinstance(cell, Spread) for cell in column) else ("",)
 
 
-def _inert(value: object) -> object:
-    """Spreadsheets run text that starts like a formula, unless an apostrophe leads it."""
+def _escape_formula(value: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
     formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if formula else value
 
@@ -112,7 +112,7 @@ def _numeric(table: Table) -> list[bool]:
 
 
 def _texts(table: Table) -> list[list[tuple[str, str, bool]]]:
-    """Each cell's main text, its lesser text, and whether it is bold."""
+    """Return each cell's main text, the text to set smaller, and whether the cell is bold."""
     counts = {c.seeds for row in table.rows for c in row if isinstance(c, Spread) and c.seeds}
 
     def number(value: float) -> str:

@@ -1,4 +1,4 @@
-"""Numbers and lists as they read in a sentence."""
+"""Formatting numbers and lists for use in a sentence."""
 
 import json
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ def count(number: int, noun: str) -> str:
 
 
 def short(steps: float) -> str:
-    """Three significant digits with a suffix, as in `25M` or `16.4k`."""
+    """Format a number with three significant digits and a suffix, as in `25M` or `16.4k`."""
     rounded = float(f"{steps:.3g}")
     for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if rounded >= size:
@@ -18,7 +18,7 @@ def short(steps: float) -> str:
 
 
 def span(numbers: Iterable[int]) -> str:
-    """The one value that all share, or else the least and the greatest."""
+    """Format the range of some numbers, as in `3 to 5`, or as `3` if they are all equal."""
     values = sorted(set(numbers))
     return f"{values[0]:,}" if len(values) == 1 else f"{values[0]:,} to {values[-1]:,}"
 
@@ -28,10 +28,10 @@ def literal(value: object) -> str:
 
 
 def distinct(values: Iterable[object]) -> str:
-    """Each different value once, in order of appearance."""
+    """List each different value once, in order of appearance."""
     return ", ".join(dict.fromkeys(map(literal, values)))
 
 
 def printable(text: str) -> str:
-    """Folder names may hold control characters and bytes that are not text."""
+    """Replace control characters and undecodable bytes, which folder names may hold, by `?`."""
     return "".join(char if char.isprintable() else "?" for char in text)

@@ -18,7 +18,7 @@ from jaxrl_apdac.training.status import Status, Stopped, Tick
 
 SPEED = "speed/steps_per_second_per_seed"
 _SECONDS_BETWEEN_SAVES = 600  # so that a kill costs little on a slow machine too
-_SAVING_SHARE = 0.05  # of the time, at most, for those saves; a large replay takes a while
+_SAVING_SHARE = 0.05  # the most time that those saves may take; a large replay saves slowly
 
 
 def train(
@@ -47,7 +47,7 @@ def train(
 
     devices = jax.local_devices()[: plan.devices]
     groups = min(len(devices) * plan.groups, len(folders))
-    folders = sorted(folders, key=lambda f: f.step >= plan.steps)  # to deal the others evenly
+    folders = sorted(folders, key=lambda f: f.step >= plan.steps)  # spreads the unfinished evenly
     # An environment that forks while OpenBLAS's threads are at work hangs the process for good.
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(groups, "group") as threads:
         shares = [(devices[i % len(devices)], folders[i::groups]) for i in range(groups)]
@@ -64,7 +64,7 @@ def train(
 
 
 class _Group:
-    """Seeds that share a thread and a device. All their arrays are made on it, and stay there."""
+    """Trains the seeds that share a thread and a device. Their arrays stay on that device."""
 
     def __init__(
         self,
@@ -78,16 +78,19 @@ class _Group:
         self._device = device
 
     def run(self, folders: Sequence[SeedFolder]) -> None:
-        """Seeds can stand at different steps. Those furthest behind catch up first."""
+        """Train and score the seeds. If they resume at different steps, the last catch up first."""
         budget, started = self._plan.steps, set[SeedFolder]()
-        # Joining others passes through a checkpoint, which must not cost a seed its games.
+        # Seeds join the others by way of a checkpoint. If that would restart their games, they
+        # train to the end by themselves instead.
         fresh = self._plan.options.fresh_games or self._experiment.restarts_games
         while behind := [f for f in self._healthy(folders) if f.step < budget]:
-            step, joining, *_ = sorted({folder.step for folder in behind} | {budget})
-            last = [folder for folder in behind if folder.step == step]
-            resumes = step > 0 and started.isdisjoint(last)
-            started.update(last)
-            self._train(last, step, budget if fresh else joining, fresh_games=fresh and resumes)
+            step, next_step, *_ = sorted({folder.step for folder in behind} | {budget})
+            furthest_behind = [folder for folder in behind if folder.step == step]
+            resumes = step > 0 and started.isdisjoint(furthest_behind)
+            started.update(furthest_behind)
+            self._train(
+                furthest_behind, step, budget if fresh else next_step, fresh_games=fresh and resumes
+            )
         unscored = [folder for folder in self._healthy(folders) if not folder.is_scored()]
         for step in sorted({folder.step for folder in unscored}):
             self._score([folder for folder in unscored if folder.step == step], step)
@@ -95,15 +98,15 @@ class _Group:
     def _train(
         self, folders: list[SeedFolder], step: int, until: int, *, fresh_games: bool
     ) -> None:
-        """Advance to `until`, or until a seed diverges or the run is stopped; then save.
+        """Train until step `until`, or until a seed diverges or the run is stopped, and save.
 
-        Where games cannot be saved, the others cannot part from a diverged seed without losing
-        theirs. It then plays on beside them, and nothing more of it is kept.
+        If the games cannot be saved, dropping a diverged seed would restart those of the other
+        seeds. So that seed plays on beside them, and its further results are discarded.
         """
         plan, stride = self._plan, self._experiment.trainer.steps_per_iteration
         collector = self._start(folders, step, fresh_games)
         healthy = dict(enumerate(folders))
-        fewest = 1 if self._experiment.restarts_games else len(folders)
+        min_healthy = 1 if self._experiment.restarts_games else len(folders)
         saved_step, save_due = step, time.monotonic() + _SECONDS_BETWEEN_SAVES
 
         def tick(share: float) -> None:
@@ -114,7 +117,7 @@ class _Group:
             if step == 0 and self._experiment.curve_from_zero:
                 recorder.log(healthy, [{"step": 0} for _ in folders], collector)
             try:
-                while step < until and len(healthy) >= fewest:
+                while step < until and len(healthy) >= min_healthy:
                     began = time.perf_counter()
                     rows = collector.advance(tick)
                     speed = stride / (time.perf_counter() - began)
@@ -125,9 +128,8 @@ class _Group:
                         rows[index] = {"step": step, **row, SPEED: speed}
                     evaluate = step % plan.eval_every < stride or step == plan.steps
                     recorder.log(healthy, rows, collector if evaluate else None)
-                    if (
-                        now := time.monotonic()
-                    ) > save_due or step % plan.options.save_every < stride:
+                    now = time.monotonic()
+                    if now > save_due or step % plan.options.save_every < stride:
                         recorder.save(healthy, step, collector)
                         pause = max(
                             _SECONDS_BETWEEN_SAVES, (time.monotonic() - now) / _SAVING_SHARE
@@ -140,7 +142,7 @@ class _Group:
                 recorder.save(healthy, step, collector)
 
     def _start(self, folders: list[SeedFolder], step: int, fresh: bool) -> Collector:
-        with self._chore("restoring games" if step else "starting") as tick, ExitStack() as held:
+        with self._activity("restoring games" if step else "starting") as tick, ExitStack() as held:
             if step:
                 held.enter_context(self._experiment.snapshot_lock())
             snapshots = map(self._snapshot, folders) if step else None
@@ -152,7 +154,7 @@ class _Group:
             )
 
     def _score(self, folders: list[SeedFolder], step: int) -> None:
-        with self._chore("final evaluation") as tick:
+        with self._activity("final evaluation") as tick:
             weights = [folder.load_policy() for folder in folders]
             scores = self._experiment.evaluation.score(
                 [folder.seed for folder in folders], step, weights, tick
@@ -175,7 +177,9 @@ class _Group:
         recorder.note_failure(folder, cause)
 
     @contextmanager
-    def _chore(self, name: str) -> Iterator[Tick]:
+    def _activity(self, name: str) -> Iterator[Tick]:
+        """Show the progress of slow work other than training, which reports through the tick."""
+
         def tick(share: float) -> None:
             self._status.chores[id(self)] = (name, share)
             self._status.check()

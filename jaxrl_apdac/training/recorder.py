@@ -15,17 +15,18 @@ from jaxrl_apdac.training.status import Status, Stopped
 
 
 class Recorder:
-    """A checkpoint is written only after every row before it, evaluations included.
+    """Runs evaluations, logging and saving on one background thread, in the order asked for.
 
-    So a kill cannot lose a pending evaluation: the run resumes from before it. `folders` are
-    keyed by the seed's index in the collector.
+    A checkpoint is therefore written only after all earlier rows and their evaluations. If the
+    process is killed while an evaluation is pending, the run resumes from before it. In every
+    method, `folders` maps a seed's index in the collector to its folder.
     """
 
     def __init__(self, experiment: Experiment, status: Status, device: jax.Device) -> None:
         self._experiment, self._status, self._device = experiment, status, device
         self._thread = ThreadPoolExecutor(1, "recorder")
         self._error: BaseException | None = None
-        self._last: dict[str, Future[None]] = {}
+        self._newest_task: dict[str, Future[None]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -38,28 +39,29 @@ class Recorder:
     def log(
         self, folders: Mapping[int, SeedFolder], rows: Sequence[Row], evaluate: Collector | None
     ) -> None:
-        own = [(folder, rows[index]) for index, folder in folders.items()]
-        if evaluate and own:
+        """Log a row per seed. Given a collector in `evaluate`, add its policies' scores first."""
+        entries = [(folder, rows[index]) for index, folder in folders.items()]
+        if evaluate and entries:
             self._wait("evaluate")
             weights = [evaluate.weights(index) for index in folders]
 
             def add_scores() -> None:
-                seeds = [folder.seed for folder, _ in own]
+                seeds = [folder.seed for folder, _ in entries]
                 with suppress(Stopped):
                     points = self._experiment.evaluation.curve(
                         seeds, int(rows[0]["step"]), weights, self._status.check
                     )
-                    for (_, row), point in zip(own, points, strict=True):
+                    for (_, row), point in zip(entries, points, strict=True):
                         row |= point
 
             self._submit("evaluate", add_scores)
-        for folder, row in own:
+        for folder, row in entries:
             self._submit("log", partial(self._write, folder, row))
 
     def save(self, folders: Mapping[int, SeedFolder], step: int, collector: Collector) -> None:
         self._wait("save")
         if self._experiment.large_snapshots:
-            self._wait("evaluate")  # so as not to keep other groups waiting for that too
+            self._wait("evaluate")  # or this thread would hold the lock throughout it
         for index, folder in folders.items():
             with self._experiment.snapshot_lock():
                 saved = (step, collector.snapshot(index), collector.weights(index))
@@ -76,19 +78,19 @@ class Recorder:
         self._status.latest[folder.seed] = self._status.latest.get(folder.seed, {}) | row
 
     def _wait(self, kind: str) -> None:
-        """One evaluation and one save at most are pending, which bounds memory."""
-        if kind in self._last:
-            self._last[kind].result()
+        """Wait for the newest task of this kind. Letting only one be pending bounds memory."""
+        if kind in self._newest_task:
+            self._newest_task[kind].result()
 
     def _submit(self, kind: str, task: Callable[[], None]) -> None:
         def attempt() -> None:
             if self._error:
                 return
             try:
-                with jax.default_device(self._device):  # each thread has its own
+                with jax.default_device(self._device):  # the default is set per thread
                     task()
             except BaseException as error:
                 self._error = error
                 self._status.stop.set()
 
-        self._last[kind] = self._thread.submit(attempt)
+        self._newest_task[kind] = self._thread.submit(attempt)

@@ -1,4 +1,4 @@
-"""How saved weights fare in whole Atari games, played greedily."""
+"""Scoring saved weights on whole Atari games, played greedily."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -22,12 +22,15 @@ from jaxrl_apdac.training.status import Tick
 
 SETS = ("train", "test")
 _REGIONS = ("objects", "background")
-_GLANCE_EVERY = 100  # steps between the frames on which attention is measured
+_MEASURE_EVERY = 100  # steps between the frames on which attention is measured
 _ROWS = 16  # frames at a time, which bounds memory
 
 
 class AtariEvaluation:
-    """`weights` are as in `policy.safetensors`. Game i follows from the seed, step and set."""
+    """Scores policies, whose `weights` are named as in `policy.safetensors`.
+
+    Each game depends only on its number, the seed, the step and the set.
+    """
 
     def __init__(self, games: AtariGames, network: AprilActors, execution: Execution) -> None:
         self._games, self.network = games, network
@@ -49,10 +52,10 @@ class AtariEvaluation:
         views: tuple[str, ...] = ("image",),
         **hooks: Any,
     ) -> Episodes:
-        """With `Evaluator.play`'s `tick` and `watch`, which sees `views`."""
+        """Play the set `name`. `hooks` go to `Evaluator.play`, whose `watch` then sees `views`."""
         make_env = self._games.evaluation(name, views)
-        own = [self.network.weights(named) for named in weights]
-        return self._evaluators[agent].play(make_env, name, seeds, step, own, episodes, **hooks)
+        trees = [self.network.weights(named) for named in weights]
+        return self._evaluators[agent].play(make_env, name, seeds, step, trees, episodes, **hooks)
 
     def score(
         self, seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
@@ -64,7 +67,10 @@ class AtariEvaluation:
     def curve(
         self, seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
     ) -> list[Row]:
-        """Games are long, so `train` is played only where its clips differ from those of `test`."""
+        """Return each seed's point on the learning curves.
+
+        Games are long, so `train` is played only if its clips differ from those of `test`.
+        """
         settings = self._games.settings
         games = (seeds, step, weights, settings.options.curve_episodes)
         sets = SETS if settings.values["background"] == "natural" else ("test",)
@@ -94,7 +100,7 @@ class AtariEvaluation:
         if not self.has_attention:
             return score_sets(sets, play, None, tick)
         trees = list(map(self.network.weights, weights))
-        meter = partial(AttentionMeter, self._measure, trees, _REGIONS, _GLANCE_EVERY)
+        meter = partial(AttentionMeter, self._measure, trees, _REGIONS, _MEASURE_EVERY)
         return score_sets(sets, partial(play, views=("image", "foreground")), meter, tick)
 
     def _act(self, agent: str, weights: Tree, obs: Tree, key: Array) -> Array:

@@ -1,4 +1,4 @@
-"""An Atari run's policies, on its training clips and on the held-out ones."""
+"""Scoring and filming an Atari run's policies, on its training clips or the held-out ones."""
 
 from collections.abc import Iterator
 from functools import cache, partial
@@ -30,7 +30,7 @@ from jaxrl_apdac.training.seeds import streams_for
 
 _FRAMES_PER_SECOND = 15  # the console's 60, at one step in four frames
 _VIEWS = ("image", "clean", "foreground")
-_OPENING_STEPS = 60  # by when most games have put their sprites on the screen
+_OPENING_STEPS = 60  # most games have put their sprites on the screen by then
 
 
 class AtariPlayer:
@@ -42,7 +42,7 @@ class AtariPlayer:
         self._request, self._method = request, method_of(settings)
         bank = cache(partial(_find_bank, settings.recorded, request))
         self._games = AtariGames(settings, bank, execution.threads)
-        self._games.background("test")  # missing clips are told of before anything is written
+        self._games.background("test")  # reports missing clips before anything is written
         self._evaluation = AtariEvaluation(self._games, network, execution)
         self._attend = jax.jit(self._evaluation.attend, static_argnums=0)
         self._purposes = {name + request.draw_suffix: name for name in request.chosen(SETS)}
@@ -58,13 +58,13 @@ class AtariPlayer:
             yield f"{name}-{number}.gif", gif(self._panels(saved, obs), _FRAMES_PER_SECOND)
 
     def openings(self, name: str, saved: Saved, count: int) -> dict[str, NDArray[np.uint8]]:
-        """The panels of a video, a few seconds into games of random play."""
+        """Return the panels of a video for `count` frames, each a few seconds into random play."""
         streams = streams_for(saved.header["seed"], f"eval/{name}", 0, count)
         env, random = self._games.evaluation(name, _VIEWS)(streams), np.random.default_rng(0)
-        now, actions = env.reset(), saved.header["network"]["num_actions"]
+        time_step, actions = env.reset(), saved.header["network"]["num_actions"]
         for _ in range(_OPENING_STEPS):
-            now = env.step(random.integers(actions, size=count))
-        return self._panels(saved, jax.device_get(now.obs))
+            time_step = env.step(random.integers(actions, size=count))
+        return self._panels(saved, jax.device_get(time_step.obs))
 
     def _play(self, name: str, saved: Saved, episodes: int, **hooks: Any) -> Episodes:
         seeds, draw = [saved.header["seed"]], self._request.draw(saved)

@@ -1,4 +1,4 @@
-"""APRiL's fixed sets of scenes, and how saved weights fare on them."""
+"""APRiL's fixed sets of scenes, and scoring saved weights on them."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -26,19 +26,19 @@ from jaxrl_apdac.training.seeds import key_for, streams_for
 from jaxrl_apdac.training.status import Tick
 
 _EXTRA_DISTRACTORS = {"train": 0, "inter": 0, "ext-4": 4, "ext-8": 8}
-_GLANCE_EVERY = 25  # steps between the frames on which attention is measured
+_MEASURE_EVERY = 25  # steps between the frames on which attention is measured
 _ROWS = 32  # frames at a time, which bounds memory
 
 
 class Maps(NamedTuple):
-    """Each is (batch, height, width), from 0 to 1."""
+    """The pixel attention and its target. Each is (batch, height, width), from 0 to 1."""
 
     attention: Array
     target: Array
 
 
 class ControlEvaluation:
-    """Noise-free play of a run's policies. `weights` are as in `policy.safetensors`."""
+    """Plays policies without noise. Their `weights` are named as in `policy.safetensors`."""
 
     def __init__(
         self, settings: Settings[Task], network: AprilActors, execution: Execution
@@ -63,7 +63,10 @@ class ControlEvaluation:
         self._measure = jax.jit(self._by_region)
 
     def scenes(self, name: str, seed: int, count: int) -> NDArray[np.int32]:
-        """Rows of (stream, episode). The `ext` sets add distractors to the scenes of `inter`."""
+        """Return a row of (stream, episode) for each of a set's first `count` scenes.
+
+        The `ext` sets have the same scenes as `inter`, and add distractors when they are drawn.
+        """
         if name != "train":
             streams = streams_for(seed, "eval/inter", 0, count)
             return np.column_stack([streams, np.zeros_like(streams)])
@@ -86,18 +89,18 @@ class ControlEvaluation:
         view: dict[str, Any] | None = None,
         **hooks: Any,
     ) -> Episodes:
-        """The first `episodes` scenes of a set, with `Evaluator.play`'s `tick` and `watch`.
+        """Play the first `episodes` scenes of a set. `hooks` go to `Evaluator.play_scenes`.
 
-        `agent` is the deployed one by default. The state agent's frames are one pixel wide unless
-        `view` gives an `image_size`.
+        By default, `agent` is the one that is deployed. The state agent's frames are one pixel wide
+        unless `view` gives an `image_size`.
         """
         agent = agent or self.network.deployed
-        blind = {"image_size": UNSEEN, "extra_distractors": 0}
+        state_view = {"image_size": UNSEEN, "extra_distractors": 0}
         return self._evaluators[agent].play_scenes(
-            partial(self.make_env, name, **(view or (blind if agent == "state" else {}))),
+            partial(self.make_env, name, **(view or (state_view if agent == "state" else {}))),
             np.stack([self.scenes(name, seed, episodes) for seed in seeds]),
             [key_for(seed, "unused") for seed in seeds],
-            [self.network.weights(own) for own in weights],
+            [self.network.weights(named) for named in weights],
             **hooks,
         )
 
@@ -127,7 +130,7 @@ class ControlEvaluation:
         self, seeds: Sequence[int], weights: Sequence[Named], episodes: int, tick: Tick
     ) -> list[Scores]:
         trees = list(map(self.network.weights, weights))
-        meter = partial(AttentionMeter, self._measure, trees, REGIONS, _GLANCE_EVERY)
+        meter = partial(AttentionMeter, self._measure, trees, REGIONS, _MEASURE_EVERY)
         play = partial(self.play, seeds=seeds, weights=weights, episodes=episodes)
         return score_sets(self.sets, play, meter if self.has_attention else None, tick)
 

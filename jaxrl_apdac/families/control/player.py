@@ -1,4 +1,4 @@
-"""An APRiL run's policies, on its fixed sets of scenes."""
+"""Scoring and filming an APRiL run's policies on its fixed sets of scenes."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -35,10 +35,8 @@ class ControlPlayer:
         return episode_rows(played)
 
     def film(self, name: str, saved: Saved) -> Iterator[tuple[str, bytes]]:
-        camera, size = (
-            Camera(self._request.video_steps),
-            self._settings.section(TaskConfig).image_size,
-        )
+        camera = Camera(self._request.video_steps)
+        size = self._settings.section(TaskConfig).image_size
         self._evaluation.play(
             name,
             [saved.header["seed"]],
@@ -52,7 +50,7 @@ class ControlPlayer:
             yield f"{name}-{number}.gif", gif(self._panels(saved, obs), speed)
 
     def openings(self, name: str, saved: Saved, count: int) -> dict[str, NDArray[np.uint8]]:
-        """The panels of a video, for the first frames of a set's first scenes."""
+        """Return the panels of a video for the first frame of each of a set's first scenes."""
         scenes = self._evaluation.scenes(name, saved.header["seed"], count)
         return self._panels(
             saved, jax.device_get(self._evaluation.make_env(name, scenes).reset().obs)

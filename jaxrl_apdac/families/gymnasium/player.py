@@ -1,4 +1,4 @@
-"""The policies of a run on a Gymnasium environment."""
+"""Scoring and filming the policies of a run on a Gymnasium environment."""
 
 from jaxrl_apdac.envs.custom.gym_game import GymGame
 from jaxrl_apdac.networks.rebuilding import PolicyNetwork

@@ -15,7 +15,7 @@ from jaxrl_apdac.training.status import Tick, in_parts
 
 
 class AttentionMeter:
-    """Mean attention by region, over the first frame of each episode and every few after it."""
+    """Averages the attention by region, over every few frames of each episode from its first."""
 
     def __init__(
         self,
@@ -24,15 +24,15 @@ class AttentionMeter:
         regions: Sequence[str],
         every: int,
     ) -> None:
-        """`measure` gives the sum of the attention and the pixels, each as (frame, region)."""
+        """`measure` returns the summed attention and the pixel count, as (frame, region)."""
         self._measure, self._weights, self._regions, self._every = measure, weights, regions, every
         self._totals = np.zeros((len(weights), 2, len(regions)))
 
     def watch(self, step: TimeStep, live: NDArray[np.bool_]) -> None:
         if step.info["time"][live][0] % self._every == 0:
             rows = Batching("map").split((step.obs, live), len(self._weights))
-            for totals, weights, (obs, own) in zip(self._totals, self._weights, rows, strict=True):
-                totals += np.array(self._measure(weights, obs))[:, own].sum(1)
+            for totals, weights, (obs, mask) in zip(self._totals, self._weights, rows, strict=True):
+                totals += np.array(self._measure(weights, obs))[:, mask].sum(1)
 
     def means(self, index: int) -> dict[str, float]:
         regions = zip(self._regions, *self._totals[index].tolist(), strict=True)
@@ -45,7 +45,7 @@ def score_sets(
     new_meter: Callable[[], AttentionMeter] | None,
     tick: Tick,
 ) -> list[Scores]:
-    """Each seed's `scores.json`, without the step. `play` takes a set's name and the hooks."""
+    """Return each seed's `scores.json`, without the step. `play` takes a set's name and hooks."""
     scores: defaultdict[int, Scores] = defaultdict(lambda: Scores(returns={}))
     for name, part in in_parts(tick, names):
         meter = new_meter() if new_meter else None
@@ -58,7 +58,7 @@ def score_sets(
 
 
 def curve_point(score: Scores, shown: str) -> Row:
-    """A score's mean returns, and its attention on the set `shown`, as metrics."""
-    row = {f"{name}/return": float(np.mean(own)) for name, own in score["returns"].items()}
+    """Convert a score to metrics: each set's mean return, and the attention on the set `shown`."""
+    row = {f"{name}/return": float(np.mean(values)) for name, values in score["returns"].items()}
     attention = score.get("attention", {}).get(shown, {})
     return row | {f"attention/{region}": mean for region, mean in attention.items()}

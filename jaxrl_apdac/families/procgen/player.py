@@ -1,4 +1,4 @@
-"""A Procgen run's policies, on its own sets or on any levels."""
+"""Scoring and filming a Procgen run's policies, on its evaluation sets or on any levels."""
 
 from dataclasses import replace
 from functools import partial
@@ -17,9 +17,9 @@ def player(
     settings: Settings[str], network: PolicyNetwork, request: Request, execution: Execution
 ) -> SamplingPlayer:
     request.allow_only("Procgen", "start_level", "num_levels", "difficulty", "eval_seed")
-    trained = settings.section(LevelConfig)
-    difficulty = choose_difficulty(settings.env, request.difficulty or trained.difficulty)
-    sets = replace(trained, difficulty=difficulty).levels(settings.env)
+    config = settings.section(LevelConfig)
+    difficulty = choose_difficulty(settings.env, request.difficulty or config.difficulty)
+    sets = replace(config, difficulty=difficulty).levels(settings.env)
     levels = {name: sets[name] for name in request.chosen(sets)}
     if (request.start_level, request.num_levels) != (None, None):
         if request.sets:
@@ -29,7 +29,7 @@ def player(
         first, count = request.start_level or 0, request.num_levels
         numbers = range(first, ALL_LEVELS.stop if count == 0 else first + (count or 1))
         levels = {f"levels-{first}-{numbers.stop - 1}": replace(sets["test"], numbers=numbers)}
-    suffix = ("" if difficulty == trained.difficulty else f"-{difficulty}") + request.draw_suffix
+    suffix = ("" if difficulty == config.difficulty else f"-{difficulty}") + request.draw_suffix
     played: Sets = {
         name + suffix: (name, partial(Procgen, chosen, threads=execution.threads))
         for name, chosen in levels.items()

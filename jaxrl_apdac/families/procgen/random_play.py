@@ -23,5 +23,5 @@ def random_returns(levels: Levels, episodes: int) -> list[float]:
 
 def lead_in_standard_errors(returns: Sequence[float], others: Sequence[float]) -> float:
     """How far the first mean lies above the second, in standard errors of their difference."""
-    variance = sum(np.var(own, ddof=1) / len(own) for own in (returns, others))
+    variance = sum(np.var(sample, ddof=1) / len(sample) for sample in (returns, others))
     return float((np.mean(returns) - np.mean(others)) / np.sqrt(variance))

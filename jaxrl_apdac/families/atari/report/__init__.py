@@ -1,4 +1,4 @@
-"""The Atari study: its methods, its tables and the order of its sections."""
+"""The report's sections and tables for Atari runs."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -32,7 +32,7 @@ _HELD_OUT = (
 
 
 def _sections(cohort: Cohort, options: Options) -> list[Section]:
-    logged, cross = {name for seed in cohort.seeds for name in seed.curves}, panels.cross(cohort)
+    logged, layout = {name for seed in cohort.seeds for name in seed.curves}, panels.layout(cohort)
     curves = [
         curve_figure(
             cohort,
@@ -40,7 +40,7 @@ def _sections(cohort: Cohort, options: Options) -> list[Section]:
             name=name,
             title=f"{title}, with a column per game and a row per background",
             metrics=metrics,
-            cross=cross,
+            layout=layout,
             extremes=True,
         )
         for number, (name, title, metrics) in enumerate(_CURVES)
@@ -53,7 +53,7 @@ def _sections(cohort: Cohort, options: Options) -> list[Section]:
         "not smoothed. The paper gives curves but no table, so no scores stand beside ours."
     )
     return [
-        Section("Learning curves", [*_other_videos(cross.rows), *curves, _HELD_OUT]),
+        Section("Learning curves", [*_other_videos(layout.rows), *curves, _HELD_OUT]),
         Section("Final scores", [_scores(cohort)]),
         Section("Attention", [_attention(cohort), *maps]),
         Section("Protocol", [measurement, *protocol_tables(cohort)]),
@@ -76,8 +76,8 @@ def _scores(cohort: Cohort) -> Table | Note:
         caption=f"{caption} {_HELD_OUT}",
         header=["Game", "Background", "Set", *(method.label for method in cohort.methods)],
         rows=[
-            [*place, name, *rows[panel, name]]
-            for panel, place in panels.places(cohort).items()
+            [*labels, name, *rows[panel, name]]
+            for panel, labels in panels.games_and_backgrounds(cohort).items()
             for name in _SETS
             if (panel, name) in rows
         ],
@@ -87,12 +87,12 @@ def _scores(cohort: Cohort) -> Table | Note:
 
 def _attention(cohort: Cohort) -> Table | str:
     rows: list[list[Cell]] = []
-    for panel, place in panels.places(cohort).items():
+    for panel, labels in panels.games_and_backgrounds(cohort).items():
         for method in cohort.methods:
             found = [seed.curves for seed in method.finished(panel)]
             cells = [spread([c[key].values[-1] for c in found if key in c]) for key in _REGIONS]
             if any(cells):
-                rows.append([*place, method.label, *cells])
+                rows.append([*labels, method.label, *cells])
     if not rows:
         return "No finished seed has pixel attention."
     return Table(

@@ -1,10 +1,10 @@
-"""On Atari, what the rest of the report calls a game is a game on one background."""
+"""The panels of Atari's figures. The report treats each game and background as a separate game."""
 
 import re
 from dataclasses import replace
 
 from jaxrl_apdac.report.cohorts import Cohort
-from jaxrl_apdac.report.figures import Cross
+from jaxrl_apdac.report.figures import PanelLayout
 from jaxrl_apdac.report.loading import Seed
 from jaxrl_apdac.report.words import literal, printable
 
@@ -16,7 +16,10 @@ _SWEPT = re.compile(r",(background|videos|video[-_]frames)=.*?(?=,[\w-]+=|$)")
 
 
 def relabel(seeds: list[Seed]) -> list[Seed]:
-    """Move the background from a run's name to its game, with the bank where runs differ in it."""
+    """Move each seed's background from its run's name to its game's name.
+
+    If the runs differ in their bank of videos, the game's name tells the banks apart too.
+    """
     banks = [seed.settings for seed in seeds if "videos" in seed.settings]
     varied = [key for key in BANK if len({literal(bank.get(key)) for bank in banks}) > 1]
     relabelled = []
@@ -29,8 +32,8 @@ def relabel(seeds: list[Seed]) -> list[Seed]:
     return relabelled
 
 
-def places(cohort: Cohort) -> dict[str, tuple[str, str]]:
-    """The game and the background of each panel, in the order to show them."""
+def games_and_backgrounds(cohort: Cohort) -> dict[str, tuple[str, str]]:
+    """Return the game and the background of each panel, in the order to show them."""
     found = {}
     for seed in cohort.seeds:
         game = printable(seed.settings["env"])
@@ -38,10 +41,11 @@ def places(cohort: Cohort) -> dict[str, tuple[str, str]]:
     return dict(sorted(found.items(), key=lambda item: (item[1][0], _rank(item[1][1]))))
 
 
-def cross(cohort: Cohort) -> Cross:
-    games, backgrounds = zip(*places(cohort).values(), strict=True)
+def layout(cohort: Cohort) -> PanelLayout:
+    """Arrange the panels with a column per game and a row per background."""
+    games, backgrounds = zip(*games_and_backgrounds(cohort).values(), strict=True)
     rows = sorted(set(backgrounds), key=_rank)
-    return Cross(rows, {game: [f"{game} ({row})" for row in rows] for game in games})
+    return PanelLayout(rows, {game: [f"{game} ({row})" for row in rows] for game in games})
 
 
 def _rank(background: str) -> tuple[int, str]:

@@ -1,4 +1,4 @@
-"""The APRiL study: its methods, and the order of its sections."""
+"""The report's sections for runs on control tasks."""
 
 from functools import partial
 
@@ -60,7 +60,11 @@ def _sections(cohort: Cohort, options: Options) -> list[Section]:
 
 
 def _chosen(seed: Seed) -> list[str]:
-    """Our presets depart from the paper by task, so a departure need not be the user's."""
+    """Return the settings that the user changed.
+
+    Our presets depart from the paper differently on each task, so not every departure is a choice
+    of the user's.
+    """
     tasks = [TASKS[seed.env]] if seed.env in TASKS else TASKS.values()
     try:
         method, preset = METHODS[seed.algo], seed.settings["preset"]

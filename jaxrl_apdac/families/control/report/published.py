@@ -30,4 +30,4 @@ SCORES = {
     algo: {row: Spread(means[i], errors[i]) for row, (means, errors) in _TABLE.items()}
     for i, algo in enumerate(_ALGORITHMS)
 }
-"""By algorithm, then by (task, set)."""
+"""The published scores, by algorithm and then by (task, set)."""

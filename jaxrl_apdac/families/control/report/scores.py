@@ -17,7 +17,7 @@ _LEAST_GAIN = 2  # standard errors by which training must have raised the return
 
 
 def score_tables(cohort: Cohort, titles: Mapping[str, str]) -> list[Table | Note]:
-    """`titles` spells each algorithm as the paper does."""
+    """Return our scores, alone and beside the paper's. `titles` has its names for algorithms."""
     ours = final_returns(cohort, SETS)
     if not ours:
         return [UNFINISHED]
@@ -85,7 +85,9 @@ def attention_table(cohort: Cohort) -> Table | str:
         for method in cohort.methods:
             for name in SETS[1::2]:
                 found = [s.final.get("attention", {}).get(name, {}) for s in method.finished(task)]
-                cells = [spread([own[key] for own in found if key in own]) for key in _REGIONS]
+                cells = [
+                    spread([means[key] for means in found if key in means]) for key in _REGIONS
+                ]
                 if any(cells):
                     rows.append([task, method.label, name, *cells])
     if not rows:

@@ -1,4 +1,4 @@
-"""The Procgen study: its methods, and the order of its sections."""
+"""The report's sections for Procgen runs."""
 
 from jaxrl_apdac.envs.procgen import SWITCHES
 from jaxrl_apdac.families.procgen.methods import METHODS
@@ -17,9 +17,9 @@ _ABLATION = ("ppo", "pdac", "apdac")
 
 def _describe(settings: SettingValues) -> str:
     start = f" from {settings['start_level']}" if settings["start_level"] else ""
-    look = "".join(f", {word}" for name, word in SWITCHES.items() if name in settings)
+    appearance = "".join(f", {word}" for name, word in SWITCHES.items() if name in settings)
     levels = f"{settings['num_levels'] or 'all'} levels{start}"
-    return f"Procgen {settings['difficulty']}, {levels}{look}"
+    return f"Procgen {settings['difficulty']}, {levels}{appearance}"
 
 
 def _sections(cohort: Cohort, options: Options) -> list[Section]:
@@ -40,7 +40,7 @@ def _sections(cohort: Cohort, options: Options) -> list[Section]:
 
 
 def _ablation(cohort: Cohort, options: Options) -> Picture | Note | str:
-    """PPO, PDAC and APDAC, on the games where PDAC and one of the others were run."""
+    """Draw PPO, PDAC and APDAC on the games where PDAC and one of the others were run."""
     methods = [method for method in cohort.methods if method.first.algo in _ABLATION]
     ablated = [method for method in methods if method.first.algo == "pdac"]
     presets = [method.first.settings["preset"] for method in ablated]

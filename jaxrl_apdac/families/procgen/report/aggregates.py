@@ -16,7 +16,7 @@ from jaxrl_apdac.report.curves import Floats
 from jaxrl_apdac.report.statistics import Games, estimate
 from jaxrl_apdac.report.words import count, distinct, literal
 
-_PAIRS = 45  # every pair of ten methods
+_MAX_PAIRS = 45  # every pair of ten methods
 _AGGREGATES = {
     "IQM": statistics.iqm,
     "Mean": statistics.mean,
@@ -31,7 +31,7 @@ class _Comparison(NamedTuple):
     suffix: str
     games: Sequence[str]
     scores: Mapping[str, Mapping[Series, Games]]
-    """Normalised, by evaluation set."""
+    """The normalised scores, by evaluation set and then by method."""
     resamples: int
     scope: str
     """The sentences that every caption ends with."""
@@ -42,7 +42,7 @@ class _Comparison(NamedTuple):
 
 
 def aggregate_sections(cohort: Cohort, options: Options) -> list[Section]:
-    """A section per set of games that methods have finished: no aggregate hides a missing game."""
+    """Return a section per set of finished games, so that no aggregate hides a missing game."""
     difficulty = literal(cohort.seeds[0].settings["difficulty"])
     ranges = published.RANGES.get(difficulty, {})
     done = {m: {g for g in m.seeds if g in ranges and m.finished(g, *SETS)} for m in cohort.methods}
@@ -78,7 +78,7 @@ def aggregate_sections(cohort: Cohort, options: Options) -> list[Section]:
 
 
 def _game_sets(done: Sequence[set[str]]) -> list[list[str]]:
-    """Each method's games and those that all share, the set with the most results first."""
+    """Return each method's set of games and the set that all share, the fullest set first."""
     done = [games for games in done if games]
     sets = {frozenset(games) for games in [*done, *([set.intersection(*done)] if done else [])]}
     results = {games: len(games) * sum(games <= other for other in done) for games in sets if games}
@@ -165,7 +165,7 @@ def _improvements(comparison: _Comparison) -> list[Picture | Table]:
         )
 
     ranked = sorted(scores, key=lambda method: -float(statistics.iqm(scores[method])))
-    pairs = itertools.islice(itertools.combinations(ranked, 2), max(_PAIRS, len(ranked) - 1))
+    pairs = itertools.islice(itertools.combinations(ranked, 2), max(_MAX_PAIRS, len(ranked) - 1))
     found = {(x, y): chance(x, y) for x, y in pairs}
     if not found:
         return []
@@ -180,7 +180,9 @@ def _improvements(comparison: _Comparison) -> list[Picture | Table]:
     picture = figures.render(
         name,
         caption,
-        lambda: figures.interval_plot(rows, [""], "P(X > Y)", comparison.footnote, chance=True),
+        lambda: figures.interval_plot(
+            rows, [""], "P(X > Y)", comparison.footnote, probability=True
+        ),
     )
     table = Table(
         name=name,

@@ -57,7 +57,7 @@ PIXELS = (
 
 
 def mismatch(cohort: Cohort) -> str | None:
-    """A warning, unless the runs have the published scores' difficulty, levels, look and budget."""
+    """Return a warning if the runs' task or budget differs from that of the published scores."""
     settings = cohort.seeds[0].settings
     same_task = (settings["difficulty"], settings["num_levels"]) == ("easy", 200)
     same_task = same_task and not settings.keys() & SWITCHES

@@ -44,12 +44,12 @@ def _beside_published(cohort: Cohort, test: _Rows, gap: _Rows) -> Section:
     }
 
     def table(
-        name: str, title: str, rows: _Rows, more: Mapping[str, Mapping[str, Spread]]
+        name: str, title: str, rows: _Rows, beside: Mapping[str, Mapping[str, Spread]]
     ) -> Table:
-        cited = [f"{k} {text}" for k, text in published.SOURCES.items() if k in "".join(more)]
+        cited = [f"{k} {text}" for k, text in published.SOURCES.items() if k in "".join(beside)]
         sources = f"Columns with a source are published: {'; '.join(cited)}."
         remark = " ".join(filter(None, [sources, published.PIXELS, warning]))
-        return _table(cohort, name, title, rows, f" {remark}", more, {"Note": remark})
+        return _table(cohort, name, title, rows, f" {remark}", beside, {"Note": remark})
 
     gaps = {"PPO [3] gap": ppo_gap, "PPO [3] train": ppo_train, "PPO [3] test": ppo_test}
     return Section(
@@ -84,17 +84,18 @@ def _table(
     title: str,
     rows: _Rows,
     remark: str = "",
-    more: Mapping[str, Mapping[str, Spread]] | None = None,
+    beside: Mapping[str, Mapping[str, Spread]] | None = None,
     context: Mapping[str, str] | None = None,
 ) -> Table:
-    more = more or {}
+    beside = beside or {}
     cells: list[list[Cell]] = [
-        [game, *row, *(column.get(game) for column in more.values())] for game, row in rows.items()
+        [game, *row, *(column.get(game) for column in beside.values())]
+        for game, row in rows.items()
     ]
     return Table(
         name=name,
         caption=score_caption(cohort, title, rows.values(), "episodes per seed") + remark,
-        header=["Game", *(method.label for method in cohort.methods), *more],
+        header=["Game", *(method.label for method in cohort.methods), *beside],
         rows=cells,
         digits=1 if name == "published-test" else 2,
         context=context or {},
