@@ -54,12 +54,12 @@ class RolloutTrainer:
         update = Stages[Any, Rollout](agent.update, (), lambda result: result)
         if execution.pieces and isinstance(agent.update, Stages):
             update = agent.update
-        self._begin = execution.learning.jit(partial(self._observe_and_begin, update))
-        self._steps = [
+        self.begin = execution.learning.jit(partial(self._observe_and_begin, update))
+        self.steps = [
             execution.learning.jit(partial(_step, phase.step), donate=0, shared=2)
             for phase in update.phases
         ]
-        self._end = execution.learning.jit(partial(self._check_and_end, update))
+        self.end = execution.learning.jit(partial(self._check_and_end, update))
 
     def start(
         self,
@@ -86,11 +86,11 @@ class RolloutTrainer:
         batching, results = self.execution.learning, []
         packs = batching.pack(list(zip(states, rollouts, keys, strict=True)))
         for number, (state, rollout, key) in enumerate(packs):
-            work, lengths = self._begin(state, rollout, key)
+            work, lengths = self.begin(state, rollout, key)
             # Seeds in a pack have had equally many updates, so their phases are equally long.
             pieces = [
                 (step, i)
-                for step, length in zip(self._steps, jax.device_get(lengths), strict=True)
+                for step, length in zip(self.steps, jax.device_get(lengths), strict=True)
                 for i in range(length.max())
             ]
             running = None
@@ -100,7 +100,7 @@ class RolloutTrainer:
                 # Staying one piece ahead keeps the device busy and its queue short.
                 jax.block_until_ready(running)
                 running = queued
-            results.append(self._end(work))
+            results.append(self.end(work))
         return batching.unpack(results)
 
     def _new_buffer(self, state: Tree, obs: Tree, key: Array) -> Tree:
