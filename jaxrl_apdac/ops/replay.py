@@ -5,6 +5,7 @@ the next row holds the next observation, so each frame is stored once. A time li
 row, for the episode's last observation.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,15 +21,19 @@ from jaxrl_apdac.interface import InputError, TimeStep, Transition, Tree
 
 
 class Rows(NamedTuple):
-    """Leaves lead with (length, environment)."""
+    """The columns of replay. All but `obs` have the leading axes (length, environment)."""
 
     obs: Tree
-    """Of a stack of frames, the newest alone."""
+    """Each leaf is a table with one flattened frame on each line, the newest if it is a stack.
+
+    Row `r` of environment `e` is on line `r * num_envs + e`. A TPU pads the last two axes of an
+    array to whole tiles, so a short axis there, such as one channel, could multiply the memory.
+    """
     action: Shaped[Array, "L N ..."]
     reward: Float[Array, "L N"]
     terminated: Bool[Array, "L N"]
     age: Int[Array, "L N"]
-    """Steps since the episode began."""
+    """The number of steps since the episode began."""
     acted: Bool[Array, "L N"]
     """Whether a transition starts here."""
 
@@ -36,17 +41,17 @@ class Rows(NamedTuple):
 class ReplayState(NamedTuple):
     rows: Rows
     written: Int[Array, " N"]
-    """Rows ever written by each environment. The newest holds its current observation."""
+    """How many rows each environment has ever written. The newest holds its observation now."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Replay:
     obs: Tree
-    """Shapes and dtypes of one observation."""
+    """The shapes and dtypes of one observation."""
     action: jax.ShapeDtypeStruct
     num_envs: int
     length: int
-    """Rows per environment; at least two more than the deepest stack."""
+    """The rows for each environment, which must be at least two more than the deepest stack."""
     depths: Tree = 1
     """For each leaf of `obs`, how many frames it stacks along its last axis, oldest first.
 
@@ -62,7 +67,12 @@ class Replay:
         def blank(dtype: jax.typing.DTypeLike, *shape: int) -> Array:
             return jnp.zeros((self.length, self.num_envs, *shape), dtype)
 
-        obs = self._newest(jax.tree.map(lambda x: blank(x.dtype, *x.shape), self.obs))
+        def table(frame: jax.ShapeDtypeStruct) -> Array:
+            width = math.prod(frame.shape)
+            lines = self.length * self.num_envs
+            return jnp.zeros((lines,) if width == 1 else (lines, width), frame.dtype)
+
+        obs = jax.tree.map(table, _frame_shapes(self))
         action = blank(self.action.dtype, *self.action.shape)
         rows = Rows(obs, action, blank(jnp.float32), blank(bool), blank(jnp.int32), blank(bool))
         return ReplayState(rows, jnp.zeros(self.num_envs, jnp.int32))
@@ -97,11 +107,14 @@ class Replay:
     def sample(
         self, state: ReplayState, key: Array, size: int, envs: range | None = None
     ) -> Transition:
-        """Uniform with replacement, from all environments by default. There must be one."""
+        """Draw transitions uniformly with replacement, from all environments by default.
+
+        Replay must hold at least one transition.
+        """
         return self.sampler(state, envs or range(self.num_envs))(key, size)
 
     def sampler(self, state: ReplayState, envs: range) -> Callable[[Array, int], Transition]:
-        """`sample` as a function of (key, size), which counts the rows only once."""
+        """Return `sample` as a function of (key, size), so that the rows are counted only once."""
         totals = jnp.cumsum(self.whole(state)[:, envs.start : envs.stop].ravel())
 
         def sample(key: Array, size: int) -> Transition:
@@ -112,7 +125,7 @@ class Replay:
         return sample
 
     def whole(self, state: ReplayState) -> Bool[Array, "L N"]:
-        """The rows that start a transition and whose earlier frames are not yet overwritten."""
+        """Mark the rows that start a transition and whose earlier frames are still held."""
         older = (jnp.arange(self.length)[:, None] - state.written[None]) % self.length
         needed = jnp.minimum(state.rows.age, max(jax.tree.leaves(self.depths)) - 1)
         return state.rows.acted & (needed <= older)
@@ -124,12 +137,12 @@ class Replay:
         return Transition(obs, rows.action[row, env], rows.reward[row, env], terminated, next_obs)
 
     def _read(self, rows: Rows, row: Array, env: Array) -> Tree:
-        def stack(frames: Array, depth: int) -> Array:
+        def stack(table: Array, frame: jax.ShapeDtypeStruct, depth: int) -> Array:
             lags = [jnp.minimum(lag, rows.age[row, env]) for lag in reversed(range(depth))]
-            parts = [frames[(row - lag) % self.length, env] for lag in lags]
-            return jnp.concatenate(parts, -1)
+            lines = [(row - lag) % self.length * self.num_envs + env for lag in lags]
+            return jnp.concatenate([table[x].reshape(len(x), *frame.shape) for x in lines], -1)
 
-        return jax.tree.map(stack, rows.obs, self.depths)
+        return jax.tree.map(stack, rows.obs, _frame_shapes(self), self.depths)
 
     def _append(self, state: ReplayState, obs: Tree, age: Array, chosen: Array) -> ReplayState:
         check_arrays("obs", obs, self.obs, self.num_envs)
@@ -142,8 +155,12 @@ class Replay:
                 jnp.asarray(values, column.dtype), mode="drop"
             )
 
+        def write_frames(table: Array, frames: Array) -> Array:
+            flat = jnp.asarray(frames, table.dtype).reshape(self.num_envs, *table.shape[1:])
+            return table.at[row * self.num_envs + jnp.arange(self.num_envs)].set(flat, mode="drop")
+
         rows = state.rows._replace(
-            obs=jax.tree.map(write, state.rows.obs, self._newest(obs)),
+            obs=jax.tree.map(write_frames, state.rows.obs, self._newest(obs)),
             age=write(state.rows.age, age),
             acted=write(state.rows.acted, False),
         )
@@ -153,3 +170,22 @@ class Replay:
         return jax.tree.map(
             lambda x, depth: x[..., -(x.shape[-1] // depth) :] if depth > 1 else x, obs, self.depths
         )
+
+
+def unflatten_frames(replay: Replay, rows: Rows) -> Rows:
+    """Give `rows.obs` the axes (length, environment, *frame), which checkpoints store."""
+
+    def unflatten(table: Array, frame: jax.ShapeDtypeStruct) -> Array:
+        return table.reshape(len(table) // replay.num_envs, replay.num_envs, *frame.shape)
+
+    return rows._replace(obs=jax.tree.map(unflatten, rows.obs, _frame_shapes(replay)))
+
+
+def _frame_shapes(replay: Replay) -> Tree:
+    """Return the shapes and dtypes of what is stored of one observation."""
+
+    def newest(leaf: jax.ShapeDtypeStruct, depth: int) -> jax.ShapeDtypeStruct:
+        shape = (*leaf.shape[:-1], leaf.shape[-1] // depth) if depth > 1 else leaf.shape
+        return jax.ShapeDtypeStruct(shape, leaf.dtype)
+
+    return jax.tree.map(newest, replay.obs, replay.depths)

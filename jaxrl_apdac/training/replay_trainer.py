@@ -21,7 +21,7 @@ from jaxrl_apdac.interface import (
     TimeStep,
     Tree,
 )
-from jaxrl_apdac.ops.replay import Replay, ReplayState
+from jaxrl_apdac.ops.replay import Replay, ReplayState, unflatten_frames
 from jaxrl_apdac.ops.trees import Named, below, from_named, to_named
 from jaxrl_apdac.runs.schema import Row
 from jaxrl_apdac.training.games import Games
@@ -153,7 +153,7 @@ class Collector:
             self.states = trainer.batching.pack([trainer.init(key_for(s, "init")) for s in seeds])
             self.replays = list(map(trainer.new_replay, self._keys("init")))
         else:
-            *learned, games = zip(*map(partial(_restore, trainer.template), snapshots), strict=True)
+            *learned, games = zip(*map(partial(_restore, trainer), snapshots), strict=True)
             self.states, self.replays = map(trainer.batching.pack, learned)
             saved = None if fresh_games else games
         self._games = Games(trainer.make_env, seeds, trainer.replay.num_envs, step, saved, tick)
@@ -199,11 +199,13 @@ class Collector:
 
     def snapshot(self, index: int) -> Named:
         games = self._games.snapshot()[index]
-        fetch = self._trainer.batching.fetch
-        written = fetch([own.written for own in self.replays], index)
-        rows = fetch([own.rows for own in self.replays], index, int(written.max()))
-        agent, replay = fetch(self.states, index), ReplayState(rows, written)
-        return to_named({"agent": agent, "replay": replay, "games": games})
+        fetch, replay = self._trainer.batching.fetch, self._trainer.replay
+        written = fetch([held.written for held in self.replays], index)
+        filled = int(written.max())
+        frames = fetch([held.rows.obs for held in self.replays], index, filled * replay.num_envs)
+        rows = fetch([held.rows._replace(obs=None) for held in self.replays], index, filled)
+        saved = ReplayState(unflatten_frames(replay, rows._replace(obs=frames)), written)
+        return to_named({"agent": fetch(self.states, index), "replay": saved, "games": games})
 
     def weights(self, index: int) -> Named:
         policies = list(map(self._trainer.policy_of, self.states))
@@ -239,16 +241,19 @@ class Collector:
         return self._trainer.batching.split(rows, len(self._seeds))
 
 
-def _restore(template: tuple[Tree, ReplayState], snapshot: Named) -> tuple[Tree, Tree, Named]:
-    """Agent and replay on the device, and the games. Replay was saved as far as it was filled."""
-    agent, replay = template
+def _restore(trainer: ReplayTrainer, snapshot: Named) -> tuple[Tree, Tree, Named]:
+    """Return the agent and replay on the device, and the games. Only filled rows were saved."""
+    agent, replay = trainer.template
     filled = len(snapshot["replay.rows.acted"])
-    short = jax.tree.map(lambda x: x.update(shape=(filled, *x.shape[1:])), replay.rows)
+    rows = jax.eval_shape(partial(unflatten_frames, trainer.replay), replay.rows)
+    short = jax.tree.map(lambda x: x.update(shape=(filled, *x.shape[1:])), rows)
     saved = from_named({"agent": agent, "replay": replay._replace(rows=short)}, snapshot)
 
     def upload(whole: jax.ShapeDtypeStruct, part: NDArray[Any]) -> Array:
+        if part.shape[1:] != whole.shape[1:]:
+            part = part.reshape(-1, *whole.shape[1:])  # replay holds its frames flattened
         gaps = [(0, size - held) for size, held in zip(whole.shape, part.shape, strict=True)]
         return jnp.array(np.pad(part, gaps) if part.shape != whole.shape else part)
 
-    agent, replay = jax.tree.map(upload, template, (saved["agent"], saved["replay"]))
+    agent, replay = jax.tree.map(upload, trainer.template, (saved["agent"], saved["replay"]))
     return agent, replay, below(snapshot, "games")

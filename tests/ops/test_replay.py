@@ -129,3 +129,30 @@ def test_a_stack_of_frames_costs_one_uint8_frame_a_row():
     state = jax.eval_shape(replay.init)
     assert state.rows.obs.dtype == np.uint8
     assert bytes_of(state) / 64_000 < 84 * 84 + 16
+
+
+@pytest.mark.parametrize(("shape", "depth"), [((84, 84, 4), 4), ((60, 60, 3), 1), ((60, 60), 1)])
+@pytest.mark.parametrize("envs", [1, 8])
+def test_frames_would_hardly_be_padded_on_a_tpu(shape, depth, envs):
+    """A TPU rounds the last two axes of an array of bytes up to tiles of at most 32 by 128."""
+    obs, action = jax.ShapeDtypeStruct(shape, np.uint8), jax.ShapeDtypeStruct((), np.int32)
+    replay = Replay(obs=obs, action=action, num_envs=envs, length=10_000, depths=depth)
+    last_two = np.array(jax.eval_shape(replay.init).rows.obs.shape[-2:])
+    assert np.prod(np.ceil(last_two / (32, 128)) * (32, 128) / last_two) < 1.04
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (2, 3, 1)])
+def test_an_observation_comes_back_in_its_shape(shape):
+    obs, action = jax.ShapeDtypeStruct(shape, np.int32), jax.ShapeDtypeStruct((), np.int32)
+    replay = Replay(obs=obs, action=action, num_envs=2, length=3)
+    first = np.arange(2 * obs.size, dtype=np.int32).reshape(2, *shape)
+    step = TimeStep(first + 100, np.zeros(2), np.zeros(2, bool), np.zeros(2, bool))
+
+    @jax.jit
+    def sample_second_environment():
+        state = replay.add(replay.begin(replay.init(), first), np.zeros(2, np.int32), step)
+        return replay.sample(state, jax.random.key(0), 1, range(1, 2))
+
+    drawn = sample_second_environment()
+    np.testing.assert_array_equal(drawn.obs, first[1:], strict=True)
+    np.testing.assert_array_equal(drawn.next_obs, first[1:] + 100, strict=True)
