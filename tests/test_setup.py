@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import tomllib
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,16 @@ def test_the_recipes_for_accelerators_name_the_tested_jax():
     pages = "".join(page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
     [pin] = set(re.findall(r'--with "jax\[\w+\](.*?)"', pages))
     assert f"jax{pin}" in CHECKOUT["requires-dist"]
+
+
+def test_each_cuda_extra_installs_one_plugin():
+    """JAX's own extra `cuda` means CUDA 12, and two plug-ins in one environment conflict."""
+    extras = PROJECT["optional-dependencies"]
+    for name, plugin in {"cuda": "jax-cuda13-plugin", "cuda12": "jax-cuda12-plugin"}.items():
+        [[of_jax]] = (Requirement(need).extras for need in extras[name])
+        needs = map(Requirement, metadata.requires("jax"))
+        chosen = [x.name for x in needs if x.marker and x.marker.evaluate({"extra": of_jax})]
+        assert [package for package in chosen if package.endswith("plugin")] == [plugin]
 
 
 @pytest.mark.slow
