@@ -19,10 +19,11 @@ from jaxrl_apdac.runs.stored import check_settings, stored_seeds
 from jaxrl_apdac.runs.wandb_view import WandbView, check_wandb
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training import machine
+from jaxrl_apdac.training.cuda import require_cuda_if_asked
 from jaxrl_apdac.training.disk import check_disk, check_writable
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.experiment import Experiment, Plan
-from jaxrl_apdac.training.hosts import Host, wait_for_other_hosts
+from jaxrl_apdac.training.hosts import Host, wait_for_other_hosts, warn_if_tied_to_a_pod
 from jaxrl_apdac.training.loop import train
 from jaxrl_apdac.training.status import Status, Wave
 from jaxrl_apdac.training.waves import memory_for, seeds_at_once
@@ -45,6 +46,8 @@ def prepare_run(
     settings: Settings[Any], build: Builder, command: Sequence[str]
 ) -> tuple[Experiment, Plan]:
     """Everything that a dry run does. `command` is recorded, and is empty in a program."""
+    require_cuda_if_asked()
+    warn_if_tied_to_a_pod()
     options = settings.options
     seeds = Host.find(options.host).share(options.seed_numbers())
     execution = Execution.choose(options.precision, options.seed_batching)

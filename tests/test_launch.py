@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import weakref
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
@@ -175,6 +176,16 @@ def test_a_host_trains_its_own_seeds_and_one_with_none_ends_cleanly(tmp_path, ca
     assert train_as_command(*counting_run(tmp_path, seeds=5, host="1/3"), ["count"]) == 0
     assert "1/3, with 2 of 5 seeds\nSeeds      1 to 4 by 3," in capsys.readouterr().out
     assert sorted(read_run(seed)["seed"] for seed in tmp_path.glob("count/run/*")) == [1, 4]
+
+
+def test_a_host_that_is_tied_to_its_pod_is_told_the_documented_variables(tmp_path, monkeypatch):
+    monkeypatch.setattr(jax, "process_count", lambda: 4)
+    with pytest.warns(UserWarning, match="joined to the rest of its TPU pod") as caught:
+        train_as_command(*counting_run(tmp_path, host="0/4", dry_run=True), ["count"])
+    variables = str(caught[0].message).partition(" and set ")[2].split()
+    assert "TPU_PROCESS_BOUNDS=1,1,1" in variables
+    manual = (Path(__file__).parents[1] / "docs/devices.md").read_text()
+    assert set(variables) <= set(manual.split())
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.report.words import count, printable, short
 from jaxrl_apdac.runs.finding import seeds_of
 from jaxrl_apdac.sweep.costs import Cost, estimate
-from jaxrl_apdac.sweep.driver import Engine, drive
+from jaxrl_apdac.sweep.driver import Engine, run_jobs
 from jaxrl_apdac.sweep.file import Sweep, read_sweep
 from jaxrl_apdac.sweep.ledger import Ledger
 from jaxrl_apdac.sweep.local import Hardware, Local
@@ -89,7 +89,7 @@ def _run(sweep: Sweep, flags: _Flags) -> int:
         engine = Local(sweep.name, ledger, _PROGRAM, hardware, costs, _say)
     _announce(sweep, standings, costs, hardware)
     with _signals() as signals:
-        standings = drive(jobs, ledger, engine, signals, _Narrator(standings))
+        standings = run_jobs(jobs, ledger, engine, signals, _Narrator(standings))
     return _conclude(sweep, ledger, standings, signals)
 
 

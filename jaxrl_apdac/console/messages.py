@@ -6,12 +6,12 @@ import sys
 import textwrap
 from collections.abc import Collection
 
-import jax
 import numpy as np
 
 from jaxrl_apdac.console.display import duration, mean_with_interval
 from jaxrl_apdac.runs.records import read_scores, seed_path
 from jaxrl_apdac.training import machine
+from jaxrl_apdac.training.cuda import installation_advice
 from jaxrl_apdac.training.experiment import Experiment, Plan
 
 
@@ -44,11 +44,9 @@ def announce(plan: Plan) -> None:
             print(f"{'' if number else label:<11}{line}")
 
     if machine.unused_nvidia_gpu():
-        cuda = f'"jax[cuda13]=={jax.__version__}"'
         print(
-            "\nAn NVIDIA GPU is present, but JAX is using the CPU. Install CUDA support with\n"
-            f"  uv run --with {cuda} ...   or   pip install {cuda}\n"
-            "(jax[cuda12] for drivers before 580), and leave JAX_PLATFORMS unset."
+            "\nAn NVIDIA GPU is present, but JAX is using the CPU. Leave JAX_PLATFORMS unset, and "
+            f"install CUDA support.\n{installation_advice()}"
         )
     print(flush=True)
 

@@ -1,4 +1,4 @@
-"""`OUT/sweep`: the latest attempt at each job, shared by all sweeps that write to OUT."""
+"""Keeps the latest attempt at each job in `OUT/sweep`, for all sweeps that write to OUT."""
 
 import fcntl
 import json
@@ -9,7 +9,7 @@ import signal
 import socket
 import subprocess
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -40,11 +40,11 @@ class Ledger:
         return str(self._folder / "jobs" / job.run / f"seeds-{job.span}")
 
     def batch_folder(self, batch: str) -> Path:
-        """submitit's files. It names them by job numbers, which come round again."""
+        """Each batch has a folder, because submitit names its files by job numbers that recur."""
         return self._folder / "submitit" / batch
 
     def attempts(self) -> dict[str, Attempt]:
-        """By stem."""
+        """Read the latest attempt at each job. The keys are the attempts' stems."""
         found = {}
         for path in self._folder.glob("jobs/*/*/seeds-*.json"):
             stem = str(path).removesuffix(".json")
@@ -57,7 +57,10 @@ class Ledger:
         return found
 
     def look(self) -> tuple[dict[str, Attempt], dict[str, str]]:
-        """The attempts and `alive` of them, such that an ended one has its outcome."""
+        """Return the attempts, and the states of those that are alive.
+
+        The attempts are read again after the states, so one that has just ended has its outcome.
+        """
         before = self.attempts()
         states, after = alive(before.values()), self.attempts()
         newer = [
@@ -68,7 +71,7 @@ class Ledger:
         return after, states | alive(newer)
 
     def begin(self, job: Job, batch: str) -> Attempt:
-        """A new attempt, not yet written."""
+        """Make a new attempt at a job, without writing it yet."""
         Path(stem := self.stem(job)).parent.mkdir(parents=True, exist_ok=True)
         return Attempt(
             stem=stem,
@@ -82,7 +85,7 @@ class Ledger:
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """One sweep at a time looks at the jobs and starts more."""
+        """Hold a lock, so that only one sweep at a time looks at the jobs and starts more."""
         self._folder.mkdir(parents=True, exist_ok=True)
         with (self._folder / ".lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -95,16 +98,18 @@ def new_batch(sweep: str) -> str:
     )
 
 
-def supervise(job: Job, attempt: Attempt, program: list[str], visible: str | None) -> Supervisor:
-    """Record the attempt, and give the function to submit for it."""
+def supervise(
+    job: Job, attempt: Attempt, program: list[str], variables: Mapping[str, str | None]
+) -> Supervisor:
+    """Record the attempt, and return the function to submit for it."""
     attempt.write()
     seeds = [str(seed_path(job.folder, seed)) for seed in job.seeds]
-    return Supervisor(attempt, program, seeds, visible)
+    return Supervisor(attempt, program, seeds, variables)
 
 
 @contextmanager
 def shielded() -> Iterator[None]:
-    """Processes started here do not hear the terminal, which would end a job before it saves."""
+    """Keep the terminal's signals from new processes, since they would end a job unsaved."""
     earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGHUP])
     try:
         yield
@@ -113,7 +118,7 @@ def shielded() -> Iterator[None]:
 
 
 def alive(attempts: Iterable[Attempt]) -> dict[str, str]:
-    """By stem, for attempts that are not over: RUNNING, or why Slurm has not started it."""
+    """Map the stem of each attempt that is not over to RUNNING, or to the reason that it waits."""
     states: dict[str, str] = {}
     submitted = {}
     for attempt in attempts:
@@ -137,7 +142,7 @@ def ask_slurm(*command: str) -> str:
 
 
 def _queue(batches: set[str]) -> dict[tuple[str, int], str]:
-    """By name, which is on record before `sbatch` gives a number."""
+    """Look up jobs in Slurm's queue by name, which is on record before they have a number."""
     flags = ["--noheader", "--all", "--array", f"--name={','.join(batches)}"]
     # A finished job can still be requeued until it has left COMPLETING.
     states = "--states=PENDING,RUNNING,SUSPENDED,COMPLETING,CONFIGURING,STOPPED,REQUEUED"

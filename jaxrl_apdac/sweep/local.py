@@ -1,4 +1,4 @@
-"""Jobs on this machine: one for each GPU, one on a TPU VM, or as many as fit a CPU."""
+"""Runs jobs on this machine: one on each GPU, one on a TPU VM, or as many as fit a CPU."""
 
 import os
 import signal
@@ -18,11 +18,14 @@ from jaxrl_apdac.sweep.plan import Job
 from jaxrl_apdac.sweep.status import has_owner
 from jaxrl_apdac.sweep.supervisor import Attempt
 from jaxrl_apdac.training import machine
+from jaxrl_apdac.training.cuda import gpu_job_variables
 
 _CENTURY = 100 * 365 * 24 * 60  # minutes; submitit's local jobs must have a limit
 
 
 class Slot(NamedTuple):
+    """The part of this machine that one job uses."""
+
     gpu: str | None
     cores: list[int]
 
@@ -35,7 +38,10 @@ class Hardware(NamedTuple):
 
     @staticmethod
     def find() -> "Hardware":
-        """Without a GPU's or TPU's backend, so JAX must be confined to the CPU."""
+        """Describe this machine without starting a GPU or TPU, which the jobs will need.
+
+        The caller must have confined JAX to the CPU.
+        """
         wanted = os.environ.get("JAX_PLATFORMS", "").split(",")[0]
         gpus = _gpus() if wanted in ("", "cuda", "gpu") else []
         tpu = wanted == "tpu" or (not wanted and find_spec("libtpu") is not None)
@@ -46,7 +52,7 @@ class Hardware(NamedTuple):
         return Hardware(platform, gpus, list(cores)[: machine.cores()], memory)
 
     def free_slots(self, busy: Sequence[Slot], jobs: int, memory_each: int) -> list[Slot]:
-        """Places for up to `jobs` more jobs."""
+        """Find slots for up to `jobs` more jobs beside the `busy` ones."""
         if self.gpus:
             slots = map(Slot, self.gpus, _split(self.cores, len(self.gpus)))
             return [slot for slot in slots if all(slot.gpu != x.gpu for x in busy)][:jobs]
@@ -59,6 +65,8 @@ class Hardware(NamedTuple):
 
 
 class Local:
+    """The `Engine` that runs each job as a process on this machine."""
+
     longest_pause = 0.5
 
     def __init__(
@@ -78,7 +86,9 @@ class Local:
         self._submitted: list[submitit.Job[Any]] = []
 
     def start(self, jobs: Sequence[Job], live: Sequence[Attempt]) -> list[Job]:
-        self._submitted = [job for job in self._submitted if not job.done()]  # reaps the others
+        self._submitted = [
+            job for job in self._submitted if not job.done()
+        ]  # this reaps ended jobs
         busy = [Slot(attempt.gpu, attempt.cores) for attempt in live if _is_here(attempt)]
         slots = self._hardware.free_slots(busy, len(jobs), self._memory_each)
         for job, slot in zip(jobs, slots, strict=False):
@@ -86,9 +96,9 @@ class Local:
         return list(jobs[: len(slots)])
 
     def stop(self, live: Sequence[Attempt], at_once: bool) -> list[Attempt]:
-        """Signal our own jobs, and those of a sweep that has died. Another sweep's go on."""
-        own = [x for x in live if _is_here(x) and (x.batch in self._batches or not has_owner(x))]
-        for attempt in own:
+        """Signal this sweep's jobs and those of any sweep that has died, but no others."""
+        ours = [x for x in live if _is_here(x) and (x.batch in self._batches or not has_owner(x))]
+        for attempt in ours:
             if (
                 attempt.pid
                 and not attempt.outcome
@@ -99,17 +109,20 @@ class Local:
                 self._signalled.add((attempt.pid, at_once))
                 with suppress(ProcessLookupError):
                     os.kill(attempt.pid, signal.SIGKILL if at_once else signal.SIGTERM)
-        return own
+        return ours
 
     def _submit(self, job: Job, slot: Slot) -> None:
         attempt = self._ledger.begin(job, new_batch(self._name))
         attempt.gpu, attempt.cores = slot
         self._batches.add(attempt.batch)
-        visible = slot.gpu or os.environ.get("CUDA_VISIBLE_DEVICES")
+        # submitit hides every GPU from a local job, so the variable is always set again.
+        variables = {"CUDA_VISIBLE_DEVICES": slot.gpu or os.environ.get("CUDA_VISIBLE_DEVICES")}
+        if slot.gpu:
+            variables |= gpu_job_variables()
         executor = submitit.LocalExecutor(self._ledger.batch_folder(attempt.batch))
         executor.update_parameters(timeout_min=_CENTURY, stderr_to_stdout=True)
         with shielded():
-            submitted = executor.submit(supervise(job, attempt, self._program, visible))
+            submitted = executor.submit(supervise(job, attempt, self._program, variables))
         self._submitted.append(submitted)
         while not alive([attempt]) and not submitted.done():
             time.sleep(0.05)
@@ -129,7 +142,7 @@ def _gpus() -> list[str]:
 
 
 def _split(cores: list[int], count: int) -> list[list[int]]:
-    """Even shares, which overlap only if there are fewer cores than shares."""
+    """Divide the cores evenly. The shares overlap only if there are fewer cores than shares."""
     starts = [len(cores) * number // count for number in range(count)]
     ends = [*starts[1:], len(cores)]
     return [cores[start : max(end, start + 1)] for start, end in zip(starts, ends, strict=False)]

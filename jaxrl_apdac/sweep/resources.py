@@ -1,4 +1,4 @@
-"""The `[slurm]` table: what each job asks of the cluster."""
+"""Reads the `[slurm]` table of a sweep file, which says what each job asks of the cluster."""
 
 import datetime
 import re
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from jaxrl_apdac.interface import InputError
 
-# These go into a batch script, so each must match in full.
+# The values are written into a batch script, so each must match its pattern in full.
 _NAMES = r"[\w.,:@+\[\]-]+", "a name"
 _COUNT = r"[1-9]\d{0,8}", "a whole number from 1"
 _FORMS = {
@@ -29,7 +29,7 @@ _FORMS = {
 
 class Resources(NamedTuple):
     time: int
-    """Minutes."""
+    """The time limit of each job, in minutes."""
     save_seconds: int
     """How long before that limit a job is told to save."""
     partition: str | None = None
@@ -38,7 +38,8 @@ class Resources(NamedTuple):
     constraint: str | None = None
     exclude: str | None = None
     gpus: str = "1"
-    cpus: int = 8
+    cpus: int | None = None
+    """Cores for each job. If the file names none, the size of the nodes decides."""
     memory: str | None = None
     max_jobs: int | None = None
 

@@ -1,4 +1,4 @@
-"""Jobs on a cluster, as Slurm job arrays."""
+"""Runs jobs on a cluster, as Slurm job arrays."""
 
 import itertools
 import re
@@ -13,9 +13,14 @@ from jaxrl_apdac.sweep.ledger import Ledger, ask_slurm, new_batch, shielded, sup
 from jaxrl_apdac.sweep.plan import Job
 from jaxrl_apdac.sweep.resources import Resources
 from jaxrl_apdac.sweep.supervisor import Attempt
+from jaxrl_apdac.training.cuda import gpu_job_variables
+
+_WANTED_CORES = 16  # with fewer, a GPU spends much of its time waiting for the simulators
 
 
 class Slurm:
+    """The `Engine` that submits jobs to Slurm."""
+
     longest_pause = 30.0
 
     def __init__(
@@ -26,7 +31,7 @@ class Slurm:
         resources: Resources,
         say: Callable[[str], None],
     ) -> None:
-        if not all(map(shutil.which, ("sbatch", "scontrol", "squeue", "srun"))):
+        if not all(map(shutil.which, ("sbatch", "scontrol", "sinfo", "squeue", "srun"))):
             raise InputError(
                 "the sweep has a [slurm] table, but Slurm's commands are not on this machine. "
                 "Run it on a login node, or remove the table."
@@ -36,20 +41,20 @@ class Slurm:
 
     def start(self, jobs: Sequence[Job], live: Sequence[Attempt]) -> list[Job]:
         if jobs:
-            for array in itertools.batched(
-                jobs, _array_size(ask_slurm("scontrol", "show", "config"))
-            ):
-                self._submit(array)
+            cores = self._resources.cpus or _default_cores(self._resources)
+            size = _array_size(ask_slurm("scontrol", "show", "config"))
+            for array in itertools.batched(jobs, size):
+                self._submit(array, cores)
         return list(jobs)
 
     def stop(self, live: Sequence[Attempt], at_once: bool) -> list[Attempt]:
-        """The jobs are the cluster's now."""
+        """Leave the jobs with Slurm, and say how to cancel them."""
         if batches := sorted({attempt.batch for attempt in live if attempt.index is not None}):
             commands = "".join(f"\n  scancel --name {batch}" for batch in batches)
             self._say(f"The jobs stay with Slurm. To cancel them:{commands}")
         return []
 
-    def _submit(self, jobs: Sequence[Job]) -> None:
+    def _submit(self, jobs: Sequence[Job], cores: int) -> None:
         batch, asked = new_batch(self._name), self._resources
         executor = submitit.SlurmExecutor(self._ledger.batch_folder(batch))
         executor.update_parameters(
@@ -62,19 +67,19 @@ class Slurm:
             constraint=asked.constraint,
             exclude=asked.exclude,
             gres=f"gpu:{asked.gpus}" if asked.uses_gpus else None,
-            cpus_per_task=asked.cpus,
+            cpus_per_task=cores,
             mem=asked.memory,
             array_parallelism=asked.max_jobs or len(jobs),
             wckey=None,
             stderr_to_stdout=True,
             additional_parameters={"requeue": True, "ntasks": 1},
-            srun_args=[f"--cpus-per-task={asked.cpus}"],  # some versions do not pass it on
+            srun_args=[f"--cpus-per-task={cores}"],  # some versions do not pass it on
         )
         attempts = [self._ledger.begin(job, batch) for job in jobs]
-        tasks = []
+        variables, tasks = gpu_job_variables() if asked.uses_gpus else {}, []
         for index, (job, attempt) in enumerate(zip(jobs, attempts, strict=True)):
             attempt.index = index
-            tasks.append(supervise(job, attempt, self._program, None))
+            tasks.append(supervise(job, attempt, self._program, variables))
         try:
             with shielded():
                 submitted = executor.submit_array(tasks)
@@ -89,7 +94,24 @@ class Slurm:
         self._say(f"Submitted Slurm job {submitted[0].job_id.split('_')[0]}, named {batch}.")
 
 
+def _default_cores(asked: Resources) -> int:
+    """Return 16, or the cores of the largest node that could take the job if that has fewer."""
+    gpu_type = asked.gpus.rpartition(":")[0]
+    wanted_gpu = f"gpu:{gpu_type}:" if gpu_type else "gpu:"
+    sizes = []
+    for line in ask_slurm("sinfo", "--noheader", "--exact", "--format=%P|%c|%G").splitlines():
+        partition, cores, devices = line.split("|", 2)
+        if asked.partition:
+            eligible = partition.removesuffix("*") in asked.partition.split(",")
+        else:
+            eligible = partition.endswith("*")  # which marks the default partition
+        if eligible and (wanted_gpu in devices or not asked.uses_gpus):
+            sizes.append(int(cores.removesuffix("+")))
+    # If no node fits, Slurm refuses the job and gives its reason.
+    return min(max(sizes, default=_WANTED_CORES), _WANTED_CORES)
+
+
 def _array_size(config: str) -> int:
-    """The most tasks in one array. A cluster that has arrays turned off says 0."""
+    """Return the most tasks that one array may have. A cluster without arrays reports 0."""
     limits = re.findall(r"(?:MaxArraySize *= *|max_array_tasks=)(\d+)", config)
     return max(min(map(int, limits), default=1000), 1)

@@ -1,6 +1,6 @@
-"""What submitit runs: it holds a job's lock, starts the trainer, and records how that ended.
+"""The process that submitit runs. It holds a job's lock, starts the trainer and records its end.
 
-It travels by value and imports nothing of this package, so it starts at once and loads no JAX.
+This module is pickled whole and imports nothing of the package, so it starts without loading JAX.
 """
 
 import fcntl
@@ -12,7 +12,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -34,16 +34,16 @@ class Attempt:
     seeds: list[int]
     words: list[str]
     batch: str
-    """A name that no other submission has, and on Slurm that of the job array."""
+    """A name that no other submission has. On Slurm it is the name of the job array."""
     index: int | None = None
-    """In that array. None for a local job."""
+    """The job's index in that array, or None for a local job."""
     host: str = ""
     owner: int = 0
-    """The process that submitted it."""
+    """The id of the process that submitted the job."""
     gpu: str | None = None
     cores: list[int] = field(default_factory=list)
     pid: int = 0
-    """The trainer's."""
+    """The id of the trainer's process."""
     started: float = 0.0
     steps_at_start: int = 0
     outcome: Literal["", "ended", "stopped", "failed"] = ""
@@ -65,10 +65,15 @@ class Attempt:
 
 class Supervisor:
     def __init__(
-        self, attempt: Attempt, program: Sequence[str], seeds: Sequence[str], visible: str | None
+        self,
+        attempt: Attempt,
+        program: Sequence[str],
+        seed_folders: Sequence[str],
+        variables: Mapping[str, str | None],
     ) -> None:
-        """`seeds` are the seeds' folders; `visible` is a local job's CUDA_VISIBLE_DEVICES."""
-        self._attempt, self._program, self._seeds, self._visible = attempt, program, seeds, visible
+        """`variables` are set in the trainer's environment, or removed from it if they are None."""
+        self._attempt, self._program = attempt, program
+        self._seed_folders, self._variables = seed_folders, variables
         self._trainer: subprocess.Popen[bytes] | None = None
         self._signals: set[int] = set()
 
@@ -80,13 +85,9 @@ class Supervisor:
         on_slurm = attempt.index is not None
         if on_slurm:
             attempt.cores = _allocated_cores(job.raw_job_id)
-        elif self._visible is None:
-            del os.environ["CUDA_VISIBLE_DEVICES"]  # submitit hides every GPU
-        else:
-            os.environ["CUDA_VISIBLE_DEVICES"] = self._visible
 
         with attempt.lock.open("a") as lock, attempt.log.open("a+b", buffering=0) as log:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # waits out a look by --status
+            fcntl.flock(lock, fcntl.LOCK_EX)  # --status may hold it for a moment
             before = self._saved()
             attempt.host, attempt.steps_at_start = socket.gethostname(), before[0]
             log.write(f"=== {time.ctime()}, job {job.job_id} on {attempt.host}\n".encode())
@@ -111,12 +112,14 @@ class Supervisor:
             if attempt.cores and hasattr(os, "sched_setaffinity"):
                 os.sched_setaffinity(0, attempt.cores)  # every pool of threads is sized by this
 
+        variables = {**os.environ, **self._variables}
         # The trainer shares the lock, so the job counts as running while either of them lives.
         self._trainer = subprocess.Popen(
             [*self._program, *attempt.words],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
+            env={name: value for name, value in variables.items() if value is not None},
             pass_fds=[lock.fileno()],
             preexec_fn=prepare,
         )
@@ -134,9 +137,9 @@ class Supervisor:
                 log.write(f"=== saving on {signal.Signals(number).name}\n")
 
     def _saved(self) -> tuple[int, list[int]]:
-        """The steps in the newest checkpoints, and when the scores were written."""
+        """Return the total steps in the newest checkpoints, and when each score was written."""
         steps, scored = 0, []
-        for seed in map(Path, self._seeds):
+        for seed in map(Path, self._seed_folders):
             names = [path.name for path in seed.glob("checkpoints/*")]
             steps += max((int(name) for name in names if name.isdigit()), default=0)
             scored += [path.stat().st_mtime_ns for path in seed.glob("scores.json")]
@@ -173,20 +176,20 @@ def _judge(
 
 
 def _describe(job: str) -> dict[str, str]:
-    """Slurm's fields for a job, or none if it does not answer."""
+    """Return Slurm's fields for a job, or no fields if Slurm does not answer."""
     command = ["scontrol", "--details", "show", "job", job]
     text = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
     # The last task of an array has the array's number, which lists all of them.
-    own = [part for part in text.split("\n\n") if part.startswith(f"JobId={job} ")]
-    return dict(reversed(re.findall(r"(\w+)=(\S*)", "".join(own))))
+    records = [part for part in text.split("\n\n") if part.startswith(f"JobId={job} ")]
+    return dict(reversed(re.findall(r"(\w+)=(\S*)", "".join(records))))
 
 
 def _allocated_cores(job: str) -> list[int]:
-    """Where Slurm does not confine a job, the cores that it set aside for it."""
+    """Return the cores that Slurm set aside for a job, or none if it already confines the job."""
     allowed, count = sorted(os.sched_getaffinity(0)), int(os.environ["SLURM_CPUS_PER_TASK"])
     if len(allowed) <= count:
         return []
     spans = re.findall(r"(\d+)(?:-(\d+))?", _describe(job).get("CPU_IDs", ""))
-    own = [core for low, high in spans for core in range(int(low), int(high or low) + 1)]
-    own = [core for core in own if core in allowed]
-    return own[:count] if len(own) >= count else random.sample(allowed, count)
+    listed = [core for low, high in spans for core in range(int(low), int(high or low) + 1)]
+    usable = [core for core in listed if core in allowed]
+    return usable[:count] if len(usable) >= count else random.sample(allowed, count)

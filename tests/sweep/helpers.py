@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from jaxrl_apdac.sweep.driver import drive
+from jaxrl_apdac.sweep.driver import run_jobs
 from jaxrl_apdac.sweep.file import read_sweep
 from jaxrl_apdac.sweep.ledger import Ledger
 from jaxrl_apdac.sweep.plan import plan_jobs
@@ -59,13 +59,13 @@ def wait_until(condition, seconds=60, pause=0.02):
 
 @contextmanager
 def driving(file, make_engine):
-    """Drives a sweep in a thread. Gives its future, and its list of signals to add to."""
+    """Runs a sweep in a thread. Gives its future, and its list of signals to add to."""
     sweep, signals = read_sweep(file), []
     engine = make_engine(sweep, Ledger(sweep.out))
     with ThreadPoolExecutor(1) as thread:
         try:
             arguments = plan_jobs(sweep), Ledger(sweep.out), engine, signals, lambda _: None
-            yield thread.submit(drive, *arguments), signals
+            yield thread.submit(run_jobs, *arguments), signals
         finally:
             signals += [2, 2]
 

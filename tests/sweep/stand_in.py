@@ -25,6 +25,7 @@ start = {
     "seeds": list(numbers),
     "pid": os.getpid(),
     "gpu": os.environ.get("CUDA_VISIBLE_DEVICES"),
+    "platforms": os.environ.get("JAX_PLATFORMS"),
     "cores": sorted(os.sched_getaffinity(0)),
 }
 with (out / "starts.jsonl").open("a") as starts:

@@ -57,6 +57,7 @@ def test_two_sweeps_at_once_run_each_job_once_and_one_job_on_a_gpu(tmp_path, out
         assert states(file) == ["running", "running", "queued"]
         a, b = starts(out)
         assert {a["gpu"], b["gpu"]} == {"3", "GPU-a"}
+        assert a["platforms"] == b["platforms"] == "cuda,cpu"
         assert {*a["cores"], *b["cores"]} == os.sched_getaffinity(0)
         assert not {*a["cores"]} & {*b["cores"]} or len(os.sched_getaffinity(0)) == 1
         (out / "hold").unlink()
