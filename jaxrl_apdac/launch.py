@@ -25,6 +25,7 @@ from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.experiment import Experiment, Plan
 from jaxrl_apdac.training.hosts import Host, wait_for_other_hosts, warn_if_tied_to_a_pod
 from jaxrl_apdac.training.loop import train
+from jaxrl_apdac.training.out_of_memory import explaining_out_of_memory
 from jaxrl_apdac.training.status import Status, Wave
 from jaxrl_apdac.training.waves import memory_for, seeds_at_once
 
@@ -142,14 +143,11 @@ def train_waves(experiment: Experiment, plan: Plan, status: Status) -> None:
         if number > 1:
             gc.collect()  # a cycle could keep the last wave's replay alive
         status.wave, status.latest = Wave(number, len(plan.waves), seeds), {}
+        fewer = " Or train fewer seeds at a time, with --seeds and --first-seed."
+        remedy = experiment.remedy + (fewer if len(seeds) > plan.devices else "")
         try:
-            _train_wave(experiment, plan, seeds, status)
-        except jax.errors.JaxRuntimeError as error:
-            if "RESOURCE_EXHAUSTED" not in str(error):
-                raise
-            fewer = " Or train fewer seeds at a time, with --seeds and --first-seed."
-            remedy = experiment.remedy + (fewer if len(seeds) > plan.devices else "")
-            raise OSError(f"the device ran out of memory. {remedy}") from None
+            with explaining_out_of_memory(remedy):
+                _train_wave(experiment, plan, seeds, status)
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise

@@ -149,6 +149,8 @@ def test_the_disk_check_counts_what_seeds_hold_and_lets_a_finished_run_be(tmp_pa
     ("error", "message"),
     [
         (jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED"), "ran out of memory. Count less."),
+        (ValueError("RESOURCE_EXHAUSTED: Out of memory"), "ran out of memory. Count less."),
+        (ValueError("INTERNAL: CUDNN_STATUS_ALLOC_FAILED"), "ran out of memory. Count less."),
         (OSError(errno.EDQUOT, "Disk quota exceeded"), "count/run: Disk quota exceeded. Earlier"),
     ],
 )

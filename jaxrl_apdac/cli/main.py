@@ -1,4 +1,4 @@
-"""The entry point: picks a command, and turns failures into a message and a status."""
+"""The entry point, which runs a command and turns a failure into a message and an exit status."""
 
 import importlib
 import sys
@@ -8,6 +8,7 @@ from jaxrl_apdac.checks import flag
 from jaxrl_apdac.config import SettingError
 from jaxrl_apdac.console.streams import forgiving_output
 from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.training.out_of_memory import explaining_out_of_memory
 
 COMMANDS = {
     "quickstart": "a first run that a CPU finishes in minutes, with a film of its policy",
@@ -34,9 +35,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.path.append("")  # so that --env MODULE:ID finds a module here, as under python -m
         from jaxrl_apdac.cli import train
 
-        if command in train.COMMANDS:
-            return train.run(command, flags)
-        status: int = importlib.import_module(f"jaxrl_apdac.cli.{command}").run(flags)
+        with explaining_out_of_memory("Ask for less at a time, or end other programs that use it."):
+            if command in train.COMMANDS:
+                return train.run(command, flags)
+            status: int = importlib.import_module(f"jaxrl_apdac.cli.{command}").run(flags)
     except SettingError as error:
         print(f"error: {flag(error.name)} {error.complaint}", file=sys.stderr)
         return 2
