@@ -5,8 +5,9 @@ interface, which later releases keep. Every other submodule is private.
 """
 
 from jaxrl_apdac import losses, rendering
-from jaxrl_apdac.agents.off_policy.april import AprilConfig, AprilNetworks, april
+from jaxrl_apdac.agents.off_policy.april import AprilNetworks, april
 from jaxrl_apdac.agents.off_policy.april_ddqn import april_ddqn, ddqn
+from jaxrl_apdac.agents.off_policy.ddpg import AprilConfig
 from jaxrl_apdac.agents.off_policy.double_q import DDQNConfig
 from jaxrl_apdac.agents.on_policy.daac import DAACConfig, daac
 from jaxrl_apdac.agents.on_policy.idaac import IDAACConfig, idaac

@@ -3,8 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxrl_apdac.agents.off_policy.april_ddqn import DDQNState
-from jaxrl_apdac.agents.off_policy.ddpg_pair import AprilState
+from jaxrl_apdac.agents.off_policy.pair import PairState
 from jaxrl_apdac.agents.on_policy.learner import OnPolicyState
 from jaxrl_apdac.interface import InputError, Tree
 
@@ -25,7 +24,7 @@ def with_policy_weights(state: Tree, weights: Tree) -> Tree:
     weights = jax.tree.map(jnp.array, weights)  # Training donates its buffers, so they are copied.
     if isinstance(state, OnPolicyState):
         return state.replace(params=state.params | weights)
-    if not isinstance(state, AprilState | DDQNState):
+    if not isinstance(state, PairState):
         raise InputError(
             "only the state of a built-in agent can start from a saved policy, "
             f"but this agent's state is a {type(state).__name__}"

@@ -168,13 +168,13 @@ class Actor:
         attention = self.attention.apply({"params": params["attention"]}, inputs)
         return checked_output("the attention", attention, inputs.shape[:3])
 
-    def drive(self, params: Tree, inputs: Array, attention: Array | None) -> Float[Array, "B A"]:
+    def output(self, params: Tree, inputs: Array, attention: Array | None) -> Float[Array, "B A"]:
         """The actor's output, from which `act` makes actions."""
         arguments = self._arguments(inputs, attention)
         return jnp.asarray(self.actor.apply({"params": params["actor"]}, *arguments))
 
     def act(self, params: Tree, inputs: Array) -> Float[Array, "B A"]:
-        return jnp.tanh(self.drive(params, inputs, self.attend(params, inputs)))
+        return jnp.tanh(self.output(params, inputs, self.attend(params, inputs)))
 
     def _arguments(self, inputs: Array, attention: Array | None) -> tuple[Array | None, ...]:
         return inputs, attention

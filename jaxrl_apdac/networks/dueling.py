@@ -48,7 +48,7 @@ class Greedy(Actor):
     """An `Actor` whose network gives each action's value, and sees only the masked image."""
 
     def act(self, params: Tree, inputs: Array) -> Int[Array, " B"]:
-        values = self.drive(params, inputs, self.attend(params, inputs))
+        values = self.output(params, inputs, self.attend(params, inputs))
         return values.argmax(-1).astype(jnp.int32)
 
     def _arguments(self, inputs: Array, attention: Array | None) -> tuple[Array | None, ...]:

@@ -22,10 +22,10 @@ def critic_loss(
 
 
 def actor_loss(
-    value: Float[Array, " B"], drive: Float[Array, "B A"], saturation_coef: float
+    value: Float[Array, " B"], output: Float[Array, "B A"], saturation_coef: float
 ) -> Float[Array, ""]:
-    """Minus the value of the actor's actions, plus a cost on `drive`, their input to tanh."""
-    return -value.mean() + saturation_coef * jnp.mean(drive**2)
+    """Minus the value of the actor's actions, plus a cost on `output`, their input to tanh."""
+    return -value.mean() + saturation_coef * jnp.mean(output**2)
 
 
 def dueling_values(

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl_apdac.agents.off_policy.ddpg_pair import shift_images
+from jaxrl_apdac.agents.off_policy.april import shift_images
 from jaxrl_apdac.families.control.trainer import control_trainer
 from jaxrl_apdac.interface import Rollout, Transition
 from jaxrl_apdac.networks.control import Critic, normalize_state
@@ -129,7 +129,7 @@ def test_gradients_are_those_of_the_papers_losses_written_one_by_one():
 
     def actor_loss(params, name):
         policy = actors[name]
-        drive = policy.drive(params, inputs[name], policy.attend(params, inputs[name]))
+        drive = policy.output(params, inputs[name], policy.attend(params, inputs[name]))
         value = critic_value(params["critic"], s, jnp.tanh(drive))
         return -value.mean() + (0.01 if name == "pixel" else 0) * (drive**2).mean()
 

@@ -11,7 +11,7 @@ import pytest
 
 import jaxrl_apdac as rl
 from jaxrl_apdac.agents.fine_tuning import with_policy_weights
-from jaxrl_apdac.agents.off_policy import april_ddqn, ddpg_pair
+from jaxrl_apdac.agents.off_policy.pair import policy_weights
 from jaxrl_apdac.ops.returns import explained_variance
 from jaxrl_apdac.ops.trees import to_named
 from tests.agents.test_in_users_code import (
@@ -158,10 +158,10 @@ def filled(name, value):
     ("name", "policy_of", "carried"),
     [
         ("idaac", lambda state: {"value": state.params["value"]}, ("params.value.",)),
-        ("april_ddqn", april_ddqn.policy_weights, (".params.", ".target.")),
+        ("april_ddqn", policy_weights, (".params.", ".target.")),
         (
             "april",
-            ddpg_pair.policy_weights,
+            policy_weights,
             (
                 *(".params.actor.", ".params.attention.", ".target.actor.", ".target.attention."),
                 *(".explorer.", "moments.mean", "moments.variance"),

@@ -1,63 +1,38 @@
-"""APRiL for continuous actions, from its settings and networks."""
+"""APRiL for continuous actions: two DDPG agents that share experience and attention."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from functools import partial
+from typing import Literal, NamedTuple
 
 import flax.linen as nn
+import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
-from numpy.typing import ArrayLike
+from jax import Array
+from jaxtyping import Float
+from numpy.typing import ArrayLike, NDArray
 
-from jaxrl_apdac.agents.off_policy.ddpg import DDPG
-from jaxrl_apdac.agents.off_policy.ddpg_pair import AprilState, Pair, Teacher, ddpg_pair
+from jaxrl_apdac.agents.off_policy.ddpg import DDPG, AprilConfig
+from jaxrl_apdac.agents.off_policy.learner import AttentionLoss
 from jaxrl_apdac.agents.off_policy.pair import (
-    Annealing,
     Batches,
-    PairConfig,
+    Pair,
+    PairState,
     Teaching,
     check_teaching,
+    keys_by_learner,
+    normalised,
 )
-from jaxrl_apdac.agents.optimizer import adam
-from jaxrl_apdac.config import CountFromZero, NonNegative, Range
-from jaxrl_apdac.interface import Agent, EnvSpec, InputError
+from jaxrl_apdac.checks import check_arrays
+from jaxrl_apdac.interface import Agent, EnvSpec, InputError, Metrics, Rollout, Transition, Tree
 from jaxrl_apdac.networks.control import Actor, Critic, StateAttention
+from jaxrl_apdac.ops.attention import alignment_loss, entropy, object_weights
+from jaxrl_apdac.ops.images import random_shift
+from jaxrl_apdac.ops.moments import Moments
 
-
-@dataclass(frozen=True, kw_only=True)
-class AprilConfig(PairConfig):
-    """The defaults are those of `--preset full` on NavWorld, but for `value_range`."""
-
-    gamma: float = 0.9
-    warmup_steps: int = 7_680
-    attention_learning_rate: float = 1e-3
-    value_range: tuple[float, float] = (-math.inf, math.inf)
-    """The critic's estimate of the next step's value is clipped to this range."""
-    critic_learning_rate: NonNegative = 1e-3
-    """Adam's step size for the critics."""
-    state_learning_rate: NonNegative = 1e-4
-    """Adam's step size for the state agent's attention and actor."""
-    actor_learning_rate: NonNegative = 1e-4
-    """Adam's step size for the pixel actor."""
-    noise_start: NonNegative = 0.1
-    """The first standard deviation of the exploration noise on an actor's weights."""
-    noise_target: NonNegative = 0.1
-    """The root-mean-square change in the actions that this noise aims for."""
-    noise_rate: Annotated[float, Range(1)] = 1.01
-    """The factor by which the noise grows or shrinks in each iteration."""
-    saturation_coef: NonNegative = 0.01
-    """Weight of the cost on the pixel actor's squared output before tanh (lambda)."""
-    state_saturation_coef: NonNegative = 0.0
-    """Weight of the same cost for the state actor."""
-    entropy_coef: NonNegative = 0.0008
-    """Weight of the entropy loss on the state's attention (beta)."""
-    entropy_delay: CountFromZero = 7_500
-    """How many updates pass before that loss applies."""
-    rescale_target: bool = True
-    """Divide the objects' weights in the attention target by the largest."""
-    random_shift: CountFromZero = 0
-    """Shift replayed images by up to this many pixels; 0 turns it off."""
+_NOISE_ROWS = 64  # observations on which the parameter noise is measured
 
 
 class AprilNetworks(NamedTuple):
@@ -84,7 +59,7 @@ def april(
     teacher: Teaching = "attention",
     distractors: int = 0,
     optimizer: optax.GradientTransformation | None = None,
-) -> Agent[AprilState, Batches]:
+) -> Agent[PairState, Batches]:
     """APRiL, or with one actor its asymmetric baseline or its state agent.
 
     Observations are dictionaries of `state`, `image` and `labels`. Row i of `object_matrix` marks
@@ -96,7 +71,7 @@ def april(
         "pixel": networks.pixel_actor and Actor(networks.pixel_actor, networks.pixel_attention),
     }
     learners = {
-        name: _learner(config, name, actor, networks.critic, optimizer)
+        name: DDPG(name, config, optimizer, actor, networks.critic)
         for name, actor in actors.items()
         if actor
     }
@@ -112,34 +87,95 @@ def april(
             got = None if object_matrix is None else matrix.shape
             raise InputError(f"object_matrix must have shape (objects, {columns[0]}), got {got}")
         taught_by = Teacher(teacher, matrix, len(matrix) - distractors, config.rescale_target)
-    shared = ("entropy_coef", "entropy_delay", "warmup_steps", "random_shift")
-    values = {name: getattr(config, name) for name in shared}
-    rate = config.actor_learning_rate if "pixel" in learners else config.state_learning_rate
-    annealing = Annealing(config, None if optimizer else rate)
-    return ddpg_pair(
-        Pair(learners=learners, teacher=taught_by, annealing=annealing, **values), spec
-    )
+    if "pixel" not in learners:
+        spec = spec._replace(obs={"state": spec.obs["state"]})
+    return _DDPGPair(config, learners, spec, taught_by).agent()
 
 
-def _learner(
-    config: AprilConfig,
-    name: str,
-    actor: Actor,
-    critic: nn.Module,
-    optimizer: optax.GradientTransformation | None,
-) -> DDPG:
-    pixel = name == "pixel"
-    rates = {
-        "actor": config.actor_learning_rate if pixel else config.state_learning_rate,
-        "attention": config.attention_learning_rate if pixel else config.state_learning_rate,
-        "critic": config.critic_learning_rate,
-    }
-    shared = ("gamma", "polyak", "value_range", "noise_start", "noise_target", "noise_rate")
-    return DDPG(
-        policy=actor,
-        critic=critic,
-        optimizers={part: optimizer or adam(config, rate) for part, rate in rates.items()},
-        saturation_coef=config.saturation_coef if pixel else config.state_saturation_coef,
-        attention_value_coef=config.attention_value_coef if pixel else 1.0,
-        **{setting: getattr(config, setting) for setting in shared},
-    )
+@dataclass(frozen=True)
+class Teacher:
+    """How the state agent's attention becomes a weight for each object in the image."""
+
+    kind: Literal["attention", "foreground"]
+    object_matrix: NDArray[np.float32]
+    task_objects: int
+    rescale: bool
+
+    def weights(self, policy: Actor, params: Tree, state: Array) -> Float[Array, "B N"]:
+        """Return each object's weight, for a batch of normalised states."""
+        if self.kind == "foreground":
+            return jnp.ones((len(state), len(self.object_matrix)), jnp.float32)
+        weigh = partial(
+            object_weights, object_matrix=jnp.asarray(self.object_matrix), rescale=self.rescale
+        )
+        return jax.vmap(weigh)(jnp.asarray(policy.attend(params, state)))
+
+
+@dataclass(frozen=True)
+class _DDPGPair(Pair):
+    config: AprilConfig
+    learners: Mapping[str, DDPG]
+    teacher: Teacher | None
+    """Without one, the pixel attention learns from its critic alone."""
+
+    def start(self) -> PairState:
+        moments = Moments.start(*self.spec.obs["state"].shape)
+        return super().start().replace(moments=moments, updates=jnp.int32(0))
+
+    def deployed_inputs(self, state: PairState, obs: Tree) -> Array:
+        """A pixel agent can be deployed where only images exist."""
+        if self.deployed.name == "state":
+            return super().deployed_inputs(state, obs)
+        check_arrays("obs", obs, {"image": self.spec.obs["image"]}, "batch")
+        return self.deployed.view(obs)
+
+    def randomise(self, actions: Array, warming_up: Array, key: Array) -> Array:
+        random = jax.random.uniform(key, actions.shape, actions.dtype, -1, 1)
+        return jnp.where(warming_up, random, actions)
+
+    def observe(self, state: PairState, rollout: Rollout, key: Array) -> PairState:
+        """Add the rollout's states to the moments, and renew each learner's noise."""
+        check_arrays("rollout.obs", rollout.obs, self.spec.obs, *rollout.reward.shape)
+        obs = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), rollout.obs)
+        assert state.moments is not None
+        moments = state.moments.merge(Moments.of(obs["state"].astype(jnp.float32)))
+        state, keys = state.replace(moments=moments), keys_by_learner(key)
+        recent = normalised(state, jax.tree.map(lambda x: x[-_NOISE_ROWS:], obs))
+        learners = {
+            name: learner.renew_noise(state.learners[name], recent, keys[name])
+            for name, learner in self.learners.items()
+        }
+        return super().observe(state.replace(learners=learners), rollout, key)
+
+    def augment(self, name: str, batch: Transition, key: Array) -> Transition:
+        most = self.config.random_shift
+        return shift_images(batch, key, most) if name == "pixel" and most else batch
+
+    def attention_loss(
+        self, name: str, state: PairState, obs: Tree
+    ) -> tuple[AttentionLoss | None, Metrics]:
+        if name == "state":
+            # This is the second term of APRiL's eq. 1. It is added, so it sharpens the attention.
+            assert state.updates is not None
+            coef = jnp.where(state.updates < self.config.entropy_delay, 0, self.config.entropy_coef)
+            return lambda attention: coef * jax.vmap(entropy)(attention).mean(), {}
+        if self.teacher is None:
+            return None, {}
+        policy, params = self.learners["state"].policy, state.learners["state"].params
+        weights = self.teacher.weights(policy, params, obs["state"])
+        objects, distractors = jnp.split(weights, [self.teacher.task_objects], axis=1)
+        groups = {"target/objects": objects, "target/distractors": distractors}
+        means = {group: values.mean() for group, values in groups.items() if values.size}
+        return lambda mask: jax.vmap(alignment_loss)(mask, obs["labels"], weights).mean(), means
+
+
+def shift_images(batch: Transition, key: Array, most: int) -> Transition:
+    """Shift each observation separately, and its labels with it."""
+
+    def shift(obs: Tree, key: Array) -> Tree:
+        keys = jax.random.split(key, len(batch.reward))
+        move = jax.vmap(partial(random_shift, most=most))
+        return obs | {name: move(obs[name], keys) for name in ("image", "labels")}
+
+    first, second = jax.random.split(key)
+    return batch._replace(obs=shift(batch.obs, first), next_obs=shift(batch.next_obs, second))

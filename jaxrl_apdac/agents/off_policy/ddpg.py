@@ -1,129 +1,159 @@
-"""Asymmetric DDPG: the critic reads the state, and the actor whatever it is given."""
+"""Asymmetric DDPG: the critic reads the state, while the actor may read only the image."""
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Annotated, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_apdac.agents.off_policy.targets import Optimizers, Prior, Trained
+from jaxrl_apdac.agents.off_policy.learner import (
+    AttentionLoss,
+    Learner,
+    LearnerState,
+    OffPolicyConfig,
+    Params,
+)
+from jaxrl_apdac.config import CountFromZero, NonNegative, Range
 from jaxrl_apdac.interface import Metrics, Transition, Tree
-from jaxrl_apdac.networks.control import Actor
 from jaxrl_apdac.networks.outputs import checked_output, weights_only
 from jaxrl_apdac.ops import exploration
 from jaxrl_apdac.ops.value_losses import actor_loss, critic_loss
 
 
-class Sight(NamedTuple):
-    """A batch of observations, as each network takes them."""
+@dataclass(frozen=True, kw_only=True)
+class AprilConfig(OffPolicyConfig):
+    """The defaults are those of `--preset full` on NavWorld, but for `value_range`."""
 
-    state: Array
-    inputs: Array
+    gamma: float = 0.9
+    warmup_steps: int = 7_680
+    attention_learning_rate: float = 1e-3
+    value_range: tuple[float, float] = (-math.inf, math.inf)
+    """The critic's estimate of the next step's value is clipped to this range."""
+    critic_learning_rate: NonNegative = 1e-3
+    """Adam's step size for the critics."""
+    state_learning_rate: NonNegative = 1e-4
+    """Adam's step size for the state agent's attention and actor."""
+    actor_learning_rate: NonNegative = 1e-4
+    """Adam's step size for the pixel actor."""
+    noise_start: NonNegative = 0.1
+    """The first standard deviation of the exploration noise on an actor's weights."""
+    noise_target: NonNegative = 0.1
+    """The root-mean-square change in the actions that this noise aims for."""
+    noise_rate: Annotated[float, Range(1)] = 1.01
+    """The factor by which the noise grows or shrinks in each iteration."""
+    saturation_coef: NonNegative = 0.01
+    """Weight of the cost on the pixel actor's squared output before tanh (lambda)."""
+    state_saturation_coef: NonNegative = 0.0
+    """Weight of the same cost for the state actor."""
+    entropy_coef: NonNegative = 0.0008
+    """Weight of the entropy loss on the state's attention (beta)."""
+    entropy_delay: CountFromZero = 7_500
+    """How many updates pass before that loss applies."""
+    rescale_target: bool = True
+    """Divide the objects' weights in the attention target by the largest."""
+    random_shift: CountFromZero = 0
+    """Shift replayed images by up to this many pixels; 0 turns it off."""
 
 
-class DDPGState(Trained):
+class DDPGState(LearnerState):
     explorer: Tree
     """The actor's weights with this iteration's noise."""
     noise: Array
-    """The deviation of that noise."""
+    """The standard deviation of that noise."""
 
-    def with_weights(self, weights: dict[str, Tree]) -> Self:
+    def with_weights(self, weights: Params) -> Self:
         explorer = jax.tree.map(jnp.copy, weights["actor"])
         return super().with_weights(weights).replace(explorer=explorer)
 
 
-@dataclass(frozen=True, kw_only=True)
-class DDPG:
-    """One learner. Its batches are transitions between `Sight`s."""
+@dataclass(frozen=True)
+class DDPG(Learner[DDPGState]):
+    """A learner of continuous actions. The `state` in its observations is already normalised."""
 
-    policy: Actor
+    config: AprilConfig
     critic: nn.Module
-    optimizers: Optimizers
-    gamma: float
-    polyak: float
-    value_range: tuple[float, float]
-    saturation_coef: float
-    attention_value_coef: float
-    noise_start: float
-    noise_target: float
-    noise_rate: float
 
-    def init(self, key: Array, blank: Sight, num_actions: int) -> DDPGState:
+    def learning_rate(self, network: str) -> float:
+        c = self.config
+        if network == "critic":
+            return c.critic_learning_rate
+        if self.name == "state":
+            return c.state_learning_rate
+        return c.actor_learning_rate if network == "actor" else c.attention_learning_rate
+
+    def view(self, obs: Tree) -> Array:
+        return jnp.asarray(obs["image" if self.name == "pixel" else "state"])
+
+    def init(self, key: Array, obs: Tree, num_actions: int) -> DDPGState:
         policy_key, critic_key, noise_key = jax.random.split(key, 3)
-        params = self.policy.init(policy_key, blank.inputs)
-        action = self.policy.act(params, blank.inputs)
+        params = self.policy.init(policy_key, self.view(obs))
+        action = self.policy.act(params, self.view(obs))
         checked_output("the actor's output", action, (1, num_actions))
-        params["critic"] = weights_only(self.critic.init(critic_key, blank.state, action))
-        noise = jnp.float32(self.noise_start)
+        params["critic"] = weights_only(self.critic.init(critic_key, obs["state"], action))
+        noise = jnp.float32(self.config.noise_start)
         explorer = jax.tree.map(jnp.copy, exploration.perturb(params["actor"], noise, noise_key))
-        return DDPGState.start(params, self.optimizers, explorer=explorer, noise=noise)
+        return self.start(DDPGState, params, explorer=explorer, noise=noise)
 
-    def explore(self, state: DDPGState, inputs: Array) -> Array:
-        return self.policy.act(state.params | {"actor": state.explorer}, inputs)
+    def exploring_params(self, state: DDPGState) -> Params:
+        return state.params | {"actor": state.explorer}
 
-    def renew_noise(self, state: DDPGState, inputs: Array, key: Array) -> DDPGState:
-        """Draw the next explorer, and adapt the noise to how far it strays on `inputs`."""
+    def renew_noise(self, state: DDPGState, obs: Tree, key: Array) -> DDPGState:
+        """Draw the next explorer, and adapt the noise to how far its actions stray on `obs`."""
         state = state.replace(explorer=exploration.perturb(state.params["actor"], state.noise, key))
-        clean, noisy = self.policy.act(state.params, inputs), self.explore(state, inputs)
-        gap = exploration.action_gap(clean, noisy)
-        noise = exploration.adapt_scale(state.noise, gap, self.noise_target, self.noise_rate)
+        c, inputs = self.config, self.view(obs)
+        noisy = self.policy.act(self.exploring_params(state), inputs)
+        gap = exploration.action_gap(self.policy.act(state.params, inputs), noisy)
+        noise = exploration.adapt_scale(state.noise, gap, c.noise_target, c.noise_rate)
         return state.replace(noise=noise)
 
-    def update(
-        self, state: DDPGState, batch: Transition, prior: Prior | None, rate_share: Array | float
-    ) -> tuple[DDPGState, Metrics]:
-        grads, metrics = self.gradients(state, batch, prior)
-        state = state.descend(grads, self.optimizers, self.polyak, rate_share)
-        return state, metrics | {"noise": state.noise}
-
     def gradients(
-        self, state: DDPGState, batch: Transition, prior: Prior | None
-    ) -> tuple[dict[str, Tree], Metrics]:
-        """Each network's gradient, all at the weights from before the step.
-
-        The actor's loss and the prior meet at the attention's output, so one backward pass through
-        the attention serves both.
-        """
-        params, sight = state.params, batch.obs
-        (critic, value), of_critic = jax.value_and_grad(bellman_loss, has_aux=True)(
-            params["critic"], state.target, self, batch
+        self, state: DDPGState, batch: Transition, attention_loss: AttentionLoss | None
+    ) -> tuple[Params, Metrics]:
+        """Both of the attention's losses meet at its output, so one backward pass serves them."""
+        params, inputs = state.params, self.view(batch.obs)
+        (critic, value), of_critic = jax.value_and_grad(self._critic_loss, has_aux=True)(
+            params["critic"], state.target, batch
         )
-        attention, pull_back = jax.vjp(lambda own: self.policy.attend(own, sight.inputs), params)
-        (actor, drive), (of_actor, of_mask) = jax.value_and_grad(policy_loss, (0, 1), has_aux=True)(
-            params["actor"], attention, params["critic"], self, sight
+        attention, pull_back = jax.vjp(lambda params: self.policy.attend(params, inputs), params)
+        actor_gradient = jax.value_and_grad(self._actor_loss, (0, 1), has_aux=True)
+        (actor, output_size), (of_actor, of_mask) = actor_gradient(
+            params["actor"], attention, params["critic"], batch.obs
         )
         grads = {"critic": of_critic, "actor": of_actor}
-        metrics = {"loss/critic": critic, "loss/actor": actor, "value": value, "drive": drive}
+        metrics = {"loss/critic": critic, "loss/actor": actor, "value": value, "drive": output_size}
         if attention is not None:
             of_mask = self.attention_value_coef * of_mask
             metrics["grad_norm/mask_from_critic"] = jnp.linalg.norm(of_mask.ravel())
-            if prior is not None:
-                metrics["loss/attention"], of_prior = jax.value_and_grad(prior)(attention)
-                metrics["grad_norm/mask_from_prior"] = jnp.linalg.norm(of_prior.ravel())
-                of_mask += of_prior
+            if attention_loss is not None:
+                metrics["loss/attention"], added = jax.value_and_grad(attention_loss)(attention)
+                metrics["grad_norm/mask_from_prior"] = jnp.linalg.norm(added.ravel())
+                of_mask += added
             grads["attention"] = pull_back(of_mask)[0]["attention"]
-        return grads, metrics
+        return grads, metrics | {"noise": state.noise}
 
-    def value(self, critic: Tree, state: Array, action: Array) -> Array:
-        value = self.critic.apply({"params": critic}, state, jnp.asarray(action, jnp.float32))
-        return checked_output("the critic's output", value, state.shape[:1])
+    def _value(self, critic: Tree, obs: Tree, action: Array) -> Array:
+        action = jnp.asarray(action, jnp.float32)
+        value = self.critic.apply({"params": critic}, obs["state"], action)
+        return checked_output("the critic's output", value, obs["state"].shape[:1])
 
+    def _critic_loss(self, critic: Tree, target: Params, batch: Transition) -> tuple[Array, Array]:
+        """Return the critic's loss and its mean value."""
+        next_action = self.policy.act(target, self.view(batch.next_obs))
+        next_value = self._value(target["critic"], batch.next_obs, next_action)
+        value = self._value(critic, batch.obs, batch.action)
+        outcome = (batch.reward, batch.terminated, next_value)
+        return critic_loss(
+            value, *outcome, self.config.gamma, self.config.value_range
+        ), value.mean()
 
-def bellman_loss(critic: Tree, target: Tree, agent: DDPG, batch: Transition) -> tuple[Array, Array]:
-    """The critic's loss and its mean value."""
-    next_action = agent.policy.act(target, batch.next_obs.inputs)
-    next_value = agent.value(target["critic"], batch.next_obs.state, next_action)
-    value = agent.value(critic, batch.obs.state, batch.action)
-    outcome = (batch.reward, batch.terminated, next_value)
-    return critic_loss(value, *outcome, agent.gamma, agent.value_range), value.mean()
-
-
-def policy_loss(
-    actor: Tree, attention: Array | None, critic: Tree, agent: DDPG, sight: Sight
-) -> tuple[Array, Array]:
-    """The actor's loss and the mean size of its output before tanh."""
-    drive = agent.policy.drive({"actor": actor}, sight.inputs, attention)
-    value = agent.value(critic, sight.state, jnp.tanh(drive))
-    return actor_loss(value, drive, agent.saturation_coef), jnp.abs(drive).mean()
+    def _actor_loss(
+        self, actor: Tree, attention: Array | None, critic: Tree, obs: Tree
+    ) -> tuple[Array, Array]:
+        """Return the actor's loss and the mean size of its output before tanh."""
+        c, output = self.config, self.policy.output({"actor": actor}, self.view(obs), attention)
+        coef = c.saturation_coef if self.name == "pixel" else c.state_saturation_coef
+        value = self._value(critic, obs, jnp.tanh(output))
+        return actor_loss(value, output, coef), jnp.abs(output).mean()

@@ -1,6 +1,6 @@
 """Double DQN behind an optional attention: one learner of APRiL's discrete pair."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import jax
@@ -8,18 +8,21 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxrl_apdac.agents.off_policy.pair import PairConfig
-from jaxrl_apdac.agents.off_policy.targets import Optimizers, Prior, Trained
-from jaxrl_apdac.agents.optimizer import adam
+from jaxrl_apdac.agents.off_policy.learner import (
+    AttentionLoss,
+    Learner,
+    LearnerState,
+    OffPolicyConfig,
+    Params,
+)
 from jaxrl_apdac.config import Fraction, NonNegative
 from jaxrl_apdac.interface import Metrics, Transition, Tree
-from jaxrl_apdac.networks.control import Actor
 from jaxrl_apdac.networks.outputs import checked_output
 from jaxrl_apdac.ops.value_losses import double_q_target
 
 
 @dataclass(frozen=True, kw_only=True)
-class DDQNConfig(PairConfig):
+class DDQNConfig(OffPolicyConfig):
     """The defaults are the APRiL paper's (appendix D.2), and ours where it is silent."""
 
     learning_rate: NonNegative = 1e-4
@@ -33,69 +36,61 @@ class DDQNConfig(PairConfig):
 
 
 @dataclass(frozen=True)
-class DDQN:
-    """Its batches are transitions between uint8 images."""
+class DDQN(Learner[LearnerState]):
+    """A learner of discrete actions from uint8 images. Its `actor` is the Q-network."""
 
     config: DDQNConfig
-    policy: Actor
-    """Its `drive` is each action's value."""
-    optimizer: optax.GradientTransformation | None
-    """In place of Adam."""
 
-    @property
-    def optimizers(self) -> Optimizers:
+    def learning_rate(self, network: str) -> float:
         c = self.config
-        rates = {"actor": c.learning_rate, "attention": c.attention_learning_rate}
-        return {part: self.optimizer or adam(c, rate) for part, rate in rates.items()}
+        return c.learning_rate if network == "actor" else c.attention_learning_rate
 
-    def init(self, key: Array, blank: Array, num_actions: int) -> Trained:
-        params = self.policy.init(key, blank)
-        values = self.policy.drive(params, blank, self.policy.attend(params, blank))
-        checked_output("the Q-network's output", values, (1, num_actions))
-        return Trained.start(params, self.optimizers)
+    def view(self, obs: Tree) -> Array:
+        return view(self.name, obs)
 
-    def update(
-        self,
-        state: Trained,
-        batch: Transition,
-        prior: Prior | None,
-        value_coef: float,
-        rate_share: Array | float,
-    ) -> tuple[Trained, Metrics]:
-        """The attention minimises `prior` plus `value_coef` times the Q loss."""
-        target = bootstrap(state.params, state.target, self, batch)
-        gradient: Callable[..., tuple[Tree, Metrics]] = jax.grad(q_loss, has_aux=True)
-        grads, metrics = gradient(state.params, self.policy, batch, target, prior, value_coef)
-        return state.descend(grads, self.optimizers, self.config.polyak, rate_share), metrics
+    def init(self, key: Array, obs: Tree, num_actions: int) -> LearnerState:
+        params = self.policy.init(key, self.view(obs))
+        checked_output("the Q-network's output", self._values(params, obs), (1, num_actions))
+        return self.start(LearnerState, params)
+
+    def gradients(
+        self, state: LearnerState, batch: Transition, attention_loss: AttentionLoss | None
+    ) -> tuple[Params, Metrics]:
+        online = self._values(state.params, batch.next_obs)
+        slow = self._values(state.target, batch.next_obs)
+        reward = jnp.clip(batch.reward, -1, 1) if self.config.clip_rewards else batch.reward
+        target = double_q_target(reward, batch.terminated, online, slow, self.config.gamma)
+        gradient = jax.grad(self._loss, has_aux=True)
+        grads, metrics = gradient(state.params, batch, target, attention_loss)
+        return grads, metrics
+
+    def _values(self, params: Params, obs: Tree) -> Array:
+        images = self.view(obs)
+        return self.policy.output(params, images, self.policy.attend(params, images))
+
+    def _loss(
+        self, params: Params, batch: Transition, target: Array, attention_loss: AttentionLoss | None
+    ) -> tuple[Array, Metrics]:
+        """Both of the attention's losses meet at its output, so one backward pass serves them."""
+        images = self.view(batch.obs)
+        attention = mask = self.policy.attend(params, images)
+        if attention is not None:  # The mask stays the same, and only its gradient is scaled.
+            fixed = jax.lax.stop_gradient(attention)
+            mask = fixed + self.attention_value_coef * (attention - fixed)
+        values = self.policy.output(params, images, mask)
+        value = jnp.take_along_axis(values, batch.action[:, None], axis=1)[:, 0]
+        loss = optax.huber_loss(value, target).mean()
+        metrics = {"loss/q": loss, "value": value.mean()}
+        if attention is not None:
+            metrics["mean_attention"] = attention.mean()
+            if attention_loss is not None:
+                metrics["loss/attention"] = attention_loss(attention)
+                loss += metrics["loss/attention"]
+        return loss, metrics
 
 
-def bootstrap(params: Tree, target: Tree, learner: DDQN, batch: Transition) -> Array:
-    policy, config, after = learner.policy, learner.config, batch.next_obs
-    online, slow = (policy.drive(own, after, policy.attend(own, after)) for own in (params, target))
-    reward = jnp.clip(batch.reward, -1, 1) if config.clip_rewards else batch.reward
-    return double_q_target(reward, batch.terminated, online, slow, config.gamma)
-
-
-def q_loss(
-    params: Tree,
-    policy: Actor,
-    batch: Transition,
-    target: Array,
-    prior: Prior | None,
-    value_coef: float,
-) -> tuple[Array, Metrics]:
-    """Both losses meet at the attention's output, so one backward pass serves them."""
-    attention = seen = policy.attend(params, batch.obs)
-    if attention is not None:
-        fixed = jax.lax.stop_gradient(attention)
-        seen = fixed + value_coef * (attention - fixed)  # the same mask, with a scaled gradient
-    values = policy.drive(params, batch.obs, seen)
-    value = jnp.take_along_axis(values, batch.action[:, None], axis=1)[:, 0]
-    loss = optax.huber_loss(value, target).mean()
-    metrics = {"loss/q": loss, "value": value.mean()}
-    if attention is not None:
-        metrics["mean_attention"] = attention.mean()
-        if prior is not None:
-            metrics["loss/attention"] = prior(attention)
-            loss += metrics["loss/attention"]
-    return loss, metrics
+def view(name: str, obs: Tree) -> Array:
+    """Return the frames that the agent called `state` or `pixel` sees."""
+    if isinstance(obs, Mapping):
+        obs = obs["clean" if name == "state" and "clean" in obs else "image"]
+    return jnp.asarray(obs)

@@ -1,17 +1,33 @@
-"""How APRiL's state agent and pixel agent divide environments, data and random numbers."""
+"""The skeleton of APRiL: a state agent and a pixel agent that share experience and attention.
 
+Leaving out the state agent gives a baseline, and leaving out the pixel agent an upper bound.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax import Array
 
-from jaxrl_apdac.agents.optimizer import OptimizerConfig, rate_share
+from jaxrl_apdac.agents.off_policy.learner import AttentionLoss, Learner, OffPolicyConfig
+from jaxrl_apdac.agents.optimizer import rate_share
 from jaxrl_apdac.checks import check_arrays
-from jaxrl_apdac.config import CountFromZero, Fraction, NonNegative
-from jaxrl_apdac.interface import EnvSpec, InputError, Metrics, Rollout, Transition
+from jaxrl_apdac.interface import (
+    Agent,
+    EnvSpec,
+    Extras,
+    InputError,
+    Metrics,
+    Rollout,
+    Transition,
+    Tree,
+)
+from jaxrl_apdac.networks.control import normalize_state
+from jaxrl_apdac.ops.moments import Moments
 
 type Batches = Transition | Mapping[str, Transition]
 """One minibatch for all learners, or one for each by its name."""
@@ -19,46 +35,124 @@ type Teaching = Literal["attention", "foreground"] | None
 """What the pixel attention copies: the state agent's attention, every object, or nothing."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class PairConfig(OptimizerConfig):
-    """The settings that APRiL has for continuous and for discrete actions alike."""
-
-    gamma: Fraction = 0.99
-    """Discount of returns."""
-    polyak: Fraction = 0.999
-    """Share of the target networks that each update keeps."""
-    warmup_steps: CountFromZero = 20_000
-    """Every action is random, and nothing is learned, until this many steps have been played."""
-    attention_learning_rate: NonNegative = 1e-4
-    """Adam's step size for the attention over pixels."""
-    attention_value_coef: NonNegative = 1.0
-    """Weight of the actor's or Q-network's loss in the pixel attention's loss (nu)."""
+class PairState(struct.PyTreeNode):
+    learners: dict[str, Any]
+    """The `LearnerState` of `state`, of `pixel` or of both."""
+    moments: Moments | None
+    """The statistics of the simulator's state. Like `updates`, it is None for double DQN."""
+    warmup_left: Array
+    updates: Array | None
+    annealed_steps: Array | None
+    """The steps played while the learning rate falls. Without annealing it is None."""
 
 
 @dataclass(frozen=True)
-class Annealing:
-    """Counts the steps played while the learning rate falls. Otherwise the count is None."""
+class Pair(ABC):
+    """The four functions of an `Agent`. A subclass supplies what depends on the kind of action."""
 
-    config: OptimizerConfig
-    learning_rate: float | None
-    """That of the deployed actor, or None where a user's optimiser keeps it from us."""
+    config: OffPolicyConfig
+    learners: Mapping[str, Learner[Any]]
+    spec: EnvSpec
 
-    def start(self) -> Array | None:
-        return None if self.config.anneal_steps is None else jnp.int32(0)
+    @abstractmethod
+    def attention_loss(
+        self, name: str, state: PairState, obs: Tree
+    ) -> tuple[AttentionLoss | None, Metrics]:
+        """Return the loss that shapes a learner's attention, and any metrics of its target."""
 
-    def count(self, steps: Array | None, rollout: Rollout) -> Array | None:
-        if steps is None or self.config.anneal_steps is None:
-            return None
-        return steps + jnp.minimum(rollout.reward.size, self.config.anneal_steps - steps)
+    @abstractmethod
+    def randomise(self, actions: Array, warming_up: Array, key: Array) -> Array:
+        """Replace some actions by random ones, and all of them during the warm-up."""
 
-    def share(self, steps: Array | None) -> tuple[Array | float, Metrics]:
-        share = 1.0 if steps is None else rate_share(self.config, steps)
-        rate = self.learning_rate
-        return share, {} if rate is None else {"learning_rate": jnp.float32(rate * share)}
+    def augment(self, name: str, batch: Transition, key: Array) -> Transition:
+        return batch
+
+    def agent(self) -> Agent[PairState, Batches]:
+        return Agent(self.init, self.act, self.observe, self.update)
+
+    @property
+    def deployed(self) -> Learner[Any]:
+        """The learner that acts in evaluation."""
+        return self.learners["pixel" if "pixel" in self.learners else "state"]
+
+    def init(self, key: Array) -> PairState:
+        state, keys = self.start(), keys_by_learner(key)
+        blank = normalised(state, self.spec.blank_obs(1))
+        learners = {
+            name: learner.init(keys[name], blank, self.spec.num_actions)
+            for name, learner in self.learners.items()
+        }
+        return state.replace(learners=learners)
+
+    def start(self) -> PairState:
+        """Return the first state, still without its learners."""
+        annealed_steps = None if self.config.anneal_steps is None else jnp.int32(0)
+        return PairState({}, None, jnp.int32(self.config.warmup_steps), None, annealed_steps)
+
+    def act(
+        self, state: PairState, obs: Tree, key: Array, *, explore: bool
+    ) -> tuple[Array, Extras]:
+        if not explore:
+            inputs = self.deployed_inputs(state, obs)
+            return self.deployed.policy.act(state.learners[self.deployed.name].params, inputs), {}
+        check_arrays("obs", obs, self.spec.obs, "batch")
+        obs, actions = normalised(state, obs), []
+        for name, envs in explored_envs(self.learners, len(self.deployed.view(obs))).items():
+            learner = self.learners[name]
+            params = learner.exploring_params(state.learners[name])
+            actions.append(learner.policy.act(params, learner.view(obs)[envs.start : envs.stop]))
+        return self.randomise(jnp.concatenate(actions), state.warmup_left > 0, key), {}
+
+    def deployed_inputs(self, state: PairState, obs: Tree) -> Array:
+        check_arrays("obs", obs, self.spec.obs, "batch")
+        return self.deployed.view(normalised(state, obs))
+
+    def observe(self, state: PairState, rollout: Rollout, key: Array) -> PairState:
+        steps, annealed = rollout.reward.size, state.annealed_steps
+        if annealed is not None and self.config.anneal_steps is not None:
+            annealed = annealed + jnp.minimum(steps, self.config.anneal_steps - annealed)
+        warmup_left = jnp.maximum(state.warmup_left - steps, 0)
+        return state.replace(warmup_left=warmup_left, annealed_steps=annealed)
+
+    def update(self, state: PairState, batches: Batches, key: Array) -> tuple[PairState, Metrics]:
+        annealed, learners, metrics = state.annealed_steps, {}, {}
+        share = 1.0 if annealed is None else rate_share(self.config, annealed)
+        if self.deployed.given_optimizer is None:  # The rate of a user's optimiser is not known.
+            metrics["learning_rate"] = jnp.float32(self.deployed.learning_rate("actor") * share)
+        for name, learner in self.learners.items():
+            batch = self.augment(name, self._batch_for(name, state, batches), key)
+            loss, of_target = self.attention_loss(name, state, batch.obs)
+            grads, terms = learner.gradients(state.learners[name], batch, loss)
+            learners[name] = learner.descend(state.learners[name], grads, share)
+            metrics |= {f"{name}/{term}": value for term, value in (terms | of_target).items()}
+        updates = None if state.updates is None else state.updates + 1
+        return state.replace(learners=learners, updates=updates), metrics
+
+    def _batch_for(self, name: str, state: PairState, batches: Batches) -> Transition:
+        batch = batches if isinstance(batches, Transition) else batches[name]
+        check_arrays("obs", batch.obs, self.spec.obs, len(batch.reward))
+        check_arrays("next_obs", batch.next_obs, self.spec.obs, len(batch.reward))
+        obs, next_obs = normalised(state, batch.obs), normalised(state, batch.next_obs)
+        reward = jnp.asarray(batch.reward, jnp.float32)
+        return batch._replace(obs=obs, reward=reward, next_obs=next_obs)
 
 
-def teaching_of(algo: str) -> Teaching:
-    return None if algo == "no-sup" else "foreground" if algo == "no-back" else "attention"
+def normalised(state: PairState, obs: Tree) -> Tree:
+    """Standardise the `state` within the observations, if the agent tracks its moments."""
+    if state.moments is None:
+        return obs
+    return {**obs, "state": normalize_state(state.moments, obs["state"])}
+
+
+def policy_weights(state: PairState) -> Tree:
+    """Return what playing needs: all networks but the critics, and any state agent's moments."""
+    weights: dict[str, Tree] = {
+        name: {network: tree for network, tree in learner.params.items() if network != "critic"}
+        for name, learner in state.learners.items()
+    }
+    if state.moments is not None and "state" in weights:  # The count is not a weight.
+        weights["moments"] = state.moments._replace(count=jnp.zeros_like(state.moments.count))
+    return weights
 
 
 def check_teaching(teacher: object) -> None:
@@ -66,26 +160,19 @@ def check_teaching(teacher: object) -> None:
         raise InputError(f"teacher must be 'attention', 'foreground' or None, got {teacher!r}")
 
 
-def batch_for(name: str, batches: Batches, spec: EnvSpec) -> Transition:
-    batch = batches if isinstance(batches, Transition) else batches[name]
-    for what, obs in (("obs", batch.obs), ("next_obs", batch.next_obs)):
-        check_arrays(what, obs, spec.obs, len(batch.reward))
-    return batch._replace(reward=jnp.asarray(batch.reward, jnp.float32))
-
-
-def drivers(learners: Collection[str], num_envs: int) -> dict[str, range]:
-    """The environments that each learner explores in."""
+def explored_envs(learners: Collection[str], num_envs: int) -> dict[str, range]:
+    """Return the environments that each learner explores in."""
     names = [name for name in ("state", "pixel") if name in learners]
     edges = [num_envs * i // len(names) for i in range(len(names) + 1)]
     return {name: range(edges[i], edges[i + 1]) for i, name in enumerate(names)}
 
 
 def sources(learners: Collection[str], num_envs: int, *, shared: bool) -> dict[str, range]:
-    """The environments whose experience each learner samples."""
-    own = drivers(learners, num_envs)
-    return dict.fromkeys(own, range(num_envs)) if shared else own
+    """Return the environments whose experience each learner samples."""
+    explored = explored_envs(learners, num_envs)
+    return dict.fromkeys(explored, range(num_envs)) if shared else explored
 
 
 def keys_by_learner(key: Array) -> dict[str, Array]:
-    """A learner draws the same numbers with or without the other."""
+    """Split a key so that a learner draws the same numbers with or without the other."""
     return dict(zip(("state", "pixel"), jax.random.split(key), strict=True))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl_apdac.agents.off_policy.april_ddqn import view
+from jaxrl_apdac.agents.off_policy.double_q import view
 from jaxrl_apdac.families.atari.trainer import AtariGames
 from jaxrl_apdac.families.off_policy.scoring import AttentionMeter, curve_point, score_sets
 from jaxrl_apdac.interface import Tree

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl_apdac.agents.off_policy.april_ddqn import policy_weights
+from jaxrl_apdac.agents.off_policy.pair import policy_weights
 from jaxrl_apdac.envs.atari.emulator import STACK, Atari, GameConfig, Rules
 from jaxrl_apdac.envs.atari.videos import Bank, open_bank, survey
 from jaxrl_apdac.families.atari.settings import BackgroundConfig

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from jaxrl_apdac.agents.off_policy.april import AprilConfig, april
+from jaxrl_apdac.agents.off_policy.april import april
+from jaxrl_apdac.agents.off_policy.ddpg import AprilConfig
 from jaxrl_apdac.families.off_policy.methods import AprilMethod, ablations
 from jaxrl_apdac.method import BLUE, GREY, VERMILION, Style
 

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl_apdac.agents.off_policy.april import AprilNetworks
-from jaxrl_apdac.agents.off_policy.ddpg_pair import Teacher, policy_weights
+from jaxrl_apdac.agents.off_policy.april import AprilNetworks, Teacher
+from jaxrl_apdac.agents.off_policy.pair import policy_weights
 from jaxrl_apdac.envs.control.task import UNSEEN, Task
 from jaxrl_apdac.families.control.settings import TaskConfig
 from jaxrl_apdac.families.off_policy.experiment import replay_trainer
