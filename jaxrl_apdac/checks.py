@@ -16,13 +16,13 @@ _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 
 
 def match[Name: str](given: object, names: Iterable[Name]) -> Name | None:
-    """The name that `given` stands for, whatever its letter case and its use of `-` and `_`."""
+    """Return the name that `given` stands for, ignoring letter case, `-` and `_`."""
     spelling = plain_name(given) if isinstance(given, str) else None
     return next((name for name in names if plain_name(name) == spelling), None)
 
 
 def choose[Name: str](kind: str, given: str, names: Iterable[Name]) -> Name:
-    """As `match`, but an unknown name is refused, with the closest one as a hint."""
+    """Do as `match` does, but refuse an unknown name, with the closest one as a hint."""
     by_spelling = {plain_name(name): name for name in names}
     if plain_name(given) in by_spelling:
         return by_spelling[plain_name(given)]
@@ -33,26 +33,27 @@ def choose[Name: str](kind: str, given: str, names: Iterable[Name]) -> Name:
     )
 
 
-def check_arrays(what: str, given: Tree, one: Tree, *leading: int | str) -> None:
-    """`given` holds a batch of `one`. A leading axis that is given by name may have any size.
+def check_arrays(what: str, given: Tree, spec: Tree, *leading: int | str) -> None:
+    """Check that `given` has the shapes and dtypes of `spec`, behind the `leading` axes.
 
-    Floats of any precision pass for floats, and further entries of a dictionary are ignored.
+    A leading axis that is given by name may have any size. Floats of any precision pass for floats,
+    and further entries of a dictionary are ignored.
     """
-    if isinstance(one, Mapping):
-        if not isinstance(given, Mapping) or not given.keys() >= one.keys():
+    if isinstance(spec, Mapping):
+        if not isinstance(given, Mapping) or not given.keys() >= spec.keys():
             got = list(given) if isinstance(given, Mapping) else type(given).__name__
-            raise InputError(f"{what} must be a dictionary of {', '.join(one)}, got {got}")
-        for name, own in one.items():
-            check_arrays(f"{what}[{name!r}]", given[name], own, *leading)
+            raise InputError(f"{what} must be a dictionary of {', '.join(spec)}, got {got}")
+        for name, part in spec.items():
+            check_arrays(f"{what}[{name!r}]", given[name], part, *leading)
         return
-    wanted, shape, dtype = (*leading, *one.shape), np.shape(given), getattr(given, "dtype", None)
+    wanted, shape, dtype = (*leading, *spec.shape), np.shape(given), getattr(given, "dtype", None)
     fits = len(shape) == len(wanted) and all(
-        isinstance(size, str) or size == own for size, own in zip(wanted, shape, strict=True)
+        isinstance(size, str) or size == found for size, found in zip(wanted, shape, strict=True)
     )
-    floats = dtype is not None and all(jnp.issubdtype(x, jnp.floating) for x in (dtype, one.dtype))
-    if not fits or not (floats or dtype == one.dtype):
+    floats = dtype is not None and all(jnp.issubdtype(x, jnp.floating) for x in (dtype, spec.dtype))
+    if not fits or not (floats or dtype == spec.dtype):
         raise InputError(
-            f"{what} must be {one.dtype} of shape ({', '.join(map(str, wanted))}), "
+            f"{what} must be {spec.dtype} of shape ({', '.join(map(str, wanted))}), "
             f"got {dtype or type(given).__name__} of shape {shape}"
         )
 
@@ -65,7 +66,7 @@ def parse_count(text: str) -> int:
 
 
 def parse_path(given: str | PathLike[str]) -> Path:
-    """A path on this machine, with any `~` expanded."""
+    """Expand any `~` in a path, and refuse one that cannot be on this machine."""
     path, text = Path(given), str(given)
     if re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+:(/|$)", str(path)):
         raise InputError(f"{text!r} is a URL, but only paths on this machine can be used")

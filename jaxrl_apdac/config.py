@@ -19,7 +19,7 @@ import jax
 from jaxrl_apdac.interface import InputError
 
 type Value = bool | int | float | str | Path | None
-"""What a flag can hold."""
+"""The values that a flag can hold."""
 type Values = Mapping[str, Value]
 
 LARGEST_COUNT = 2**31 - 1
@@ -70,7 +70,7 @@ class Setting(NamedTuple):
     kind: Any
     """One of bool, int, float, str and Path, or a `Literal` of words."""
     optional: bool
-    """Whether None is a value of it."""
+    """Whether the setting may be None."""
     range: Range | None
     default: Any
 
@@ -89,7 +89,7 @@ class Config:
 
 
 def settings_of(config: type[Any]) -> dict[str, Setting]:
-    """The fields of a dataclass whose types a flag can hold.
+    """Return the fields of a dataclass whose types a flag can hold.
 
     A subclass that repeats a field only to change its default keeps the field's range.
     """
@@ -109,12 +109,12 @@ def settings_of(config: type[Any]) -> dict[str, Setting]:
 
 
 def config_from[Section](config: type[Section], values: Values) -> Section:
-    """An instance with those of the values that it declares, and with its defaults for the rest."""
+    """Make a config from those of the values that it declares, with defaults for the rest."""
     return config(**{name: values[name] for name in settings_of(config) if name in values})
 
 
 def _evaluated(annotation: Any, owner: type) -> Any:
-    """Under `from __future__ import annotations` it is text, and may name what was not imported."""
+    """Evaluate an annotation that is text, unless it names something that was not imported."""
     if isinstance(annotation, str):
         with suppress(NameError):
             return eval(annotation, vars(inspect.getmodule(owner) or typing))
@@ -122,7 +122,7 @@ def _evaluated(annotation: Any, owner: type) -> Any:
 
 
 def _unwrap(annotation: Any) -> tuple[Any, bool, Range | None]:
-    """The plain type, whether None is allowed too, and any range."""
+    """Split an annotation into its plain type, whether None is allowed too, and any range."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Union, UnionType) and len(arguments) == 2 and NoneType in arguments:
         kind, _, found = _unwrap(next(each for each in arguments if each is not NoneType))

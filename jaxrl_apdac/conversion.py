@@ -49,7 +49,7 @@ def convert(setting: Setting, value: object) -> Value:
 
 
 def read_word(setting: Setting, word: str) -> Value:
-    """The value that a word on the command line stands for. `None` stands for the default."""
+    """Convert a word from the command line. The word `None` stands for the default."""
     value: object = word
     if setting.kind is bool:
         value = {"true": True, "false": False}.get(word.lower(), word)

@@ -39,9 +39,9 @@ class Batch:
     reset: Callable[[], TimeStep]
     """Call it once, before the first step."""
     step: Callable[[Any], TimeStep]
-    """From one action per environment."""
+    """Takes one action per environment."""
     object_matrix: NDArray[np.float32] | None = None
-    """Of a control task."""
+    """For a control task, row i marks the state dimensions of the object with label i + 1."""
     value_range: tuple[float, float] = (-math.inf, math.inf)
     """Bounds on a control task's discounted return."""
 
@@ -82,11 +82,11 @@ def control(
     image_size: int | None = None,
     extra_distractors: int = 0,
 ) -> Batch:
-    """`navworld`, `jaco`, `walker` or a task of your own."""
-    own = task if isinstance(task, Task) else TASKS[choose("task", task, TASKS)]
-    size, streams = own.image_size if image_size is None else image_size, _streams(seed, num_envs)
-    env = own.make(streams, image_size=size, extra_distractors=extra_distractors, threads=cores())
-    return Batch(own.spec(size), env.reset, env.step, own.object_matrix, own.value_range)
+    """The `task` is `navworld`, `jaco`, `walker` or a task of your own."""
+    task = task if isinstance(task, Task) else TASKS[choose("task", task, TASKS)]
+    size, streams = task.image_size if image_size is None else image_size, _streams(seed, num_envs)
+    env = task.make(streams, image_size=size, extra_distractors=extra_distractors, threads=cores())
+    return Batch(task.spec(size), env.reset, env.step, task.object_matrix, task.value_range)
 
 
 def atari(

@@ -27,7 +27,7 @@ def adam(config: OptimizerConfig, learning_rate: float) -> optax.GradientTransfo
 
 
 def rate_share(config: OptimizerConfig, steps_played: Array) -> Array | float:
-    """The share of the learning rate that is left after so many environment steps.
+    """Return the share of the learning rate that is left after so many environment steps.
 
     Agents multiply their optimiser's steps by it. So annealing works with any optimiser, and adds
     nothing to an optimiser's state.

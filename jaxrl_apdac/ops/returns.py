@@ -1,4 +1,4 @@
-"""From rewards to what the policy and the value learn from."""
+"""Scaling rewards, and estimating advantages from them."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from jaxrl_apdac.ops.moments import Moments
 
 class RewardScale(NamedTuple):
     moments: Moments
-    """Of every discounted sum so far."""
+    """The mean and variance of all the discounted sums so far."""
     sums: Float[Array, " N"]
     """Each environment's discounted sum of rewards since its episode began."""
 
@@ -71,6 +71,6 @@ def standardize(advantages: Float[Array, "..."]) -> Float[Array, "..."]:
 
 
 def explained_variance(value: Float[Array, " B"], target: Float[Array, " B"]) -> Float[Array, ""]:
-    """The share of the targets' variance that the values account for, or NaN if there is none."""
+    """Return the share of the targets' variance that the values explain, or NaN if it is zero."""
     # Rounding can give equal numbers a variance above zero, so their range is tested instead.
     return jnp.where(jnp.ptp(target) > 0, 1 - jnp.var(target - value) / jnp.var(target), jnp.nan)

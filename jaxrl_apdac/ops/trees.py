@@ -67,6 +67,7 @@ def mean_of_slices(fn: Callable[[Tree], Tree], batch: Tree, most: int | None) ->
 
 
 def _slices(batch: Tree, most: int | None) -> Tree | None:
+    """Cut a batch into equal slices, of the largest size up to `most` that divides its rows."""
     rows = len(jax.tree.leaves(batch)[0])
     if most is None or rows <= most:
         return None

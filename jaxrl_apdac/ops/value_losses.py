@@ -15,7 +15,7 @@ def critic_loss(
     gamma: float,
     value_range: tuple[float, float],
 ) -> Float[Array, ""]:
-    """Mean squared one-step error, with the bootstrap clipped to the returns that can occur."""
+    """Return the mean squared one-step error, with the next value clipped to `value_range`."""
     chex.assert_equal_shape([value, reward, terminated, next_value])
     target = reward + gamma * jnp.where(terminated, 0, jnp.clip(next_value, *value_range))
     return jnp.mean((value - jax.lax.stop_gradient(target)) ** 2)
@@ -24,14 +24,14 @@ def critic_loss(
 def actor_loss(
     value: Float[Array, " B"], output: Float[Array, "B A"], saturation_coef: float
 ) -> Float[Array, ""]:
-    """Minus the value of the actor's actions, plus a cost on `output`, their input to tanh."""
+    """Return minus the actions' mean value, plus a cost on the actor's `output` before tanh."""
     return -value.mean() + saturation_coef * jnp.mean(output**2)
 
 
 def dueling_values(
     value: Float[Array, " B"], advantage: Float[Array, "B A"]
 ) -> Float[Array, "B A"]:
-    """Each action's value (Wang et al. 2016, eq. 9)."""
+    """Return each action's value (Wang et al. 2016, eq. 9)."""
     return value[:, None] + advantage - advantage.mean(1, keepdims=True)
 
 

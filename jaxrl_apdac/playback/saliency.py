@@ -24,7 +24,7 @@ _BLOCKS = {
     "res1/se": "first residual block",
     "res2/se": "second residual block",
 }
-_SIDES = {
+_BRANCHES = {
     "policy": ("#D55E00", "o", -0.15),
     "value": ("#0072B2", "s", 0.15),
     "shared": ("black", "o", 0.0),
@@ -33,16 +33,16 @@ _SIDES = {
 _PATCHES = 8  # along each side of a frame, where saliency is found by hiding patches
 
 
-class Insight(NamedTuple):
+class Saliency(NamedTuple):
     policy: Array
     """(B, H, W): how strongly each pixel moves the likeliest action's log-probability."""
     value: Array
-    """The same for the value."""
+    """(B, H, W): how strongly each pixel moves the value."""
     gates: dict[str, Array]
     """(B, C) for each attention block, by its path."""
 
 
-def look_inside(network: nn.Module, weights: Tree, frames: Array) -> Insight:
+def look_inside(network: nn.Module, weights: Tree, frames: Array) -> Saliency:
     """Saliency is the gradient with respect to the pixels, which are passed as floats for it.
 
     Some networks have no such gradient, because they compute on integers, or they treat floats
@@ -61,7 +61,7 @@ def look_inside(network: nn.Module, weights: Tree, frames: Array) -> Insight:
         of_floats, pull_back = jax.vjp(outputs, frames.astype(jnp.float32))
     except (TypeError, ValueError, AssertionError):  # The network has just run on integers.
         policy, value = _changes_from_hiding(outputs, frames)
-        return Insight(policy, value, gates)
+        return Saliency(policy, value, gates)
     picks = jnp.broadcast_to(jnp.eye(2, dtype=of_floats.dtype)[..., None], (2, *of_floats.shape))
     slopes = jnp.stack([jnp.abs(pull_back(pick)[0]).sum(-1) for pick in picks])
     expected = jnp.stack([jax.nn.log_softmax(prediction.logits).max(-1), prediction.value])
@@ -69,11 +69,11 @@ def look_inside(network: nn.Module, weights: Tree, frames: Array) -> Insight:
     policy, value = jax.lax.cond(
         faithful, lambda: slopes, lambda: _changes_from_hiding(outputs, frames)
     )
-    return Insight(policy, value, gates)
+    return Saliency(policy, value, gates)
 
 
 def _changes_from_hiding(outputs: Callable[[Array], Array], frames: Array) -> Array:
-    """For each output, frame and pixel, the change when the pixel's patch turns black."""
+    """Return how much each output changes when the patch that holds a pixel turns black."""
     rows, columns = (np.arange(size) * _PATCHES // size for size in frames.shape[1:3])
     patches = rows[:, None] * _PATCHES + columns[None]
 
@@ -85,7 +85,7 @@ def _changes_from_hiding(outputs: Callable[[Array], Array], frames: Array) -> Ar
 
 
 def overlay(frames: NDArray[np.uint8], saliency: NDArray[Any]) -> NDArray[np.uint8]:
-    """Heat over a dim grey frame, lightly blurred and scaled to each frame's own peak."""
+    """Draw a heat map over each dimmed frame, lightly blurred and scaled to that frame's peak."""
     heat = gaussian_filter(saliency, (0, 1, 1))
     heat = heat / np.maximum(heat.max((1, 2), keepdims=True), np.finfo(heat.dtype).tiny)
     colour = 255 * matplotlib.colormaps["inferno"](heat)[..., :3]
@@ -94,23 +94,23 @@ def overlay(frames: NDArray[np.uint8], saliency: NDArray[Any]) -> NDArray[np.uin
 
 
 def gate_plot(gates: Mapping[str, NDArray[Any]], title: str) -> bytes:
-    """A PNG of each channel's gate, with both branches in each block's panel."""
+    """Return a PNG of each channel's gate, with both branches in each block's panel."""
     blocks = _by_block(gates)
     columns = min(len(blocks), 2)
     rows = math.ceil(len(blocks) / columns)
     figure = Figure(figsize=(9, 1 + 2 * rows), layout="constrained")
     legend: dict[str, Any] = {}
-    for number, (block, sides) in enumerate(blocks.items(), 1):
+    for number, (block, branches) in enumerate(blocks.items(), 1):
         axes = figure.add_subplot(rows, columns, number)
-        for side, gate in sides.items():
-            colour, marker, shift = _SIDES[side]
+        for branch, gate in branches.items():
+            colour, marker, shift = _BRANCHES[branch]
             channels, values = np.arange(gate.shape[1]) + shift, gate.astype(np.float32)
-            look: dict[str, Any] = {"color": colour, "markersize": 3.5, "elinewidth": 1}
-            legend[side] = axes.errorbar(
-                channels, values.mean(0), values.std(0), fmt=marker, **look
+            style: dict[str, Any] = {"color": colour, "markersize": 3.5, "elinewidth": 1}
+            legend[branch] = axes.errorbar(
+                channels, values.mean(0), values.std(0), fmt=marker, **style
             )
         axes.set_title(_BLOCKS.get(block, block))
-        if all(gate.min() >= 0 and gate.max() <= 1 for gate in sides.values()):
+        if all(gate.min() >= 0 and gate.max() <= 1 for gate in branches.values()):
             axes.set_ylim(-0.02, 1.02)
         axes.grid(axis="y", color="#E6E6E6")
     figure.legend(legend.values(), legend.keys(), loc="outside right upper", frameon=False)
@@ -123,10 +123,10 @@ def gate_plot(gates: Mapping[str, NDArray[Any]], title: str) -> bytes:
 
 
 def _by_block(gates: Mapping[str, NDArray[Any]]) -> dict[str, dict[str, NDArray[Any]]]:
-    """The gates by block and then by branch, with `ActorCritic`'s blocks first and in order."""
+    """Group the gates by block and then by branch. `ActorCritic`'s blocks come first, in order."""
     blocks: dict[str, dict[str, NDArray[Any]]] = {block: {} for block in _BLOCKS}
     for path, gate in gates.items():
         first, _, rest = path.partition("/")
-        side, block = (first, rest) if first in ("policy", "value") else ("shared", path)
-        blocks.setdefault(block.removeprefix("stage3/"), {})[side] = gate
-    return {block: sides for block, sides in blocks.items() if sides}
+        branch, block = (first, rest) if first in ("policy", "value") else ("shared", path)
+        blocks.setdefault(block.removeprefix("stage3/"), {})[branch] = gate
+    return {block: branches for block, branches in blocks.items() if branches}

@@ -60,7 +60,7 @@ def april(
     distractors: int = 0,
     optimizer: optax.GradientTransformation | None = None,
 ) -> Agent[PairState, Batches]:
-    """APRiL, or with one actor its asymmetric baseline or its state agent.
+    """Make APRiL. With a single actor, make its asymmetric baseline or its state agent.
 
     Observations are dictionaries of `state`, `image` and `labels`. Row i of `object_matrix` marks
     the state entries of label i + 1; the last `distractors` rows are only logged apart. An

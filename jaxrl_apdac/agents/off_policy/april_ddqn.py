@@ -30,7 +30,7 @@ def ddqn(
     attention: nn.Module | None = None,
     optimizer: optax.GradientTransformation | None = None,
 ) -> Agent[PairState, Batches]:
-    """Double DQN on uint8 images, which may also be the `image` of a dictionary.
+    """Make a double DQN for uint8 images, which may also be the `image` of a dictionary.
 
     `network` maps images scaled to [0, 1] to each action's value. An `attention` maps the uint8
     images to a mask for them, and learns from the same loss. An `optimizer` replaces Adam.
@@ -48,7 +48,7 @@ def april_ddqn(
     teacher: Teaching = "attention",
     optimizer: optax.GradientTransformation | None = None,
 ) -> Agent[PairState, Batches]:
-    """Two `ddqn` agents: one on `clean`, and one on `image` whose attention has a `teacher`."""
+    """Make two `ddqn` agents, on `clean` and on `image`. The second's mask has a `teacher`."""
     check_teaching(teacher)
     needed = {"image", "foreground"} if teacher == "foreground" else {"image"}
     if not isinstance(spec.obs, Mapping) or not spec.obs.keys() >= needed:

@@ -1,4 +1,4 @@
-"""DAAC (Raileanu and Fergus 2021): policy and value apart, the policy guided by advantages."""
+"""DAAC (Raileanu and Fergus 2021) separates value from a policy that also predicts advantages."""
 
 from dataclasses import dataclass
 
@@ -41,7 +41,7 @@ class DAACConfig(OnPolicyConfig):
 
 @dataclass(frozen=True)
 class DecoupledLearner(Learner):
-    """For a network whose value side is the submodules `value` and `value_head`."""
+    """Trains the submodules `value` and `value_head` apart from the rest of the network."""
 
     config: DAACConfig
 
@@ -49,7 +49,7 @@ class DecoupledLearner(Learner):
         return _GROUPS.get(submodule, "policy")
 
     def fresh_params(self, key: Array) -> tuple[Params, Array]:
-        """The network's and the advantage head's, and an embedding to size further heads by."""
+        """Initialise the network and the advantage head. An embedding is returned for its shape."""
         network_key, head_key = jax.random.split(key)
         params, prediction = self.fresh_network(network_key)
         if not prediction.embedding.size or "value" not in params:
@@ -69,7 +69,7 @@ class DecoupledLearner(Learner):
     def guided_loss(
         self, params: Params, prediction: Prediction, batch: Samples
     ) -> tuple[Array, Metrics]:
-        """The policy loss plus the error of predicting advantages from the same embedding."""
+        """Add to the policy loss the error of predicting advantages from the same embedding."""
         policy, terms = policy_loss(self.config, prediction.logits, batch)
         error = self.advantage(params, prediction, batch["action"]) - batch["advantage"]
         advantage = jnp.mean(error**2)
@@ -98,7 +98,7 @@ def daac(
     *,
     optimizer: optax.GradientTransformation | None = None,
 ) -> Agent[OnPolicyState, Rollout]:
-    """As `ppo`, for a network such as `ActorCritic(n, shared_stages=0, attention=False)`."""
+    """Make an agent as `ppo` does. DAAC uses `ActorCritic(n, shared_stages=0, attention=False)`."""
     learner = DecoupledLearner(config, network, spec, optimizer)
 
     def init(key: Array) -> OnPolicyState:

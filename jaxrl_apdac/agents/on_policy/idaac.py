@@ -9,7 +9,13 @@ import optax
 from jax import Array
 
 from jaxrl_apdac.agents.on_policy.daac import GUIDED_METRICS, DAACConfig, DecoupledLearner
-from jaxrl_apdac.agents.on_policy.learner import Epochs, OnPolicyState, Params, Samples, tags
+from jaxrl_apdac.agents.on_policy.learner import (
+    Epochs,
+    OnPolicyState,
+    Params,
+    Samples,
+    required_extras,
+)
 from jaxrl_apdac.config import CountFromZero, NonNegative
 from jaxrl_apdac.interface import Agent, EnvSpec, Metrics, Rollout
 from jaxrl_apdac.networks.heads import OrderClassifier
@@ -35,7 +41,7 @@ def idaac(
     *,
     optimizer: optax.GradientTransformation | None = None,
 ) -> Agent[OnPolicyState, Rollout]:
-    """As `daac`. The rollout's extras must tag each frame with its `level` and `episode_step`."""
+    """Make an agent as `daac` does. Rollouts' extras must hold `level` and `episode_step`."""
     learner = DecoupledLearner(config, network, spec, optimizer)
     classifier = OrderClassifier(config.classifier_hidden)
 
@@ -46,7 +52,7 @@ def idaac(
         return learner.start(params | {"order": order})
 
     def pair(rollout: Rollout, key: Array) -> Samples:
-        level, step = map(jnp.ravel, tags(rollout, "level", "episode_step").values())
+        level, step = map(jnp.ravel, required_extras(rollout, "level", "episode_step").values())
         return label_pairs(draw_partners(key, level), step)
 
     def classify(params: Params, embedding: Array, partner: Array) -> Array:

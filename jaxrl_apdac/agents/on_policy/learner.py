@@ -116,13 +116,13 @@ class Epochs(NamedTuple):
 
 
 class Work(NamedTuple):
-    """An update under way."""
+    """An update in progress, which each minibatch step passes to the next."""
 
     state: OnPolicyState
     samples: Samples
-    """Without the frames, which stay in the rollout. `partner` may index a second frame."""
+    """The frames are left out, and stay in the rollout. `partner` may index a second frame."""
     orders: tuple[Array, ...]
-    """For each phase, the rows of each minibatch."""
+    """The rows of each minibatch, for each phase of the update."""
     key: Array
     """The source of each minibatch's key."""
     metrics: Metrics
@@ -154,7 +154,7 @@ class Learner:
         return prediction
 
     def group_of(self, submodule: str) -> str:
-        """Each group of top-level parameters has an optimiser of its own."""
+        """Name the group of weights that a top-level submodule is in. Each has one optimiser."""
         return "all"
 
     def members(self, group: str, params: Params) -> Params:
@@ -178,7 +178,7 @@ class Learner:
         *,
         sliced: bool = True,
     ) -> tuple[OnPolicyState, Metrics]:
-        """One step of a group's optimiser. A loss can be `sliced` if it is a mean over rows."""
+        """Take a step of a group's optimiser. A loss can be `sliced` if it is a mean over rows."""
         params, opt_state = self.members(group, state.params), state.opt_state[group]
         gradient = jax.grad(lambda params, rows: loss(state.params | params, rows), has_aux=True)
         most = slice_rows() if sliced else None
@@ -232,17 +232,17 @@ class Learner:
         schedule: Sequence[Epochs],
         annotate: Callable[[Rollout, Array], Samples] = lambda rollout, key: {},
     ) -> Agent[OnPolicyState, Rollout]:
-        """The agent whose update runs `schedule`, on samples that `annotate` may add to."""
+        """Make an agent whose update runs `schedule`. `annotate` can add columns to the samples."""
 
         def begin(state: OnPolicyState, rollout: Rollout, key: Array) -> Work:
             self._check(rollout)
             state, samples = self.samples(state, rollout)
-            note_key, *keys = jax.random.split(key, 1 + len(schedule))
+            annotate_key, *keys = jax.random.split(key, 1 + len(schedule))
             orders = tuple(
                 _shuffle(order_key, rollout.reward.size, epochs.passes, self.config.minibatches)
                 for order_key, epochs in zip(keys, schedule, strict=True)
             )
-            samples |= annotate(rollout, note_key)
+            samples |= annotate(rollout, annotate_key)
             metrics = self._rollout_metrics(state, samples)
             for epochs, order in zip(schedule, orders, strict=True):
                 if (names := epochs.metrics) is None:
@@ -271,7 +271,7 @@ class Learner:
     def _check(self, rollout: Rollout) -> None:
         shape = (len(rollout.reward), self.config.num_envs)
         columns = {k: getattr(rollout, k) for k in ("action", "reward", "terminated", "truncated")}
-        for name, column in (columns | tags(rollout, "log_prob", "value")).items():
+        for name, column in (columns | required_extras(rollout, "log_prob", "value")).items():
             if column.shape != shape:
                 raise InputError(
                     f"the rollout's {name} must have shape (steps, num_envs) = {shape}, "
@@ -282,14 +282,14 @@ class Learner:
         self.config.check_batch(shape[0])
 
 
-def tags(rollout: Rollout, *names: str) -> Extras:
+def required_extras(rollout: Rollout, *names: str) -> Extras:
     if missing := [name for name in names if name not in rollout.extras]:
         raise InputError(f"rollout.extras must hold {' and '.join(missing)}")
     return {name: rollout.extras[name] for name in names}
 
 
 def policy_loss(config: OnPolicyConfig, logits: Array, batch: Samples) -> tuple[Array, Metrics]:
-    """The clipped surrogate less the entropy bonus."""
+    """Return PPO's clipped surrogate loss minus the entropy bonus, and its metrics."""
     log_ratio = losses.log_probability(logits, batch["action"]) - batch["log_prob"]
     policy = losses.clipped_policy_loss(log_ratio, batch["advantage"], config.clip).mean()
     entropy = losses.entropy(logits).mean()
@@ -307,7 +307,7 @@ def value_loss(config: OnPolicyConfig, value: Array, batch: Samples) -> Array:
 
 
 def slice_rows() -> int | None:
-    """How many rows a network takes at a time, or None for all of them.
+    """Return the most rows that a network takes at a time, or None for all of them.
 
     On a CPU, XLA's convolutions are fastest on a few rows, whose activations stay in the cache. The
     native kernels go image by image anyway, and need more rows to share out among the cores.
@@ -348,5 +348,5 @@ def _minibatch(epochs: Epochs, samples: Samples, rollout: Rollout, rows: Array) 
 
 
 def _rows(columns: Tree, rows: Array) -> Tree:
-    """The chosen rows of arrays that lead with (steps, environments), counted step by step."""
+    """Flatten the leading axes (steps, environments) of each array, and take the chosen rows."""
     return jax.tree.map(lambda x: jnp.reshape(x, (-1, *x.shape[2:]))[rows], columns)

@@ -41,7 +41,7 @@ type Predict = Callable[[Tree], Prediction]
 
 
 def ppo_loss(config: PPOConfig, prediction: Prediction, batch: Samples) -> tuple[Array, Metrics]:
-    """The clipped surrogate, the entropy bonus and the clipped value loss, each also a metric."""
+    """Combine the clipped surrogate, the entropy bonus and the value loss, and report each."""
     policy, terms = policy_loss(config, prediction.logits, batch)
     value = value_loss(config, prediction.value, batch)
     total = policy + config.value_coef * value

@@ -72,7 +72,7 @@ class Rules(GameConfig):
         return EnvSpec(dict.fromkeys(views, stack), _num_actions(self.game))
 
     def pool(self, streams: NDArray[np.int32], threads: int) -> Pool:
-        """Whole grey screens, each the maximum of the last two of four frames."""
+        """The games give whole grey screens, each the maximum of the last two of four frames."""
         return Pool(
             games()[self.game],
             ("lives",),
