@@ -1,14 +1,16 @@
 """`train`, and runs on a user's own environments, networks and optimisers."""
 
 import csv
+import json
 import signal
 
 import flax.linen as nn
+import gymnasium
 import jax
 import numpy as np
 import optax
 import pytest
-from gymnasium.wrappers import TimeLimit
+from gymnasium.wrappers import TimeLimit, TransformReward
 
 from jaxrl_apdac import InputError, environments, load_policy, train
 from jaxrl_apdac.envs.custom.gym_game import GymGame
@@ -165,3 +167,21 @@ def test_a_batch_of_our_environments_matches_its_spec(name):
         lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batch.step(actions).obs
     )
     assert shapes == batch.spec.obs
+
+
+class ValueOfZero(nn.Module):
+    @nn.compact
+    def __call__(self, frames):
+        logits, value = Linear()(frames)
+        return logits, 0 * value
+
+
+def test_a_seed_whose_returns_have_no_variance_to_explain_trains_to_the_end(tmp_path):
+    def unrewarded():
+        return TransformReward(gymnasium.make(DIAL), lambda reward: 0.0)
+
+    seed = train_own(tmp_path, unrewarded, network=ValueOfZero(), steps=16)
+    rows = list(map(json.loads, (seed / "metrics.jsonl").read_text().splitlines()))
+    assert [row["step"] for row in rows if "approx_kl" in row] == [8, 16]
+    assert not any("explained_variance" in row for row in rows)
+    assert read_scores(seed)["step"] == 16
