@@ -13,6 +13,7 @@ validation:
 
 nav:
   - index.md
+  - tutorial.md
   - Training:
       - commands.md
       - devices.md
@@ -26,6 +27,7 @@ nav:
       - kernels.md
       - run-format.md
   - Your own code:
-      - api.md
+      - own-methods.md
       - own-environments.md
+      - api.md
       - architecture.md

@@ -4,8 +4,8 @@ The names in `__all__`, the module `jaxrl_apdac.environments` and the commands' 
 interface, which later releases keep. Every other submodule is private.
 """
 
-from jaxrl_apdac import losses, rendering
-from jaxrl_apdac.agents.off_policy.april import AprilNetworks, april
+from jaxrl_apdac import losses, methods, rendering
+from jaxrl_apdac.agents.off_policy.april import april
 from jaxrl_apdac.agents.off_policy.april_ddqn import april_ddqn, ddqn
 from jaxrl_apdac.agents.off_policy.ddpg import AprilConfig
 from jaxrl_apdac.agents.off_policy.double_q import DDQNConfig
@@ -21,8 +21,10 @@ from jaxrl_apdac.interface import (
     TimeStep,
     Transition,
 )
-from jaxrl_apdac.library import train
+from jaxrl_apdac.library import evaluate, train
+from jaxrl_apdac.method import Method
 from jaxrl_apdac.networks.control import (
+    AprilNetworks,
     Critic,
     PixelActor,
     PixelAttention,
@@ -46,6 +48,7 @@ __all__ = [
     "EnvSpec",
     "IDAACConfig",
     "InputError",
+    "Method",
     "PPOConfig",
     "PixelActor",
     "PixelAttention",
@@ -61,9 +64,11 @@ __all__ = [
     "april_ddqn",
     "daac",
     "ddqn",
+    "evaluate",
     "idaac",
     "load_policy",
     "losses",
+    "methods",
     "ppo",
     "rendering",
     "train",

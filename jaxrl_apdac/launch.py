@@ -15,7 +15,7 @@ from jaxrl_apdac.caching import cache_root
 from jaxrl_apdac.runs.folder import check_unlocked, open_seeds
 from jaxrl_apdac.runs.records import read_metrics
 from jaxrl_apdac.runs.schema import RunRecord
-from jaxrl_apdac.runs.stored import check_settings, stored_seeds
+from jaxrl_apdac.runs.stored import check_network, check_settings, stored_seeds
 from jaxrl_apdac.runs.wandb_view import WandbView, check_wandb
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training import machine
@@ -87,7 +87,7 @@ def plan_run(
     eval_every = options.eval_every or max(steps // 50, 16_000)
     record: RunRecord = {
         "study": settings.study,
-        "settings": settings.recorded,
+        "settings": check_settings(folder, settings.recorded, settings.declared_defaults),
         "departures": settings.departures,
         "network": experiment.network,
         "parameters": experiment.parameters,
@@ -104,10 +104,14 @@ def plan_run(
         "device_count": devices,
         "precision": execution.precision,
     }
+    if settings.origin:
+        record["origin"] = settings.origin
+    if settings.initial:
+        record["init_from"] = settings.initial.record
     if not options.dry_run:
         check_writable(folder)
         check_unlocked(folder, seeds)
-    check_settings(folder, settings.recorded)
+    check_network(folder, record)
     saved = {}
     for seed, stored in stored_seeds(folder, seeds).items():
         stored.check(seed, record)

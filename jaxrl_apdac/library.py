@@ -1,19 +1,26 @@
-"""The training commands, as a function."""
+"""The commands that train and evaluate, as functions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
 import optax
 
+from jaxrl_apdac.checks import parse_path
+from jaxrl_apdac.config import settings_of
+from jaxrl_apdac.conversion import convert_all
+from jaxrl_apdac.method import Method
+
 if TYPE_CHECKING:
+    from jaxrl_apdac.console.evaluation import Evaluated
     from jaxrl_apdac.envs.control.task import Task
 
 
 def train(
     env: "str | Task | Callable[[], Any]",
-    algo: str | None = None,
+    algo: str | Method | None = None,
     *,
     network: nn.Module | None = None,
     optimizer: optax.GradientTransformation | None = None,
@@ -24,7 +31,8 @@ def train(
 
     Args:
         env: Whatever `--env` takes, a function that makes a Gymnasium environment, or a `Task`.
-        algo: As `--algo`. By default `april` on control tasks and Atari, and else `apdac`.
+        algo: Whatever `--algo` takes, or a `Method`. By default it is `april` on control tasks and
+            Atari, and otherwise `apdac`.
         network: For the PPO family, in place of `ActorCritic`.
         optimizer: For the PPO family, in place of Adam.
         quiet: Print neither settings nor progress.
@@ -41,3 +49,38 @@ def train(
 
     settings = with_replacements(resolve(None, env, algo, flags), flags, network, optimizer)
     return train_in_program(settings, build_experiment, quiet=quiet)
+
+
+def evaluate(
+    run: str | PathLike[str],
+    *,
+    env: "str | Task | Callable[[], Any] | None" = None,
+    algo: str | Method | None = None,
+    network: nn.Module | None = None,
+    sets: str | Sequence[str] = (),
+    quiet: bool = False,
+    **flags: Any,
+) -> "Evaluated":
+    """Score and film saved policies as the command does. The run's own scores stay as they are.
+
+    Args:
+        run: A run's folder as `train` returns it, one seed's folder, or a `policy.safetensors`.
+        env: What `train` was given, if that was a `Task` or a function.
+        algo: What `train` was given, if that was a `Method` with a network of its own.
+        network: What `train` was given, if anything.
+        sets: The sets to play, such as `test`. By default they are all of the run's.
+        quiet: Do not print the episodes.
+        **flags: The command's other flags, such as `episodes=10` or `video=True`.
+
+    Returns:
+        Its `returns` holds every episode's return by set and then by seed, and its `files` the
+        paths of the tables and films.
+    """
+    from jaxrl_apdac.console.evaluation import EvaluationOptions, evaluate_run
+    from jaxrl_apdac.console.streams import forgiving_output
+
+    given: dict[str, Any] = convert_all(flags, settings_of(EvaluationOptions))
+    options = EvaluationOptions(sets=(sets,) if isinstance(sets, str) else tuple(sets), **given)
+    say: Callable[[str], None] = (lambda text: None) if quiet else print
+    with forgiving_output():
+        return evaluate_run(parse_path(run), options, say, env=env, algo=algo, network=network)

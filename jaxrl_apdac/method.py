@@ -1,11 +1,14 @@
 """A method: everything that tells one algorithm or ablation from another."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import MISSING, dataclass, field, fields, replace
+from typing import Any, NamedTuple, Self
 
-from jaxrl_apdac.config import Values
-from jaxrl_apdac.interface import Agent
+import flax.linen as nn
+
+from jaxrl_apdac.config import Values, settings_of
+from jaxrl_apdac.interface import Agent, InputError
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, PINK, VERMILION = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00"
@@ -25,7 +28,7 @@ def standard_network(config: Any, standard: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Method:
-    """What `--algo` chooses."""
+    """What `--algo` chooses. Make your own with `derive`, from one in `jaxrl_apdac.methods`."""
 
     name: str
     """Names the folder of its runs."""
@@ -44,3 +47,88 @@ class Method:
     omits: Collection[str] = ()
     """Settings that do nothing in this method. They are refused, and are not recorded."""
     style: Style | None = None
+    parent: "Method | None" = None
+    """The method that this one was derived from."""
+
+    def derive(
+        self,
+        name: str,
+        *,
+        label: str | None = None,
+        config: type[Any] | None = None,
+        network: Callable[[Any, Any], Any] = standard_network,
+        agent: Callable[..., Agent[Any, Any]] | None = None,
+        defaults: Values | None = None,
+        per_game: Mapping[str, Values] | None = None,
+        omits: Collection[str] = (),
+    ) -> Self:
+        """A new method, which is like this one in all that is not given.
+
+        Args:
+            name: Names the folder of its runs. It has small letters, digits, `-` and `_`.
+            label: Names it in a report. By default that is the name.
+            config: A frozen dataclass that extends this method's. Its fields become flags.
+            network: Is called as `network(config, standard)`, where `standard` is what this method
+                would use with the run's flags. It returns what to use in its place.
+            agent: Is called in place of this method's factory, with the same arguments.
+            defaults: New defaults for any settings, which also replace those of the presets.
+            per_game: Defaults that replace those in turn, by the name of the environment.
+            omits: Settings that do nothing in the new method, so that they are refused.
+        """
+        if not (isinstance(name, str) and re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name)):
+            raise InputError(
+                f"a method's name has up to 64 small letters, digits, - and _, got {name!r}"
+            )
+        for part, given in (("network", network), ("agent", agent or self.agent)):
+            if isinstance(given, nn.Module | type) or not callable(given):
+                raise InputError(f"{part} must be a function that makes the {part}, got {given!r}")
+        config = config or self.config
+        defaults = {**_changed_defaults(config, self.config), **(defaults or {})}
+        by_game = {
+            game: {key: value for key, value in values.items() if key not in defaults}
+            for game, values in self.per_game.items()
+        }
+        for game, values in (per_game or {}).items():
+            by_game[game] = {**by_game.get(game, {}), **values}
+        return replace(
+            self,
+            name=name,
+            label=label or name,
+            config=config,
+            agent=agent or self.agent,
+            network=lambda config, standard: network(config, self.network(config, standard)),
+            defaults={**self.defaults, **defaults},
+            per_game=by_game,
+            omits=(*self.omits, *omits),
+            style=None,
+            parent=self,
+        )
+
+
+def built_in_ancestor(method: Method) -> Method:
+    return built_in_ancestor(method.parent) if method.parent else method
+
+
+def _changed_defaults(config: type[Any], base: type[Any]) -> Values:
+    """Check a user's config, and return the defaults in which it differs from the one it extends.
+
+    The checks refuse what would otherwise be ignored without a word.
+    """
+    if not (isinstance(config, type) and issubclass(config, base)):
+        raise InputError(f"config must be a class that extends {base.__name__}, got {config!r}")
+    if "__dataclass_fields__" not in vars(config):
+        raise InputError(f"{config.__name__} needs @dataclass(frozen=True, kw_only=True) above it")
+    ours, theirs = settings_of(base), settings_of(config)
+    for name, setting in ours.items():
+        if name in theirs and getattr(config, name) != theirs[name].default:
+            raise InputError(
+                f"{config.__name__}.{name} needs its type, as in {name}: "
+                f"{type(setting.default).__name__} = ..., or dataclasses ignore its new default"
+            )
+    for name in {x.name for x in fields(config)} - {x.name for x in fields(base)}:
+        if name not in theirs or theirs[name].default is MISSING:
+            raise InputError(
+                f"{config.__name__}.{name} must be a bool, int, float, str, Path or Literal with "
+                "a default, so that it can be a flag and be recorded with the run"
+            )
+    return {k: x.default for k, x in theirs.items() if k in ours and x.default != ours[k].default}

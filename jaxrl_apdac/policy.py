@@ -1,19 +1,21 @@
 """A trained policy, from its file."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from os import PathLike
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax.serialization import to_state_dict
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl_apdac.checks import check_arrays, parse_path
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.interface import InputError, Prediction, Tree
 from jaxrl_apdac.kernels.choices import Kernels
-from jaxrl_apdac.networks.rebuilding import AprilActors, PolicyNetwork
+from jaxrl_apdac.method import Method
+from jaxrl_apdac.networks.rebuilding import PolicyNetwork, change_by, rebuild
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs.policy_file import describing_a_policy, read_policy
 from jaxrl_apdac.runs.records import POLICY
@@ -24,33 +26,67 @@ class Policy:
     """A trained policy, from `load_policy`. It works under `jit` and `vmap`."""
 
     def __init__(
-        self, weights: Named, header: PolicyHeader, network: nn.Module | None = None
+        self,
+        weights: Named,
+        header: PolicyHeader,
+        network: nn.Module | None = None,
+        *,
+        method: Method | None = None,
     ) -> None:
         description = header["network"]
         if network is not None and description["kind"] != "own":
             raise InputError("this policy's network is built in, so load it without `network`")
-        self._build: Callable[..., PolicyNetwork | AprilActors]
-        self._samples = description["kind"] not in ("control", "dueling")
-        if self._samples:
-            self._build = partial(PolicyNetwork.build, description, network)
-        else:
-            self._build = partial(AprilActors.build, description)
+        change = network and (lambda standard: network)
+        if method is not None:
+            change = change_by(method, header["settings"], description)
+        self._build = partial(rebuild, description, change)
         built = self._build()
+        self._samples = isinstance(built, PolicyNetwork)
         self._input, self._weights = built.input, jax.device_put(built.weights(weights))
-        self._act = jax.jit(built.act)
+        self._act, self._greedy = jax.jit(built.act), jax.jit(built.greedy)
+        self._predict, self._attention = jax.jit(built.predict), jax.jit(built.attention)
 
-    def __call__(self, frames: ArrayLike, key: Array | None = None) -> Array:
-        """One action for each frame of a uint8 batch.
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape of one frame, or of one state for the policy of `--algo state`."""
+        return tuple(self._input.shape)
 
-        The PPO family's policies sample as in training, and need a `key`. APRiL's are noise-free,
-        and that of `--algo state` takes float states in place of frames.
+    @property
+    def weights(self) -> dict[str, Tree]:
+        """The saved arrays in nested dictionaries. For the PPO family, the network's `params`."""
+        weights: dict[str, Tree] = to_state_dict(self._weights)
+        return weights
+
+    def __call__(
+        self, frames: ArrayLike, key: Array | None = None, *, greedy: bool = False
+    ) -> Array:
+        """Choose one action for each frame of a uint8 batch.
+
+        The PPO family's policies sample as in training, and need a `key`. With `greedy`, they take
+        the likeliest action instead. APRiL's policies are always free of noise, and that of
+        `--algo state` takes float states in place of frames.
         """
-        batch = jnp.asarray(frames)
-        check_arrays("frames" if self._input.ndim == 3 else "states", batch, self._input, "batch")
-        if self._samples and key is None:
-            raise InputError("this policy samples its actions, so it needs a key")
-        actions: Array = self._act(self._weights, batch, key)
+        batch = self._checked(frames)
+        if self._samples and key is None and not greedy:
+            raise InputError("this policy samples its actions, so it needs a key, or greedy=True")
+        actions: Array = (
+            self._greedy(self._weights, batch) if greedy else self._act(self._weights, batch, key)
+        )
         return actions
+
+    def predict(self, frames: ArrayLike) -> Prediction:
+        """Give the logits and the value of each frame.
+
+        For an Atari policy, the logits are the actions' Q-values and the value is the largest of
+        them. A policy with continuous actions has neither.
+        """
+        prediction: Prediction = self._predict(self._weights, self._checked(frames))
+        return prediction
+
+    def attention(self, frames: ArrayLike) -> Array | dict[str, Array]:
+        """Give APRiL's mask over each frame or state, or APDAC's gates by their blocks' paths."""
+        attention: Array | dict[str, Array] = self._attention(self._weights, self._checked(frames))
+        return attention
 
     def export(self, platforms: Sequence[str] = ("cpu", "cuda", "tpu")) -> jax.export.Exported:
         """The policy with its weights, as a function of (frames, key) for any batch size."""
@@ -60,14 +96,21 @@ class Policy:
         act = jax.jit(partial(plain.act, self._weights))
         return jax.export.export(act, platforms=platforms)(frames, key)
 
+    def _checked(self, frames: ArrayLike) -> Array:
+        batch = jnp.asarray(frames)
+        check_arrays("frames" if self._input.ndim == 3 else "states", batch, self._input, "batch")
+        return batch
 
-def load_policy(path: str | PathLike[str], *, network: nn.Module | None = None) -> Policy:
+
+def load_policy(
+    path: str | PathLike[str], *, network: nn.Module | None = None, method: Method | None = None
+) -> Policy:
     """Load a `policy.safetensors`, or the one in a seed's folder.
 
-    `network` is the one that `train` was given, if any. A module that the file names is never
-    imported.
+    A module that the file names is never imported. So if the network was your own, pass the
+    `method` that made it, or the `network` that `train` was given.
     """
     file = parse_path(path)
     file = file / POLICY if file.is_dir() else file
     with describing_a_policy(file):
-        return Policy(*read_policy(file), network)
+        return Policy(*read_policy(file), network, method=method)

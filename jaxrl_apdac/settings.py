@@ -1,12 +1,23 @@
 """The settings of one run, once they have been checked and completed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from jaxrl_apdac.config import Values, config_from
 from jaxrl_apdac.method import Method
-from jaxrl_apdac.runs.schema import Departure, SettingValues
+from jaxrl_apdac.networks.descriptions import Description
+from jaxrl_apdac.ops.trees import Named
+from jaxrl_apdac.runs.schema import Departure, InitialPolicy, Origin, SettingValues
 from jaxrl_apdac.training.options import RunOptions
+
+
+class InitialWeights(NamedTuple):
+    """The policy that `--init-from` names."""
+
+    weights: Named
+    network: Description
+    record: InitialPolicy
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,6 +38,10 @@ class Settings[Environment]:
     options: RunOptions
     default_name: str
     """Of the run's folder, where `--name` gives none."""
+    declared_defaults: Values = field(default_factory=dict)
+    """What a stored run is taken to have had for a setting that it does not record."""
+    origin: Origin = field(default_factory=Origin)
+    initial: InitialWeights | None = None
 
     def section[Section](self, config: type[Section]) -> Section:
         """One group of the settings. A setting that the method omits has its default there."""
@@ -35,6 +50,12 @@ class Settings[Environment]:
     @property
     def env(self) -> str:
         return str(self.values["env"])
+
+    @property
+    def choice(self) -> list[str]:
+        """The flags that choose this environment and method on a command line."""
+        env, algo = self.origin.get("env", self.env), self.origin.get("algo", self.method.name)
+        return ["--env", env, "--algo", algo]
 
     @property
     def folder(self) -> Path:

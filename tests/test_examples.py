@@ -1,3 +1,4 @@
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -6,9 +7,11 @@ import numpy as np
 import pytest
 
 import jaxrl_apdac
+from jaxrl_apdac.runs.policy_file import read_policy
 from jaxrl_apdac.runs.records import read_metrics, read_scores
-from tests import april_tiny
+from tests import april_tiny, tiny
 from tests.april_tiny import quick_compiles as quick_compiles
+from tests.sweep.helpers import TINY_APDAC, assert_complete, write
 
 EXAMPLES = Path(__file__).parents[1] / "docs/examples"
 pytestmark = pytest.mark.slow
@@ -26,7 +29,28 @@ def example(monkeypatch, tmp_path):
 
 
 def test_every_example_has_a_test():
-    assert all(f"test_{file.stem}" in globals() for file in EXAMPLES.glob("*.py"))
+    tests = [name for name in globals() if name.startswith("test_")]
+    assert all(any(file.stem in name for name in tests) for file in EXAMPLES.glob("*.py"))
+
+
+def test_drac_and_cbam_are_swept_beside_apdac_filmed_and_reported(command, tmp_path):
+    algos = ["apdac", f"{EXAMPLES}/drac.py:drac", f"{EXAMPLES}/cbam.py:cbam"]
+    short = {"algo": algos, "steps": tiny.STRIDE, "eval_episodes": 2, "curve_episodes": 2}
+    file = write(tmp_path, TINY_APDAC | short)
+    assert command("sweep", file).status == 0
+    assert_complete(file)
+    runs = tmp_path / "runs"
+    assert read_metrics(runs / "bigfish/drac/seed-000")[0][-1]["loss/drac_value"] > 0
+
+    seed = runs / "bigfish/cbam/seed-000"
+    assert read_policy(seed / "policy.safetensors")[1]["network"]["kind"] == "own"
+    film = ["--sets=test", "--video", "--videos=1", "--video-steps=4"]
+    assert command("evaluate", seed, *film).status == 0
+    assert list(seed.glob("evaluation/test-*.gif"))
+
+    assert "3 methods" in command("report", runs, "--resamples=100").out
+    page = (runs / "report/index.html").read_text()
+    assert all(label in page for label in ("APDAC", "DrAC", "CBAM"))
 
 
 def test_own_loop(example):
@@ -59,3 +83,15 @@ def test_play(example):
     frames, key = names["now"].obs, names["key"]
     assert not names["playing"].any()
     np.testing.assert_array_equal(names["exported"].call(frames, key), names["policy"](frames, key))
+
+
+def test_the_tutorials_method_is_compared_with_apdac(spawn, tmp_path):
+    page = (EXAMPLES.parent / "tutorial.md").read_text()
+    for name, language in (("my_method.py", "python"), ("compare.toml", "toml")):
+        (tmp_path / name).write_text(re.search(rf"```{language}\n(.*?)```", page, re.DOTALL)[1])
+    smaller = tiny.SETTINGS | {"steps": 64, "seeds": 1, "eval_episodes": 2, "curve_episodes": 2}
+    changes = [f"--set={name}={value}" for name, value in smaller.items()]
+    sweep = spawn("sweep", "compare.toml", *changes, cwd=tmp_path)
+    output, _ = sweep.communicate()
+    assert sweep.returncode == 0, output
+    assert "Spatial gates" in (tmp_path / "runs-compare/report/index.html").read_text()

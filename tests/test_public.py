@@ -10,12 +10,13 @@ from tests.april_tiny import quick_compiles as quick_compiles
 
 PUBLIC = {
     "jaxrl_apdac": """ActorCritic Agent AprilConfig AprilNetworks Critic DAACConfig DDQNConfig
-        DuelingNetwork EnvSpec IDAACConfig InputError PPOConfig PixelActor PixelAttention Policy
-        Prediction Replay Rollout StateActor StateAttention TimeStep Transition april april_ddqn
-        daac ddqn idaac load_policy losses ppo rendering train""",
+        DuelingNetwork EnvSpec IDAACConfig InputError Method PPOConfig PixelActor PixelAttention
+        Policy Prediction Replay Rollout StateActor StateAttention TimeStep Transition april
+        april_ddqn daac ddqn evaluate idaac load_policy losses methods ppo rendering train""",
     "jaxrl_apdac.losses": """alignment_loss attention_target clipped_policy_loss
         clipped_value_loss critic_loss double_q_target entropy generalized_advantages
         log_probability mask_loss object_weights ppo_loss""",
+    "jaxrl_apdac.methods": "ATARI CONTROL PROCGEN apdac april",
     "jaxrl_apdac.rendering": "Camera Geoms Look Material Shape Texture look_at render",
     "jaxrl_apdac.environments": "Batch Task atari control gymnasium_task mujoco_task procgen",
 }

@@ -12,7 +12,7 @@ import optax
 import pytest
 from gymnasium.wrappers import TimeLimit, TransformReward
 
-from jaxrl_apdac import InputError, environments, load_policy, train
+from jaxrl_apdac import InputError, environments, evaluate, load_policy, train
 from jaxrl_apdac.envs.custom.gym_game import GymGame
 from jaxrl_apdac.families.registry import resolve
 from jaxrl_apdac.runs.checkpoints import Checkpoints
@@ -56,7 +56,8 @@ def test_ones_own_network_trains_resumes_exactly_and_scores_the_same_when_loaded
     played = evaluator(policy).play(GymGame(DIAL).make, "test", [0], 24, [{}], 6)
     assert played.returns[0].tolist() == scores
     assert len(set(scores)) > 1
-    with pytest.raises(InputError, match=r"Linear. Load it with load_policy\(path, network="):
+    assert evaluate(seed, network=Linear(), quiet=True).returns["test"][0] == scores
+    with pytest.raises(InputError, match=r"your own, Linear.*load_policy\(path, network="):
         load_policy(seed)
     with pytest.raises(InputError, match="--optimizer was own, now None"):
         train_own(tmp_path / "a", optimizer=None)
@@ -114,7 +115,9 @@ def test_april_trains_on_ones_own_task_and_its_policy_scores_the_same_when_loade
     )
     assert played.returns[0].tolist() == pytest.approx(read_scores(seed)["returns"]["inter"], 1e-6)
     assert np.ptp(played.returns) > 0.01
-    tiny.assert_refused(command("evaluate", seed), "load_policy")
+    tiny.assert_refused(command("evaluate", seed), "pass it to jaxrl_apdac.evaluate as env")
+    again = evaluate(seed, env=task, sets="inter", quiet=True).returns["inter"][0]
+    assert again == pytest.approx(played.returns[0].tolist(), 1e-6)
     assert command("report", tmp_path).status == 0
 
 

@@ -31,9 +31,9 @@ class Sizes(Config):
     num_envs: Count = 64
     """How many environments each seed plays in."""
     rollout_steps: Count | None = None
-    """Default: 16 on a CPU, else the paper's 256."""
+    """Steps of each environment in an iteration. Default: 16 on a CPU, else the paper's 256."""
     minibatches: Count | None = None
-    """Default: one per 16 rollout steps, which keeps the paper's minibatch size."""
+    """Minibatches in an epoch. Default: one per 16 rollout steps, which keeps the paper's size."""
 
     def timed_iterations(self, setup: Setup) -> int:
         return self.iterations or (4 if setup.cpu else 62)

@@ -8,6 +8,7 @@ import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
 from jaxrl_apdac.checks import parse_count, parse_path
+from jaxrl_apdac.cli.help import dataclass_help
 
 _REGISTRY = ConstructorRegistry()
 _READERS: dict[Any, tuple[str, Callable[[str], Any]]] = {
@@ -18,6 +19,9 @@ _READERS: dict[Any, tuple[str, Callable[[str], Any]]] = {
 
 def parse[T](flags: type[T], command: str, argv: Sequence[str]) -> T:
     """Read flat `--flags` into a dataclass, whose docstrings are the help."""
+    if {"-h", "--help"} & set(argv):
+        print(dataclass_help(command, flags))
+        raise SystemExit(0)
     # tyro would print a value that is out of range in its own way, so it is checked afterwards.
     unchecked = type(flags.__name__, (flags,), {"__post_init__": lambda self: None})
     with _REGISTRY:

@@ -9,9 +9,9 @@ from jaxrl_apdac.cli.parsing import parse
 from jaxrl_apdac.config import Config, CountFromZero
 from jaxrl_apdac.console.display import mean_with_interval
 from jaxrl_apdac.console.messages import command_line
+from jaxrl_apdac.families.players import open_player
 from jaxrl_apdac.families.procgen.random_play import lead_in_standard_errors, random_returns
 from jaxrl_apdac.families.procgen.settings import LevelConfig
-from jaxrl_apdac.families.registry import open_player
 from jaxrl_apdac.playback.saved import Request, read_saved
 from jaxrl_apdac.runs.records import POLICY, read_scores, seed_path, write_atomically
 from jaxrl_apdac.training.execution import Execution

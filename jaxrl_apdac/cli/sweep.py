@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
@@ -46,10 +46,10 @@ class _Flags:
 
     file: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="FILE")]
     """A TOML file, or the name of one that ships with the package, such as small."""
-    set: Annotated[
-        tyro.conf.UseAppendAction[tuple[str, ...]], tyro.conf.arg(metavar="KEY=VALUE")
-    ] = ()
-    """Replace or add a key of the file, such as steps=1M or slurm.time=12:00:00."""
+    set: tyro.conf.UseAppendAction[tuple[str, ...]] = field(
+        default=(), metadata={"value": "KEY=VALUE"}
+    )
+    """Replace or add a key of the file, as in --set steps=1M --set slurm.time=12:00:00."""
     dry_run: bool = False
     """List the jobs with the memory and disk that they need, and write nothing."""
     status: bool = False

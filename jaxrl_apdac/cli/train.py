@@ -5,10 +5,19 @@ from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 from jaxrl_apdac.checks import choose, flag
+from jaxrl_apdac.cli.help import Scope, help_text
 from jaxrl_apdac.config import Setting, Value
 from jaxrl_apdac.conversion import read_word
-from jaxrl_apdac.families.registry import COMMANDS, build_experiment, flags_of, resolve
+from jaxrl_apdac.families.registry import (
+    COMMANDS,
+    build_experiment,
+    find_family,
+    flags_of,
+    resolve,
+)
+from jaxrl_apdac.families.users import find_method, users_environment
 from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.method import Method
 
 __all__ = ["COMMANDS", "run"]
 
@@ -19,7 +28,12 @@ class _Parser(argparse.ArgumentParser):
 
 
 def run(command: str, argv: Sequence[str]) -> int:
-    given = _read_flags(argv, flags_of(command))
+    choice = _read_choice(argv)
+    method = find_method(choice.algo)
+    if choice.help:
+        print(help_text(command, _scopes(command, choice, method)))
+        return 0
+    given = _read_flags(argv, flags_of(command, *[method] if isinstance(method, Method) else []))
     env, algo = given.pop("env", None), given.pop("algo", None)
     if env is None:
         raise InputError("--env is required. --help lists the environments.")
@@ -28,6 +42,36 @@ def run(command: str, argv: Sequence[str]) -> int:
     from jaxrl_apdac.console.training import train_as_command  # too slow an import for --help
 
     return train_as_command(settings, build_experiment, [command, *argv])
+
+
+def _read_choice(argv: Sequence[str]) -> argparse.Namespace:
+    """Read the flags that decide which other flags there are."""
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser.add_argument("-h", "--help", action="store_true")
+    for name in ("--env", "--algo", "--preset"):
+        parser.add_argument(name, type=lambda word: None if word == "None" else word)
+    return parser.parse_known_args(argv)[0]
+
+
+def _scopes(command: str, choice: argparse.Namespace, method: str | Method | None) -> list[Scope]:
+    """What `--help` shows. Each of `--env`, `--algo` and `--preset` narrows it down."""
+    examples = {family: family.examples for family in COMMANDS[command] if family.examples}
+    if choice.env:
+        family, environment = find_family(users_environment(choice.env), command)
+        examples = {family: [environment]}
+    scopes, refusals = [], []
+    for family, environments in examples.items():
+        try:
+            usual = family.method(method)
+            presets = [choose("preset", choice.preset, family.presets)] if choice.preset else []
+        except InputError as error:
+            refusals.append(error)
+            continue
+        others = [] if method else [x for x in family.methods.values() if x is not usual]
+        scopes.append(Scope(family, environments, [usual, *others], presets or [*family.presets]))
+    if not scopes:
+        raise refusals[0]
+    return scopes
 
 
 def _read_flags(argv: Sequence[str], settings: Mapping[str, Setting]) -> dict[str, Value]:

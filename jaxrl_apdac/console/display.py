@@ -53,8 +53,8 @@ class Gauge:
         step = float(np.mean(going)) if going else 0.0
         parts = [f"{step:,.0f}/{self._steps:,} steps"]
         if (wave := status.wave) and wave.total > 1:  # the share and the time left cover all waves
-            own = [min(steps[s], self._steps) for s in wave.seeds if s not in status.failures]
-            reached = f"{np.mean(own or 0):,.0f}/{self._steps:,} steps"
+            running = [min(steps[s], self._steps) for s in wave.seeds if s not in status.failures]
+            reached = f"{np.mean(running or 0):,.0f}/{self._steps:,} steps"
             parts = [f"wave {wave.number} of {wave.total}", reached]
         if status.stop.is_set():
             parts.append("saving, after any evaluation under way (Ctrl-C quits at once)")

@@ -84,6 +84,10 @@ def summarize(plan: Plan, failed: Collection[int]) -> None:
         over = f"{len(seeds)} seeds" if len(seeds) > 1 else "one seed's episodes"
         print(f"Mean return at step {step:,}, with a 95% interval over {over}:")
         for name, episodes in seeds[0].items():
-            values = [float(np.mean(own[name])) for own in seeds] if len(seeds) > 1 else episodes
+            values = (
+                [float(np.mean(seed_returns[name])) for seed_returns in seeds]
+                if len(seeds) > 1
+                else episodes
+            )
             print(f"  {name:<6} {mean_with_interval(values)}  ({len(episodes)} episodes a seed)")
     print(f"Files: {plan.folder}")

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from jaxrl_apdac.checks import choose, flag
+from jaxrl_apdac.checks import choose, flag, match
 from jaxrl_apdac.config import (
     LARGEST_COUNT,
     Setting,
@@ -18,9 +18,11 @@ from jaxrl_apdac.config import (
     settings_of,
 )
 from jaxrl_apdac.conversion import convert_all
+from jaxrl_apdac.families.fine_tuning import FineTuningConfig, digest_of, read_initial
+from jaxrl_apdac.families.users import check_derived
 from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.method import Method
-from jaxrl_apdac.runs.schema import Departure, SettingValues
+from jaxrl_apdac.method import Method, built_in_ancestor
+from jaxrl_apdac.runs.schema import Departure, Origin, PolicyHeader, SettingValues
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.options import RunOptions
 
@@ -43,10 +45,14 @@ class Family[Environment](ABC):
     """Its name in `run.json`, which must never change."""
     title: str
     """Its name in `--help` and in messages."""
+    env_help: str
+    """What `--help` says of its environments."""
     command: str
     """The command that trains it."""
     methods: Mapping[str, Method]
     """The built-in methods, in the order in which a report shows them."""
+    table: str
+    """The name of those methods in `jaxrl_apdac.methods`."""
     default_method: str
     configs: Sequence[type[Any]]
     """The dataclasses that declare its settings, beside the config of the method."""
@@ -102,9 +108,12 @@ class Family[Environment](ABC):
         usual = values["preset"] == next(iter(self.presets))
         return str(values["algo"]) + ("" if usual else f"-{values['preset']}")
 
+    def configs_of(self, method: Method) -> Sequence[type[Any]]:
+        return RunOptions, method.config, FineTuningConfig, *self.configs
+
     def declared(self, method: Method) -> dict[str, Setting]:
         """Every setting that a method has in this family, with the options of the run."""
-        configs: tuple[type, ...] = (RunOptions, method.config, *self.configs)
+        configs = self.configs_of(method)
         found = {name: x for config in configs for name, x in settings_of(config).items()}
         return {name: setting for name, setting in found.items() if name not in method.omits}
 
@@ -118,9 +127,12 @@ class Family[Environment](ABC):
         changes = {
             **self.preset_values(environment, preset),
             **method.defaults,
-            **method.per_game.get(self.name_of(environment), {}),
+            **method.per_game.get(match(self.name_of(environment), method.per_game) or "", {}),
         }
-        return {name: changes.get(name, x.default) for name, x in self.declared(method).items()}
+        declared = self.declared(method)
+        if method.parent:  # a user's values are checked as flags are
+            changes = convert_all({k: x for k, x in changes.items() if k in declared}, declared)
+        return {name: changes.get(name, x.default) for name, x in declared.items()}
 
     def resolve(
         self, env: object, algo: str | Method | None = None, **flags: object
@@ -128,7 +140,7 @@ class Family[Environment](ABC):
         """Check the flags, and give a value to every setting that the method has."""
         if (environment := self.find(env)) is None:
             raise InputError(f"{env!r} is not an environment of {self.title}")
-        method = algo if isinstance(algo, Method) else self.method(algo)
+        method = self.method(algo)
         given = convert_all(flags, self.flags(method))
         preset = str(given.pop("preset", next(iter(self.presets))))
         preset = choose(f"{self.title} preset", preset, self.presets)
@@ -146,7 +158,11 @@ class Family[Environment](ABC):
                 raise SettingError(name, f"must be at most {LARGEST_COUNT}, got {value}")
         completed = self.complete(environment, learning, given)
         recorded = self.record(environment, completed)
-        paper = self.paper_values(environment, method, completed)
+        start = config_from(FineTuningConfig, completed).init_from
+        if initial := read_initial(start) if start else None:
+            recorded["init_from"] = digest_of(initial)
+        ancestor = built_in_ancestor(method)
+        paper = {**self.paper_values(environment, ancestor, completed), "algo": ancestor.name}
         settings = Settings(
             study=self.study,
             environment=environment,
@@ -159,19 +175,31 @@ class Family[Environment](ABC):
                 if value != paper.get(name, value)
             },
             options=options,
-            default_name=self.run_name(completed),
+            default_name=self.run_name(completed) + ("-finetuned" if initial else ""),
+            declared_defaults={name: x.default for name, x in self.declared(method).items()},
+            origin=Origin(label=method.label, derived_from=ancestor.name) if method.parent else {},
+            initial=initial,
         )
         self.check(settings)
+        if (end := settings.section(method.config).anneal_steps) and settings.budget > end:
+            raise InputError(
+                f"--anneal-steps lowers the learning rate to zero at step {end:,}, so nothing "
+                f"would be learned from there to step {settings.budget:,}. Lower --steps."
+            )
         return settings
 
-    def restore(self, recorded: SettingValues) -> Settings[Environment]:
-        """The settings of a stored run, for playing its policies."""
-        if (environment := self.find(recorded.get("gymnasium_id") or recorded["env"])) is None:
+    def restore(self, header: PolicyHeader, env: object = None) -> Settings[Environment]:
+        """The settings of a stored run, for playing its policies. `env` is a user's own."""
+        recorded = header["settings"]
+        environment = self.find(env or recorded.get("gymnasium_id") or recorded["env"])
+        if environment is None:
             raise InputError(
-                "this run's environment was made in a Python program, so play its policy there, "
-                "with jaxrl_apdac.load_policy"
+                f"this run's environment, {recorded['env']}, is your own. Name it with --env "
+                "FILE.py:NAME, or pass it to jaxrl_apdac.evaluate as env."
             )
-        method = self.methods[str(recorded["algo"])]
+        if env and (name := self.name_of(environment)) != recorded["env"]:
+            raise InputError(f"this run was trained on {recorded['env']}, and not on {name}")
+        method = self.methods[header.get("origin", {}).get("derived_from", str(recorded["algo"]))]
         declared = self.declared(method).items()
         values = {name: setting.default for name, setting in declared} | recorded
         return Settings(
@@ -185,6 +213,21 @@ class Family[Environment](ABC):
             default_name=self.run_name(values),
         )
 
-    def method(self, name: str | None) -> Method:
-        kind = f"{self.title} algorithm"
-        return self.methods[choose(kind, name or self.default_method, self.methods)]
+    def method(self, algo: str | Method | None) -> Method:
+        """A built-in method by its name, or a user's once it has been checked."""
+        if not isinstance(algo, Method):
+            kind = f"{self.title} algorithm"
+            return self.methods[choose(kind, algo or self.default_method, self.methods)]
+        if not self.owns(algo):
+            raise InputError(
+                f"the method {algo.name} is not for {self.title}. Derive it from a method in "
+                f"jaxrl_apdac.methods.{self.table}."
+            )
+        if algo.parent:
+            if match(algo.name, self.methods):
+                raise InputError(f"{algo.name} is a built-in method, so give yours another name")
+            check_derived(algo, self.declared)
+        return algo
+
+    def owns(self, method: Method) -> bool:
+        return built_in_ancestor(method) in self.methods.values()

@@ -1,8 +1,10 @@
 """The list of families, and the way from an environment and a method to the family they need."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from jaxrl_apdac import user_code
 from jaxrl_apdac.checks import choose, flag
 from jaxrl_apdac.config import Setting
 from jaxrl_apdac.conversion import convert_all
@@ -11,15 +13,13 @@ from jaxrl_apdac.families.control.family import CONTROL
 from jaxrl_apdac.families.family import Family
 from jaxrl_apdac.families.gymnasium.family import GYMNASIUM
 from jaxrl_apdac.families.procgen.family import PROCGEN
+from jaxrl_apdac.families.users import find_method, users_environment
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.method import Method
-from jaxrl_apdac.networks.rebuilding import rebuild
-from jaxrl_apdac.runs.policy_file import describing_a_policy
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.execution import Execution
 
 if TYPE_CHECKING:
-    from jaxrl_apdac.playback.saved import Player, Request, Saved
     from jaxrl_apdac.report.cohorts import FamilyReport
     from jaxrl_apdac.training.experiment import Experiment
 
@@ -47,12 +47,18 @@ def resolve(
     command: str | None, env: object, algo: str | Method | None, flags: Mapping[str, object]
 ) -> Settings[Any]:
     """Check the flags of a command. If none is named, the method or the environment chooses."""
-    family, environment = _find(env, command or _command_of(algo))
+    references = {k: x for k, x in (("env", env), ("algo", algo)) if user_code.is_reference(x)}
+    algo, named = find_method(algo), env
+    if (env := users_environment(env)) is named:
+        references.pop("env", None)
+    family, environment = find_family(env, command or _command_of(algo))
     methods = [algo] if isinstance(algo, Method) else []
     given = convert_all(flags, flags_of(family.command, *methods))
     for name in given.keys() - family.flags(*methods).keys():
         raise InputError(f"{flag(name)} does not apply to --env {family.name_of(environment)}")
-    return family.resolve(environment, algo, **given)
+    settings = family.resolve(environment, algo, **given)
+    found: Any = {key: user_code.from_anywhere(reference) for key, reference in references.items()}
+    return replace(settings, origin=settings.origin | found)
 
 
 def build_experiment(settings: Settings[Any], execution: Execution) -> "Experiment":
@@ -62,18 +68,6 @@ def build_experiment(settings: Settings[Any], execution: Execution) -> "Experime
     return experiment
 
 
-def open_player(saved: "Saved", request: "Request", execution: Execution) -> "Player":
-    """What scores and films the policies of the run that `saved` belongs to."""
-    if (family := FAMILIES.get(saved.header["study"])) is None:
-        raise InputError(f"unknown study {saved.header['study']!r}. Upgrade jaxrl_apdac.")
-    with describing_a_policy(saved.file):
-        settings = family.restore(saved.header["settings"])
-        network = rebuild(saved.header["network"], None, execution.precision, execution.kernels)
-        network.weights(saved.weights)  # they fit the network, before anything is written
-        player: Player = family.module("player").player(settings, network, request, execution)
-    return player
-
-
 def reports() -> dict[str, "FamilyReport"]:
     return {study: family.module("report").REPORT for study, family in FAMILIES.items()}
 
@@ -81,11 +75,13 @@ def reports() -> dict[str, "FamilyReport"]:
 def _command_of(algo: str | Method | None) -> str | None:
     if not algo:
         return None
+    if isinstance(algo, Method):
+        return next((family.command for family in _IN_ORDER if family.owns(algo)), None)
     commands = {name: family.command for family in _IN_ORDER for name in family.methods}
-    return commands[choose("algorithm", algo.name if isinstance(algo, Method) else algo, commands)]
+    return commands[choose("algorithm", algo, commands)]
 
 
-def _find(env: object, command: str | None) -> tuple[Family[Any], object]:
+def find_family(env: object, command: str | None) -> tuple[Family[Any], object]:
     families = COMMANDS[command] if command else _IN_ORDER
     for family in families:
         if (environment := family.find(env)) is not None:

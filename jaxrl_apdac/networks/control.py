@@ -147,6 +147,21 @@ class PixelActor(nn.Module):
         return output_layer(_hidden(x, self.hidden, self.dtype), self.num_actions)
 
 
+class AprilNetworks(NamedTuple):
+    """An agent takes part if it has an actor. Each has a critic of its own."""
+
+    pixel_actor: nn.Module | None = None
+    """(uint8 images, their attention or None) -> actions before tanh."""
+    pixel_attention: nn.Module | None = None
+    """(uint8 images) -> (batch, height, width), from 0 to 1."""
+    state_actor: nn.Module | None = None
+    """(normalised states, their attention) -> actions before tanh."""
+    state_attention: nn.Module = StateAttention()
+    """(normalised states) -> weights of the same shape, which sum to 1."""
+    critic: nn.Module = Critic()
+    """(normalised states, actions) -> (batch,)."""
+
+
 @dataclass(frozen=True)
 class Actor:
     """An actor network behind its attention, if it has any. Weights go by these two names."""

@@ -1,6 +1,7 @@
 """APRiL's networks for Atari: a dueling Q-network, alone or behind an attention."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -42,6 +43,15 @@ class DuelingNetwork(nn.Module):
             dense = linear(width, kernel_init=init, dtype=self.dtype, name=f"{name}{number}")
             x = nn.relu(dense(x))
         return output_layer(x, outputs, f"{name}_out")
+
+
+class AtariNetworks(NamedTuple):
+    """What a method on Atari may replace. Where there are two agents, each has its own weights."""
+
+    q_network: nn.Module
+    """(masked images, from 0 to 1) -> (batch, actions)."""
+    attention: nn.Module | None
+    """(uint8 images) -> (batch, height, width), from 0 to 1."""
 
 
 class Greedy(Actor):

@@ -1,7 +1,7 @@
-"""Networks from the `network` entry of a run, which is all that a policy file says of them."""
+"""A run's networks, ready to act with the weights of its policy file."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import flax.linen as nn
@@ -10,23 +10,23 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxrl_apdac.interface import InputError, Tree
+from jaxrl_apdac.config import Values, config_from
+from jaxrl_apdac.interface import InputError, Prediction, Tree
 from jaxrl_apdac.kernels.choices import Kernels
-from jaxrl_apdac.networks.control import (
-    Actor,
-    Layer,
-    PixelActor,
-    PixelAttention,
-    StateActor,
-    StateAttention,
-    normalize_state,
+from jaxrl_apdac.method import Method
+from jaxrl_apdac.networks.control import Actor, normalize_state
+from jaxrl_apdac.networks.descriptions import (
+    Change,
+    Description,
+    describe,
+    make_modules,
+    same_networks,
+    standard_of,
 )
-from jaxrl_apdac.networks.dueling import DuelingNetwork, Greedy
-from jaxrl_apdac.networks.impala import ActorCritic
+from jaxrl_apdac.networks.dueling import Greedy
+from jaxrl_apdac.networks.outputs import apply_with_gates
 from jaxrl_apdac.ops.moments import Moments
 from jaxrl_apdac.ops.trees import Named, from_named
-
-type Description = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -35,28 +35,7 @@ class PolicyNetwork:
 
     module: nn.Module
     frame_shape: tuple[int, ...]
-
-    @staticmethod
-    def build(
-        description: Description, own: nn.Module | None = None, **execution: Any
-    ) -> "PolicyNetwork":
-        if description["kind"] not in ("impala", "own"):
-            raise InputError(f"unknown network {description['kind']!r}. Upgrade jaxrl_apdac.")
-        if description["kind"] == "own" and own is None:
-            raise InputError(
-                f"this policy was trained with a network of your own, {description['class']}. "
-                "Load it with load_policy(path, network=...)."
-            )
-        module = own or ActorCritic(**description["options"], **execution)
-        return PolicyNetwork(module, tuple(description["frame_shape"]))
-
-    @property
-    def description(self) -> Description:
-        module, frames = self.module, {"frame_shape": list(self.frame_shape)}
-        if type(module) is not ActorCritic or not isinstance(module.attention, bool):
-            return {"kind": "own", "class": type(module).__name__, **frames}
-        names = ("shared_stages", "width", "pooling", "embedding", "attention", "num_actions")
-        return {"kind": "impala", **frames, "options": {k: getattr(module, k) for k in names}}
+    description: Description
 
     @property
     def input(self) -> jax.ShapeDtypeStruct:
@@ -74,6 +53,20 @@ class PolicyNetwork:
         logits, *_ = self.module.apply({"params": weights}, frames)
         return jax.random.categorical(key, jnp.asarray(logits, jnp.float32)).astype(jnp.int32)
 
+    def greedy(self, weights: Tree, frames: Array) -> Array:
+        return self.predict(weights, frames).logits.argmax(-1).astype(jnp.int32)
+
+    def predict(self, weights: Tree, frames: Array) -> Prediction:
+        return apply_with_gates(self.module, weights, frames)[0]
+
+    def attention(self, weights: Tree, frames: Array) -> dict[str, Array]:
+        if not (gates := apply_with_gates(self.module, weights, frames)[1]):
+            raise InputError(
+                "this policy's network has no attention gates. A block of your own can show its "
+                'gate by calling self.sow("intermediates", "gate", gate).'
+            )
+        return gates
+
 
 @dataclass(frozen=True)
 class AprilActors:
@@ -82,13 +75,8 @@ class AprilActors:
     actors: dict[str, Actor]
     inputs: dict[str, jax.ShapeDtypeStruct]
     description: Description
-
-    @staticmethod
-    def build(
-        description: Description, dtype: DTypeLike = jnp.float32, kernels: Kernels | None = None
-    ) -> "AprilActors":
-        build = _dueling if description["kind"] == "dueling" else _control
-        return build(description, dtype, kernels or Kernels.for_this_device())
+    modules: Any
+    """The `AprilNetworks` or `AtariNetworks` that the actors are made of."""
 
     @property
     def deployed(self) -> str:
@@ -119,54 +107,91 @@ class AprilActors:
 
     def act_as(self, agent: str, weights: Tree, inputs: Array) -> Array:
         """Noise-free actions, from frames or from raw states."""
-        if agent == "state" and self._has_moments:
-            inputs = normalize_state(weights["moments"], inputs)
-        return self.actors[agent].act(weights[agent], inputs)
+        return self.actors[agent].act(weights[agent], self._normalized(agent, weights, inputs))
 
     def act(self, weights: Tree, inputs: Array, key: Array | None = None) -> Array:
         return self.act_as(self.deployed, weights, inputs)
 
+    def greedy(self, weights: Tree, inputs: Array) -> Array:
+        return self.act(weights, inputs)
+
+    def predict(self, weights: Tree, frames: Array) -> Prediction:
+        """A Q-network's values stand in for logits, and the largest of them is the value."""
+        actor, params = self.actors[self.deployed], weights[self.deployed]
+        if not isinstance(actor, Greedy):
+            raise InputError(
+                "this policy has continuous actions, and its critic is not saved, so it has no "
+                "logits or value. Call the policy itself for its actions."
+            )
+        values = actor.output(params, frames, actor.attend(params, frames))
+        return Prediction(values, values.max(-1), values[:, :0])
+
+    def attention(self, weights: Tree, inputs: Array) -> Array:
+        agent = self.deployed
+        mask = self.actors[agent].attend(weights[agent], self._normalized(agent, weights, inputs))
+        if mask is None:
+            raise InputError("this policy has no attention: its actor sees the whole frame")
+        return mask
+
+    def _normalized(self, agent: str, weights: Tree, inputs: Array) -> Array:
+        if agent == "state" and self._has_moments:
+            return normalize_state(weights["moments"], inputs)
+        return inputs
+
+
+def build_network(
+    standard: Description, change: Change, dtype: DTypeLike, kernels: Kernels
+) -> PolicyNetwork | AprilActors:
+    """The networks of a run that is about to train."""
+    modules = make_modules(standard, change, dtype, kernels)
+    return _assemble(modules, standard, describe(standard, change))
+
 
 def rebuild(
     description: Description,
-    module: nn.Module | None = None,
+    change: Change | None = None,
     dtype: DTypeLike = jnp.float32,
     kernels: Kernels | None = None,
 ) -> PolicyNetwork | AprilActors:
-    if description["kind"] in ("control", "dueling"):
-        return AprilActors.build(description, dtype, kernels)
-    return PolicyNetwork.build(description, module, dtype=dtype, kernels=kernels)
+    """The networks of a stored run. `change` is used only if they are not the standard ones."""
+    is_users, standard = description["kind"] == "own", standard_of(description)
+    if is_users and change is None:
+        raise InputError(
+            f"this policy was trained with a network of your own, {description['class']}. Name "
+            "its method with --algo FILE.py:NAME, or use load_policy(path, method=...) or "
+            "load_policy(path, network=...)."
+        )
+    modules = make_modules(standard, change if is_users else None, dtype, kernels)
+    return _assemble(modules, standard, description)
 
 
-def _control(description: Description, dtype: DTypeLike, kernels: Kernels) -> AprilActors:
-    actors, inputs, num_actions = {}, {}, description["num_actions"]
-    if state := description.get("state"):
-        hidden = tuple(state["hidden"])
-        actor = StateActor(num_actions, hidden, state["scale_attention"])
-        actors["state"] = Actor(actor, StateAttention(hidden))
-        inputs["state"] = jax.ShapeDtypeStruct(state["shape"], jnp.float32)
-    if pixel := description.get("pixel"):
-        layers, hidden = _layers(pixel["layers"]), tuple(pixel["hidden"])
-        module = PixelActor(num_actions, layers, hidden, pixel["centre"], dtype, kernels)
-        actors["pixel"] = Actor(module, _attention(pixel, dtype, kernels))
-        inputs["pixel"] = jax.ShapeDtypeStruct(pixel["shape"], jnp.uint8)
-    return AprilActors(actors, inputs, description)
+def change_by(method: Method, settings: Values, description: Description) -> Change:
+    """How a method makes a stored run's networks. It is refused if it now makes others."""
+    change = partial(method.network, config_from(method.config, settings))
+    standard = description.get("standard")
+    if standard and not same_networks(description, describe(standard, change)):
+        raise InputError(
+            f"the network that {method.name} makes now is not the one that this policy was "
+            "trained with. Go back to the code that trained it."
+        )
+    return change
 
 
-def _dueling(description: Description, dtype: DTypeLike, kernels: Kernels) -> AprilActors:
-    layers, hidden = _layers(description["layers"]), tuple(description["hidden"])
-    module = DuelingNetwork(description["num_actions"], layers, hidden, dtype, kernels)
-    actor = Greedy(module, _attention(description, dtype, kernels))
-    frames, agents = jax.ShapeDtypeStruct(description["shape"], jnp.uint8), description["agents"]
-    return AprilActors(dict.fromkeys(agents, actor), dict.fromkeys(agents, frames), description)
-
-
-def _attention(pixel: Description, dtype: DTypeLike, kernels: Kernels) -> PixelAttention | None:
-    if not pixel["attention"]:
-        return None
-    layers, centre = _layers(pixel["attention"]), pixel.get("centre", False)
-    return PixelAttention(layers, centre, pixel["local_norm"], dtype, kernels)
-
-
-def _layers(rows: list[list[int]]) -> tuple[Layer, ...]:
-    return tuple(Layer(*row) for row in rows)
+def _assemble(
+    modules: Any, standard: Description, description: Description
+) -> PolicyNetwork | AprilActors:
+    actors: dict[str, Actor] = {}
+    inputs = {}
+    if standard["kind"] == "dueling":
+        actors = dict.fromkeys(standard["agents"], Greedy(*modules))
+        inputs = dict.fromkeys(actors, jax.ShapeDtypeStruct(standard["shape"], jnp.uint8))
+    elif standard["kind"] == "control":
+        if state := standard.get("state"):
+            actors["state"] = Actor(modules.state_actor, modules.state_attention)
+            inputs["state"] = jax.ShapeDtypeStruct(state["shape"], jnp.float32)
+        if pixel := standard.get("pixel"):
+            actors["pixel"] = Actor(modules.pixel_actor, modules.pixel_attention)
+            inputs["pixel"] = jax.ShapeDtypeStruct(pixel["shape"], jnp.uint8)
+    else:
+        return PolicyNetwork(modules, tuple(standard["frame_shape"]), description)
+    return AprilActors(actors, inputs, description, modules)

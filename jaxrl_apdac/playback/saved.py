@@ -8,6 +8,7 @@ from typing import Annotated, NamedTuple, Protocol
 from jaxrl_apdac.checks import choose, flag
 from jaxrl_apdac.config import Config, Count, Range
 from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.networks.descriptions import same_networks
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs import records
 from jaxrl_apdac.runs.finding import search
@@ -20,19 +21,19 @@ from jaxrl_apdac.training.options import EpisodeCount
 @dataclass(frozen=True, kw_only=True)
 class Request(Config):
     sets: tuple[str, ...] = ()
-    """Such as test or ext-8. Default: all of the run's."""
+    """The sets to play, such as test or ext-8. Default: all of the run's."""
     episodes: EpisodeCount | None = None
-    """Per seed and set. Default: as many as in the run's final score."""
+    """How many episodes each seed plays on each set. Default: as many as in the final score."""
     start_level: Annotated[int, Range(0)] | None = None
-    """Procgen: play a range of levels from this one, in place of the sets."""
+    """On Procgen, play a range of levels from this one, in place of the sets."""
     num_levels: Annotated[int, Range(0)] | None = None
-    """Procgen: the length of that range; 0 is all later levels. Default: 1."""
+    """The length of that range. With 0 it holds all later levels. Default: 1."""
     difficulty: str | None = None
-    """Procgen: easy, hard, or another mode that the game has. Default: the run's."""
+    """On Procgen, play easy, hard, or another mode that the game has. Default: the run's."""
     eval_seed: Annotated[int, Range(0)] | None = None
-    """Procgen, Atari: fixes the random draws. Default: that of the run's own score."""
+    """Seeds the draw of episodes, except on a control task. Default: that of the final score."""
     clips: Path | None = None
-    """Atari: the folder that training had as --videos, if they are no longer in the cache."""
+    """The folder that an Atari run had as --videos, if its clips are no longer in the cache."""
     video: bool = False
     """Also write GIFs of play beside what the policy attends to."""
     videos: Annotated[int, Range(1, WAVE)] = 2
@@ -110,11 +111,15 @@ def find_saved(path: Path) -> tuple[list[Saved], dict[Path, str]]:
     found = [read_saved(seed / records.POLICY) for seed in seeds if seed not in notes]
     if not found:
         raise InputError(f"no seed in {path} has saved a policy yet")
-    kinds = [(x["study"], x["settings"], x["network"]) for x in (saved.header for saved in found)]
-    if kinds.count(kinds[0]) < len(kinds):
+    first, *others = (saved.header for saved in found)
+    if not all(
+        (other["study"], other["settings"]) == (first["study"], first["settings"])
+        and same_networks(other["network"], first["network"])
+        for other in others
+    ):
         raise InputError(f"the seeds in {path} have different settings. Name one seed's folder.")
     furthest: dict[int, Saved] = {}
     for saved in sorted(found, key=lambda saved: -saved.header["step"]):
-        if (first := furthest.setdefault(saved.header["seed"], saved)) is not saved:
-            notes[saved.file.parent] = f"which is the same seed as {first.file.parent.name}"
+        if (kept := furthest.setdefault(saved.header["seed"], saved)) is not saved:
+            notes[saved.file.parent] = f"which is the same seed as {kept.file.parent.name}"
     return [furthest[seed] for seed in sorted(furthest)], notes

@@ -27,8 +27,8 @@ def build(folder: Path, options: Options, families: Mapping[str, FamilyReport]) 
     chapters: list[Chapter] = []
     shown: list[Cohort] = []
     for name, family in families.items():
-        own, copies = grouping.drop_copies(family.relabel([s for s in seeds if s.study == name]))
-        cohorts, namesakes = grouping.cohorts(own, family)
+        unique, copies = grouping.drop_copies(family.relabel([s for s in seeds if s.study == name]))
+        cohorts, namesakes = grouping.cohorts(unique, family)
         assign_styles(cohorts, family)
         notes += [*copies, *namesakes]
         if len(cohorts) > 1:

@@ -21,6 +21,8 @@ class Options:
     """Width of the curves' trailing mean, as a share of the budget; 0 turns it off."""
     resamples: int = 5000
     """Bootstrap resamples behind each confidence interval."""
+    import_code: bool = False
+    """Draw attention maps for your own networks and tasks too. That runs the files they are in."""
 
     def check(self) -> None:
         if not 0 <= self.smoothing <= 1:

@@ -5,10 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+from jaxrl_apdac.networks.descriptions import same_networks
 from jaxrl_apdac.report.cohorts import Cohort, FamilyReport, Series
 from jaxrl_apdac.report.content import Note
 from jaxrl_apdac.report.loading import Seed
-from jaxrl_apdac.report.words import distinct, literal, short
+from jaxrl_apdac.report.words import distinct, literal, printable, short
+from jaxrl_apdac.runs.stored import network_of
 
 # Budgets are rounded down to whole iterations, so one `--steps` gives slightly different ones.
 _BUDGET_TOLERANCE = 1.01
@@ -27,7 +29,8 @@ def group[T](items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 def drop_copies(seeds: Sequence[Seed]) -> tuple[list[Seed], list[Note]]:
     """Keep each seed of an experiment once, from the folder where it got furthest."""
     kept, notes = [], []
-    for copies in group(seeds, lambda seed: (_experiment(seed), seed.number)):
+    experiments = _experiments(seeds)
+    for copies in (x for repeats in experiments for x in group(repeats, lambda seed: seed.number)):
         best = max(copies, key=lambda seed: (bool(seed.scores), seed.step))
         kept.append(best)
         text = f"Skipped: it is the same seed as {best.where}, which is counted once."
@@ -47,8 +50,17 @@ def cohorts(seeds: Sequence[Seed], family: FamilyReport) -> tuple[list[Cohort], 
     return sorted(found, key=lambda cohort: (-len(cohort.seeds), -cohort.budget)), notes
 
 
-def _experiment(seed: Seed) -> Hashable:
-    return seed.study, seed.name, seed.budget, literal(seed.settings)
+def _experiments(seeds: Sequence[Seed]) -> list[list[Seed]]:
+    """Groups of seeds that are repeats: they agree in name, budget, settings and network."""
+    found: list[list[Seed]] = []
+    for alike in group(seeds, lambda x: (x.study, x.name, x.budget, literal(x.settings))):
+        while alike:
+            network = network_of(alike[0].record)
+            found.append(
+                [x for x in alike if same_networks(network_of(x.record), network)] or alike[:1]
+            )
+            alike = [seed for seed in alike if seed not in found[-1]]
+    return found
 
 
 def _by_budget(seeds: Sequence[Seed]) -> list[list[Seed]]:
@@ -69,7 +81,7 @@ def _methods(seeds: Sequence[Seed], family: FamilyReport) -> list[Series]:
         return place, seed.name != seed.algo, name, len(seed.departures), seed.env, seed.number
 
     methods: list[Series] = []
-    for repeats in group(sorted(seeds, key=order), _experiment):
+    for repeats in _experiments(sorted(seeds, key=order)):
         seed = repeats[0]
         for method in methods:
             if all(_same_method(seed, others[0], family) for others in method.seeds.values()):
@@ -84,7 +96,16 @@ def _same_method(a: Seed, b: Seed, family: FamilyReport) -> bool:
     """Whether runs on two games agree, but for settings whose defaults depend on the game."""
     keys = {"algo", "preset", "steps", *family.chosen(a), *family.chosen(b)}
     ours, theirs = _values(a), _values(b)
-    return a.env != b.env and a.name == b.name and all(ours.get(k) == theirs.get(k) for k in keys)
+    agree = a.name == b.name and all(ours.get(key) == theirs.get(key) for key in keys)
+    return a.env != b.env and agree and not _code_differs(a, b)
+
+
+def _code_differs(a: Seed, b: Seed) -> bool:
+    """Whether a user's code made different networks of the same standard one and settings."""
+    first, second = a.record.get("network", {}), b.record.get("network", {})
+    same_settings = a.settings | {"env": None} == b.settings | {"env": None}
+    same_start = "standard" in first and first["standard"] == second.get("standard")
+    return same_settings and same_start and not same_networks(first, second)
 
 
 def _values(seed: Seed) -> dict[str, Any]:
@@ -93,10 +114,12 @@ def _values(seed: Seed) -> dict[str, Any]:
 
 
 def _title(seed: Seed, family: FamilyReport) -> str:
-    """The run's name, with a leading algorithm spelt as in the paper."""
+    """The run's name, with the method's label in place of its name."""
     name = _BEFORE_A_SETTING.sub(", ", seed.name)
-    if seed.algo in family.methods and f"{name}-".startswith((f"{seed.algo}-", f"{seed.algo},")):
-        return family.methods[seed.algo].label + name.removeprefix(seed.algo)
+    built_in = family.methods.get(seed.algo)
+    label = seed.record.get("origin", {}).get("label") or (built_in.label if built_in else None)
+    if label and f"{name}-".startswith((f"{seed.algo}-", f"{seed.algo},")):
+        return printable(label) + name.removeprefix(seed.algo)
     return name
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.playback.saved import Player, Request, Saved, read_saved
 from jaxrl_apdac.report import figures
-from jaxrl_apdac.report.cohorts import Cohort
+from jaxrl_apdac.report.cohorts import Cohort, Options
 from jaxrl_apdac.report.content import Note, Picture
 from jaxrl_apdac.report.loading import Seed
 from jaxrl_apdac.runs.records import POLICY
@@ -47,11 +47,17 @@ def attention_maps(cohort: Cohort, scenes: str, draw: _Draw) -> list[Picture | N
 
 
 def openings(
-    open_player: Callable[[Saved, Request, Execution], Player], seed: Seed, sets: Sequence[str]
+    open_player: Callable[..., Player], options: Options, seed: Seed, sets: Sequence[str]
 ) -> dict[str, Panels]:
     """A row's worth of scenes, from those of `sets` that the run has."""
     saved = read_saved(seed.path / POLICY)
-    player = cast("_Player", open_player(saved, Request(), Execution.choose()))
+    origin = saved.header.get("origin", {})
+    needs_code = "env" in origin or ("algo" in origin and saved.header["network"]["kind"] == "own")
+    if needs_code and not options.import_code:
+        raise InputError("they need your own code. To run it, add --import-code.")
+    allowed = (lambda place: None) if options.import_code else None
+    opened = open_player(saved, Request(), Execution.choose(), before_import=allowed)
+    player = cast("_Player", opened)
     names = [name for name in sets if name in player.sets]
     return {name: player.openings(name, saved, _SCENES // len(names)) for name in names}
 
@@ -72,9 +78,9 @@ def _task_maps(
         except InputError as error:
             notes.append(Note(seed.where, f"No attention maps: {error}"))
             continue
-        own = {key: pictures["frame"] for key, pictures in panels.items()}
-        if frames is None or not all(map(np.array_equal, own.values(), frames.values())):
-            rows.append(("frame", frames := own))
+        seen = {key: pictures["frame"] for key, pictures in panels.items()}
+        if frames is None or not all(map(np.array_equal, seen.values(), frames.values())):
+            rows.append(("frame", frames := seen))
         rows.append((method.label, {key: p["attention"] for key, p in panels.items()}))
         shown.append(f"{method.label}, seed {seed.number}")
     if not rows:
@@ -90,7 +96,7 @@ def _grid(rows: list[tuple[str, _Row]]) -> Figure:
     figure = Figure(figsize=(7, 0.25 + 1.1 * len(rows)))
     grid = figure.subplots(len(rows), _SCENES, squeeze=False)
     for number, (panels, (label, sets)) in enumerate(zip(grid, rows, strict=True)):
-        pictures = [(name, picture) for name, own in sets.items() for picture in own]
+        pictures = [(name, picture) for name, of_set in sets.items() for picture in of_set]
         for axes, (name, picture) in zip(panels, pictures, strict=True):
             axes.imshow(picture, interpolation="nearest")
             axes.set(xticks=[], yticks=[], title="" if number else name, frame_on=False)

@@ -19,7 +19,7 @@ from jaxrl_apdac.runs.metrics import MetricsLog
 from jaxrl_apdac.runs.policy_file import read_policy, write_policy
 from jaxrl_apdac.runs.records import METRICS, POLICY, RUN, SCORES
 from jaxrl_apdac.runs.schema import PolicyHeader, Row, RunRecord, Scores, Start
-from jaxrl_apdac.runs.stored import Stored, check_settings
+from jaxrl_apdac.runs.stored import Stored, check_network, check_settings
 
 _LOCK = ".lock"
 _OF_A_START = tuple(Start.__annotations__)
@@ -169,6 +169,8 @@ class SeedFolder:
             network=run["network"],
             step=step,
         )
+        if "origin" in run:
+            header["origin"] = run["origin"]
         write_policy(self.path / POLICY, weights, header)
 
     def _amend(self, **fields: object) -> None:
@@ -192,7 +194,8 @@ def open_seeds(folder: Path, seeds: Sequence[int], run: RunRecord) -> Iterator[l
         # Existing folders first, so that a refused second writer has created nothing.
         for path in sorted(paths.values(), key=lambda path: not path.exists()):
             _lock(path, closing)
-        check_settings(folder, run["settings"])
+        check_settings(folder, run["settings"], {})
+        check_network(folder, run)
         yield [SeedFolder(path, seed, run) for seed, path in paths.items()]
 
 

@@ -17,6 +17,7 @@ from jaxrl_apdac.runs.shapes import check_shape, parse_json
 
 _KEY = "jaxrl_apdac"
 _SHAPE = {"study": str, "seed": int, "step": int, "settings": dict, "network": dict}
+_SHAPE_OF_LATER_FIELDS = {"origin?": {"*": str}}
 
 
 def write_policy(path: Path, weights: Named, header: PolicyHeader) -> None:
@@ -61,7 +62,7 @@ def _open(path: Path) -> Iterator[tuple[Any, PolicyHeader]]:
         with safetensors.safe_open(path, "numpy") as file:
             header = parse_json((file.metadata() or {}).get(_KEY, "{}"), path)
             check_version(header, path)
-            check_shape(header, _SHAPE, path)
+            check_shape(header, _SHAPE | _SHAPE_OF_LATER_FIELDS, path)
             yield file, header
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is cut short or is not a policy file ({error})") from None

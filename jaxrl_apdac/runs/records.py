@@ -20,6 +20,7 @@ _RUN_SHAPE = {
     "steps": int,
     "settings": dict,
     "evaluation": {"episodes?": int},
+    "origin?": {"*": str},
     "fresh_games?": [int],
     "start_step?": int,
     "earlier_starts?": [{"start_step": int}],
@@ -91,7 +92,7 @@ def missing_rows(rows: list[Row], settings: Mapping[str, Any], step: int) -> str
     present = {row["step"] for row in rows if row["step"] in wanted}
     if len(present) == len(wanted):
         return None
-    first = next(own for own in wanted if own not in present)
+    first = next(due for due in wanted if due not in present)
     return f"{len(wanted) - len(present):,} of {len(wanted):,} rows, first that of step {first:,}"
 
 

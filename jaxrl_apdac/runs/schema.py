@@ -24,6 +24,27 @@ class EvaluationRecord(TypedDict, total=False):
     levels: dict[str, list[int]]
 
 
+class Origin(TypedDict, total=False):
+    """Where a user's method or environment came from. It is left out if both are built in."""
+
+    label: str
+    derived_from: str
+    """The built-in method."""
+    algo: str
+    env: str
+    """These two are references such as `FILE.py:NAME`, if the run was given any."""
+
+
+class InitialPolicy(TypedDict):
+    """The policy of `--init-from`."""
+
+    path: str
+    env: str
+    algo: str
+    seed: int
+    step: int
+
+
 class Start(TypedDict, total=False):
     """How and where one command trained a seed."""
 
@@ -43,6 +64,8 @@ class RunRecord(Start, total=False):
     seed: int
     settings: Required[SettingValues]
     departures: dict[str, Departure]
+    origin: Origin
+    init_from: InitialPolicy
     network: dict[str, Any]
     parameters: int
     steps: Required[int]
@@ -60,6 +83,7 @@ class PolicyHeader(TypedDict):
     step: int
     settings: SettingValues
     network: dict[str, Any]
+    origin: NotRequired[Origin]
 
 
 class Scores(TypedDict):

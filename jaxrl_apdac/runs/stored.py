@@ -1,12 +1,14 @@
 """What a seed's folder already holds, and what a command may therefore do with it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from jaxrl_apdac.checks import flag
+from jaxrl_apdac.config import Values
 from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.networks.descriptions import Description, same_networks
 from jaxrl_apdac.runs import records
 from jaxrl_apdac.runs.checkpoints import Checkpoints
 from jaxrl_apdac.runs.finding import seeds_of
@@ -101,13 +103,37 @@ def stored_seeds(folder: Path, seeds: Sequence[int]) -> dict[int, Stored]:
     }
 
 
-def check_settings(folder: Path, settings: SettingValues) -> None:
-    """Refuse to put seeds that learn differently into one run."""
-    for path in seeds_of(folder):
-        record = records.read_run(path) if (path / records.RUN).exists() else _whole_policy(path)
-        if record is None:
-            continue
-        saved, given = record["settings"], settings
+def without_later_settings(
+    given: SettingValues, saved: SettingValues, defaults: Values
+) -> SettingValues:
+    """Leave out the settings that were added after a run began, if they have their defaults.
+
+    A new setting's default must reproduce what was done before it existed. So the run is the same,
+    and it keeps the record that it has.
+    """
+    return {name: x for name, x in given.items() if name in saved or x != defaults.get(name)}
+
+
+def check_network(folder: Path, run: RunRecord) -> None:
+    """Refuse a network whose code has changed. The settings alone would not show that."""
+    for path, record in _records(folder):
+        if not same_networks(network_of(record), network_of(run)):
+            raise InputError(
+                f"{path} was trained with another network than the one that is built now. Go back "
+                "to that network to resume, or start another run with --name."
+            )
+
+
+def network_of(record: Mapping[str, object]) -> Description:
+    """What a record says of its network. The count tells of older runs with no fingerprint."""
+    return {key: record[key] for key in ("network", "parameters") if key in record}
+
+
+def check_settings(folder: Path, given: SettingValues, defaults: Values) -> SettingValues:
+    """Refuse to put seeds that learn differently into one run. Return the settings to record."""
+    for path, record in _records(folder):
+        saved = record["settings"]
+        given = without_later_settings(given, saved, defaults)
         changes = [
             f"{flag(name)} was {saved.get(name)}, now {given.get(name)}"
             for name in saved | given
@@ -118,6 +144,15 @@ def check_settings(folder: Path, settings: SettingValues) -> None:
                 f"{path} was trained with other settings: {'; '.join(changes)}. "
                 "Repeat them to resume, or start another run with --name."
             )
+    return given
+
+
+def _records(folder: Path) -> Iterator[tuple[Path, RunRecord | PolicyHeader]]:
+    """What tells how each seed of a run was trained."""
+    for path in seeds_of(folder):
+        record = records.read_run(path) if (path / records.RUN).exists() else _whole_policy(path)
+        if record is not None:
+            yield path, record
 
 
 def _whole_policy(seed: Path) -> PolicyHeader | None:

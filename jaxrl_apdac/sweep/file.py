@@ -2,15 +2,17 @@
 
 import math
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl_apdac.checks import choose, parse_path, plain_name
-from jaxrl_apdac.config import Value
+from jaxrl_apdac.config import Setting, Value
 from jaxrl_apdac.conversion import convert, convert_all
 from jaxrl_apdac.families.registry import COMMANDS, flags_of
+from jaxrl_apdac.families.users import find_method
 from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.method import Method
 from jaxrl_apdac.sweep.resources import Resources
 from jaxrl_apdac.training.disk import nearest_existing
 
@@ -21,9 +23,9 @@ _SHIPPED = Path(__file__).parents[2] / "experiments" / "sweeps"
 _MAX_JOBS, _MAX_SEEDS = 100_000, 1_000_000
 _TOP_ONLY = ("out", "grid", "slurm")
 _COUNTS = {"seeds": 1, "first_seed": 0, "seeds_per_job": 1}  # each with its least value
-_FLAGS = {command: flags_of(command) for command in COMMANDS}
-_SETTINGS = [flag for flags in _FLAGS.values() for flag in flags if flag not in ("out", "dry_run")]
-_KEYS = [*_TOP_ONLY, "command", *_COUNTS, *_SETTINGS]
+
+type _Flags = Mapping[str, Mapping[str, Setting]]
+"""The settings of each command."""
 
 
 class Grid(NamedTuple):
@@ -49,23 +51,28 @@ def read_sweep(file: Path, changes: Sequence[str] = ()) -> Sweep:
     """`file` may be the bare name of a shipped file. `changes` are KEY=VALUE."""
     path = _locate(file)
     try:
-        top = _spelled(tomllib.loads(path.read_text("utf-8-sig")), _KEYS)
+        top = tomllib.loads(path.read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
-    tables = _tables(top.pop("grid", {}))
+    methods = _users_methods(top, changes)
+    flags = {command: flags_of(command, *methods) for command in COMMANDS}
+    settings = [key for known in flags.values() for key in known if key not in ("out", "dry_run")]
+    keys = [*_TOP_ONLY, "command", *_COUNTS, *settings]
+    top = _spelled(top, keys)
+    tables = _tables(top.pop("grid", {}), keys)
     if "slurm" in top:
         if not isinstance(top["slurm"], dict):
             raise InputError("slurm must be a table, written [slurm]")
         top["slurm"] = _spelled(top["slurm"], Resources._fields, "[slurm] key")
     for change in changes:
-        _apply(change, top, tables)
+        _apply(change, top, tables, keys)
 
     out = _out(top.pop("out", "runs"))
     slurm = Resources.read(top.pop("slurm")) if "slurm" in top else None
     grids = []
     for number, table in enumerate(tables, 1):
         try:
-            grids.append(_grid(top | table))
+            grids.append(_grid(top | table, flags))
         except InputError as error:
             raise InputError(f"grid {number}: {error}" if len(tables) > 1 else error) from None
     _check_size(grids)
@@ -90,32 +97,57 @@ def _spelled(table: Mapping[str, Any], keys: Iterable[str], kind: str = "key") -
     return spelled
 
 
-def _tables(given: object) -> list[Table]:
+def _tables(given: object, keys: Sequence[str]) -> list[Table]:
     tables = [given] if isinstance(given, dict) else given
     if not (isinstance(tables, list) and tables and all(isinstance(x, dict) for x in tables)):
         raise InputError("grid must be one or more tables, each written [[grid]]")
-    tables = [_spelled(table, _KEYS) for table in tables]
+    tables = [_spelled(table, keys) for table in tables]
     if misplaced := [key for table in tables for key in table if key in _TOP_ONLY]:
         raise InputError(f"{misplaced[0]} belongs at the top of the file, not in a [[grid]]")
     return tables
 
 
-def _apply(change: str, top: Table, tables: list[Table]) -> None:
-    """Replace the key wherever the file has it, or else add it at the top."""
+def _users_methods(top: Table, changes: Sequence[str]) -> list[Method]:
+    """Load the methods that the sweep refers to, since the fields of their configs are keys."""
+
+    def algos(key: str, value: object) -> Iterator[str]:
+        if isinstance(value, dict):
+            yield from (algo for entry in value.items() for algo in algos(*entry))
+        elif isinstance(value, list):
+            yield from (algo for item in value for algo in algos(key, item))
+        elif plain_name(key) == "algo" and isinstance(value, str):
+            yield value
+
+    changed = [algo for key, _, value in map(_read_change, changes) for algo in algos(key, value)]
+    found = [x for x in map(find_method, changed or algos("", top)) if isinstance(x, Method)]
+    by_name = {method.name: method for method in found}
+    for method in found:
+        if by_name[method.name] is not method:
+            raise InputError(f"two methods of this sweep have the name {method.name}")
+    return found
+
+
+def _read_change(change: str) -> tuple[str, str, object]:
+    """The key of KEY=VALUE, its value as text, and its value as TOML reads it."""
     key, equals, text = change.partition("=")
     if not equals:
         raise InputError(f"--set takes KEY=VALUE, got {change!r}")
     try:
-        value = tomllib.loads(f"value = {text}")["value"]
+        return key, text, tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         if text.startswith("["):
             raise InputError(f'--set {key}: write a list as in TOML, such as ["a", "b"]') from None
-        value = text
+        return key, text, text
+
+
+def _apply(change: str, top: Table, tables: list[Table], keys: Sequence[str]) -> None:
+    """Replace the key wherever the file has it, or else add it at the top."""
+    key, text, value = _read_change(change)
     table, dot, inner = key.partition(".")
     if dot and plain_name(table) == "slurm":
         top.setdefault("slurm", {})[choose("[slurm] key", inner, Resources._fields)] = value
         return
-    key = choose("key", key, (key for key in _KEYS if key not in ("grid", "slurm")))
+    key = choose("key", key, (key for key in keys if key not in ("grid", "slurm")))
     for place in [place for place in (top, *tables) if key in place] or [top]:
         place[key] = text if key in ("out", "name") else value
 
@@ -132,7 +164,7 @@ def _out(given: object) -> Path:
     return out
 
 
-def _grid(values: Table) -> Grid:
+def _grid(values: Table, flags: _Flags) -> Grid:
     for key in ("command", "env"):
         if key not in values:
             raise InputError(f"{key} is required")
@@ -148,18 +180,18 @@ def _grid(values: Table) -> Grid:
     command = choose("command", str(values.pop("command")), COMMANDS)
     counts = {key: _count(key, values.pop(key)) for key in _COUNTS if key in values}
     first, seeds = counts.get("first_seed", 0), counts.get("seeds", 1)
-    if foreign := [key for key in values if key not in _FLAGS[command]]:
+    if foreign := [key for key in values if key not in flags[command]]:
         raise InputError(f"{foreign[0]} is not a setting of the command {command}")
 
     fixed = {key: value for key, value in values.items() if not isinstance(value, list)}
     axes = {
-        key: list(dict.fromkeys(convert(_FLAGS[command][key], item) for item in items))
+        key: list(dict.fromkeys(convert(flags[command][key], item) for item in items))
         for key, items in values.items()
         if key not in fixed
     }
     per_job = counts.get("seeds_per_job", seeds)
     return Grid(
-        command, convert_all(fixed, _FLAGS[command]), axes, range(first, first + seeds), per_job
+        command, convert_all(fixed, flags[command]), axes, range(first, first + seeds), per_job
     )
 
 

@@ -9,13 +9,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from jaxrl_apdac.config import Value
+from jaxrl_apdac.config import Value, Values
 from jaxrl_apdac.families.registry import FAMILIES
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.report.words import literal
 from jaxrl_apdac.runs import records
 from jaxrl_apdac.runs.finding import seeds_of
 from jaxrl_apdac.runs.schema import RunRecord, SettingValues
+from jaxrl_apdac.runs.stored import without_later_settings
 from jaxrl_apdac.settings import Settings
 
 _LONGEST = 200  # bytes; file systems allow 255
@@ -88,17 +89,20 @@ def _keep_earlier_names(names: dict[Point, str], out: Path) -> dict[Point, str]:
     """
     wanted = {(point.settings.env, name) for point, name in names.items()}
     bases = tuple({point.base for point in names})
+    defaults = {point.settings.method.name: point.settings.declared_defaults for point in names}
     spare = defaultdict(list)  # by settings, so that no point is compared with every folder
     for env in {env for env, _ in wanted}:
         for folder in sorted((out / env).glob("*/")):
             unclaimed = (env, folder.name) not in wanted and folder.name.startswith(bases)
             if unclaimed and (saved := _saved_run(folder)):
-                spare[env, _key(saved["settings"])].append((folder, saved))
+                usual = defaults.get(str(saved["settings"].get("algo")), {})
+                spare[env, _key(saved["settings"], usual)].append((folder, saved))
 
     earlier: dict[str, str] = {}
     for point, name in names.items():
         if not (out / point.settings.env / name).exists():
-            for folder, saved in spare[point.settings.env, _key(point.settings.recorded)]:
+            key = _key(point.settings.recorded, point.settings.declared_defaults)
+            for folder, saved in spare[point.settings.env, key]:
                 if _holds(folder, saved, point):
                     earlier.setdefault(name, folder.name)
                     break
@@ -118,8 +122,10 @@ def _saved_run(folder: Path) -> RunRecord | None:
     return next(map(records.read_run, recorded), None)
 
 
-def _key(settings: SettingValues) -> Hashable:
-    return frozenset(item for item in settings.items() if isinstance(item[1], int | float | str))
+def _key(settings: SettingValues, defaults: Values) -> Hashable:
+    """Settings at their defaults are left out, because an older run may not record them."""
+    plain = [(name, x) for name, x in settings.items() if isinstance(x, int | float | str)]
+    return frozenset((name, value) for name, value in plain if value != defaults.get(name))
 
 
 def _holds(folder: Path, saved: RunRecord | None, point: Point) -> bool:
@@ -130,9 +136,9 @@ def _holds(folder: Path, saved: RunRecord | None, point: Point) -> bool:
         {"steps"} if saved["steps"] == point.settings.budget else set()
     )
     labels = set(folder.name.split(",")) ^ set(point.name().split(","))
-    return saved["settings"] == point.settings.recorded and all(
-        x.split("=")[0] in proven for x in labels
-    )
+    recorded, defaults = point.settings.recorded, point.settings.declared_defaults
+    same = saved["settings"] == without_later_settings(recorded, saved["settings"], defaults)
+    return same and all(x.split("=")[0] in proven for x in labels)
 
 
 def _safe(value: object) -> str:

@@ -44,7 +44,9 @@ class Job:
         """The arguments of `jaxrl-apdac`."""
         place = {"out": self.folder.parents[1], "name": self.folder.name}
         seeds = {"first_seed": self.seeds[0], "seeds": self.seeds[-1] - self.seeds[0] + 1}
-        values = self.point.given | place | seeds
+        origin = self.point.settings.origin.items()
+        references = {key: reference for key, reference in origin if key in ("env", "algo")}
+        values = self.point.given | references | place | seeds
         return [self.point.command, *(f"{flag(key)}={x}" for key, x in sorted(values.items()))]
 
     def __str__(self) -> str:
@@ -65,7 +67,7 @@ def plan_jobs(sweep: Sweep) -> list[Job]:
     for point, grids in runs.values():
         folder = sweep.out / point.settings.env / names[point]
         try:
-            check_settings(folder, point.settings.recorded)
+            check_settings(folder, point.settings.recorded, point.settings.declared_defaults)
         except InputError as error:
             raise InputError(f"{error} In a sweep file, that is the key name, or out.") from None
         host = Host.parse(point.settings.options.host or "0/1")

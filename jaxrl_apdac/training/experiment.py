@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from jaxrl_apdac.networks.rebuilding import Description
+from jaxrl_apdac.networks.descriptions import Description
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs.schema import EvaluationRecord, Row, RunRecord, Scores
 from jaxrl_apdac.training.disk import Disk

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,27 +26,12 @@ from jaxrl_apdac.agents.off_policy.pair import (
 )
 from jaxrl_apdac.checks import check_arrays
 from jaxrl_apdac.interface import Agent, EnvSpec, InputError, Metrics, Rollout, Transition, Tree
-from jaxrl_apdac.networks.control import Actor, Critic, StateAttention
+from jaxrl_apdac.networks.control import Actor, AprilNetworks
 from jaxrl_apdac.ops.attention import alignment_loss, entropy, object_weights
 from jaxrl_apdac.ops.images import random_shift
 from jaxrl_apdac.ops.moments import Moments
 
 _NOISE_ROWS = 64  # observations on which the parameter noise is measured
-
-
-class AprilNetworks(NamedTuple):
-    """An agent takes part if it has an actor. Each has a critic of its own."""
-
-    pixel_actor: nn.Module | None = None
-    """(uint8 images, their attention or None) -> actions before tanh."""
-    pixel_attention: nn.Module | None = None
-    """(uint8 images) -> (batch, height, width), from 0 to 1."""
-    state_actor: nn.Module | None = None
-    """(normalised states, their attention) -> actions before tanh."""
-    state_attention: nn.Module = StateAttention()
-    """(normalised states) -> weights of the same shape, which sum to 1."""
-    critic: nn.Module = Critic()
-    """(normalised states, actions) -> (batch,)."""
 
 
 def april(

@@ -100,6 +100,10 @@ def _resolve_id(given: str) -> str:
     raise InputError(f"unknown Gymnasium environment {name!r}.{hint}{advice}")
 
 
+def is_registered(name: str) -> bool:
+    return plain_name(name) in _spellings()
+
+
 def _spellings() -> dict[str, str]:
     """Return the registered ids, keyed by their plain names both with and without the version."""
     specs = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)

@@ -17,7 +17,7 @@ def build(settings: Settings[str], execution: Execution) -> Experiment:
     network, trainer = atari_trainer(games, execution)
     agent, replay = trainer.template
     outputs, products = feature_maps(values, "q_layers", SIDE, STACK)
-    shown = ("env", "algo", "videos" if "videos" in values else "background")
+    behind = "videos" if "videos" in values else "background"
     return replay_experiment(
         settings,
         execution,
@@ -32,7 +32,7 @@ def build(settings: Settings[str], execution: Execution) -> Experiment:
             f"Each seed's replay takes {gigabytes(bytes_of(replay))}. Lower --replay-size or "
             "--batch-size, or use --preset fast, whose attention is smaller."
         ),
-        short_run=["april", *(f"--{name}={values[name]}" for name in shown), "--preset=small"],
+        short_run=["april", *settings.choice, f"--{behind}={values[behind]}", "--preset=small"],
         prepare=lambda: games.background("train"),
         restarts_games=True,
     )

@@ -25,10 +25,11 @@ _OF_CLIPS = {"videos", "video_frames"}
 
 
 class _Atari(Family[str]):
-    study, title, command = "atari", "Atari", "april"
+    study, title, command, table = "atari", "Atari", "april", "ATARI"
     methods, default_method = METHODS, "april"
     presets, paper_preset = PRESETS, "full"
     configs = (ReplayConfig, BackgroundConfig, GameConfig, AttentionConfig, NetworkConfig)
+    env_help = "An Atari game, such as pong or space_invaders."
     examples = ("pong",)
     named_settings = ("background",)
 

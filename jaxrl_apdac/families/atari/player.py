@@ -13,6 +13,7 @@ from jaxrl_apdac.families.atari.evaluation import SETS, AtariEvaluation
 from jaxrl_apdac.families.atari.trainer import AtariGames
 from jaxrl_apdac.families.off_policy.settings import method_of
 from jaxrl_apdac.interface import InputError, Tree
+from jaxrl_apdac.networks.descriptions import standard_of
 from jaxrl_apdac.networks.rebuilding import AprilActors
 from jaxrl_apdac.playback.film import (
     Camera,
@@ -61,7 +62,7 @@ class AtariPlayer:
         """Return the panels of a video for `count` frames, each a few seconds into random play."""
         streams = streams_for(saved.header["seed"], f"eval/{name}", 0, count)
         env, random = self._games.evaluation(name, _VIEWS)(streams), np.random.default_rng(0)
-        time_step, actions = env.reset(), saved.header["network"]["num_actions"]
+        time_step, actions = env.reset(), standard_of(saved.header["network"])["num_actions"]
         for _ in range(_OPENING_STEPS):
             time_step = env.step(random.integers(actions, size=count))
         return self._panels(saved, jax.device_get(time_step.obs))

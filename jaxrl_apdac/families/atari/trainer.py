@@ -13,10 +13,11 @@ from jaxrl_apdac.agents.off_policy.pair import policy_weights
 from jaxrl_apdac.envs.atari.emulator import STACK, Atari, GameConfig, Rules
 from jaxrl_apdac.envs.atari.videos import Bank, open_bank, survey
 from jaxrl_apdac.families.atari.settings import BackgroundConfig
-from jaxrl_apdac.families.off_policy.experiment import replay_trainer
+from jaxrl_apdac.families.off_policy.experiment import april_networks, replay_trainer
 from jaxrl_apdac.families.off_policy.settings import layers, method_of, widths
 from jaxrl_apdac.interface import EnvSpec, MakeEnv, VectorEnv
-from jaxrl_apdac.networks.rebuilding import AprilActors, Description
+from jaxrl_apdac.networks.descriptions import Description
+from jaxrl_apdac.networks.rebuilding import AprilActors
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.replay_trainer import ReplayTrainer
@@ -76,8 +77,7 @@ def ddqn_trainer(
     stack: int = STACK,
 ) -> tuple[AprilActors, ReplayTrainer]:
     method = method_of(settings)
-    description = _describe_network(settings, spec)
-    network = AprilActors.build(description, execution.precision, execution.kernels)
+    network = april_networks(settings, _describe_network(settings, spec), execution)
     policy = network.actors["pixel"]
     agent = method.agent(
         settings.section(method.config),
@@ -89,6 +89,7 @@ def ddqn_trainer(
     return network, replay_trainer(
         settings,
         execution,
+        network,
         agent,
         policy_weights,
         make_env,

@@ -14,7 +14,6 @@ from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.experiment import Experiment
 from jaxrl_apdac.training.machine import gigabytes
 
-_SMALL = ("--preset", "small")
 _PACKED = 0.25  # twice what Walker2D's frames keep of their size; the other tasks' keep less
 
 
@@ -38,6 +37,6 @@ def build(settings: Settings[Task], execution: Execution) -> Experiment:
             f"weights {gigabytes(bytes_of(agent))} (--preset small has fewer). Lower one of these "
             "or --batch-size."
         ),
-        short_run=["april", "--env", settings.env, "--algo", settings.method.name, *_SMALL],
+        short_run=["april", *settings.choice, "--preset", "small"],
         curve_from_zero=True,
     )

@@ -22,10 +22,11 @@ from jaxrl_apdac.settings import Settings
 
 
 class _Control(Family[Task]):
-    study, title, command = "april", "control", "april"
+    study, title, command, table = "april", "control", "april", "CONTROL"
     methods, default_method = METHODS, "april"
     presets, paper_preset = PRESETS, "as-written"
     configs = (ReplayConfig, TaskConfig, AttentionConfig, NetworkConfig)
+    env_help = f"A control task: {', '.join(TASKS)}."
     examples = tuple(TASKS.values())
 
     def names(self) -> Collection[str]:

@@ -46,7 +46,7 @@ class ControlPlayer:
             watch=camera.watch,
         )
         for number, obs in enumerate(camera.episodes()):
-            speed = _FRAMES_PER_SECOND[self._settings.env]
+            speed = _FRAMES_PER_SECOND.get(self._settings.env, 20)
             yield f"{name}-{number}.gif", gif(self._panels(saved, obs), speed)
 
     def openings(self, name: str, saved: Saved, count: int) -> dict[str, NDArray[np.uint8]]:

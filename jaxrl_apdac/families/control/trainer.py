@@ -3,20 +3,19 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
 
-from jaxrl_apdac.agents.off_policy.april import AprilNetworks, Teacher
+from jaxrl_apdac.agents.off_policy.april import Teacher
 from jaxrl_apdac.agents.off_policy.pair import policy_weights
 from jaxrl_apdac.envs.control.task import UNSEEN, Task
 from jaxrl_apdac.families.control.settings import TaskConfig
-from jaxrl_apdac.families.off_policy.experiment import replay_trainer
+from jaxrl_apdac.families.off_policy.experiment import april_networks, replay_trainer
 from jaxrl_apdac.families.off_policy.settings import layers, method_of, widths
 from jaxrl_apdac.interface import EnvSpec, VectorEnv
-from jaxrl_apdac.networks.control import Critic
-from jaxrl_apdac.networks.rebuilding import AprilActors, Description
+from jaxrl_apdac.networks.descriptions import Description
+from jaxrl_apdac.networks.rebuilding import AprilActors
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.replay_trainer import ReplayTrainer
@@ -25,17 +24,14 @@ from jaxrl_apdac.training.replay_trainer import ReplayTrainer
 def control_trainer(
     settings: Settings[Task], execution: Execution
 ) -> tuple[AprilActors, ReplayTrainer]:
-    network = AprilActors.build(_describe_network(settings), execution.precision, execution.kernels)
+    network = april_networks(settings, _describe_network(settings), execution)
     method, task, spec = method_of(settings), settings.environment, env_spec(settings)
     config = settings.section(method.config)
     if settings.section(TaskConfig).clip_values:
         config = replace(config, value_range=task.value_range)
-    parts: dict[str, Any] = {"critic": Critic(tuple(widths(settings.values, "critic_hidden")))}
-    for name, policy in network.actors.items():
-        parts |= {f"{name}_actor": policy.actor, f"{name}_attention": policy.attention}
     agent = method.agent(
         config,
-        AprilNetworks(**parts),
+        network.modules,
         spec,
         task.object_matrix,
         teacher=method.teacher,
@@ -44,6 +40,7 @@ def control_trainer(
     return network, replay_trainer(
         settings,
         execution,
+        network,
         agent,
         policy_weights,
         env_maker(settings, execution.threads),
@@ -72,6 +69,8 @@ def env_maker(settings: Settings[Task], threads: int) -> Callable[..., VectorEnv
 def _describe_network(settings: Settings[Task]) -> Description:
     spec, values, agents = env_spec(settings), settings.values, method_of(settings).agents
     description: Description = {"kind": "control", "num_actions": spec.num_actions}
+    state = list(spec.obs["state"].shape)
+    description["critic"] = {"state": state, "hidden": widths(values, "critic_hidden")}
     if "pixel" in agents:
         description["pixel"] = {
             "shape": list(spec.obs["image"].shape),
@@ -83,7 +82,7 @@ def _describe_network(settings: Settings[Task]) -> Description:
         }
     if "state" in agents:
         description["state"] = {
-            "shape": list(spec.obs["state"].shape),
+            "shape": state,
             "hidden": widths(values, "state_hidden"),
             "scale_attention": values["scale_attention"],
         }

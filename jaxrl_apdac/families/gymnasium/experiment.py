@@ -12,5 +12,10 @@ _BRIEF = "--steps 16k --num-envs 16 --rollout-steps 64 --minibatches 4 --eval-ep
 def build(settings: Settings[GymGame], execution: Execution) -> Experiment:
     game = settings.environment
     games = Games(game.spec, game.make, {"test": game.make}, {}, 4 * game.time_limit)
-    short_run = ["apdac", "--env", game.id or game.name, *_BRIEF.split()]
+    short_run = [
+        "apdac",
+        "--env",
+        game.id or settings.origin.get("env", game.name),
+        *_BRIEF.split(),
+    ]
     return ppo_experiment(settings, games, execution, short_run)

@@ -15,6 +15,7 @@ _registered = cache(GymGame)
 
 class _Gymnasium(PPOFamily[GymGame]):
     study, title = "gymnasium", "Gymnasium"
+    env_help = "The id of a Gymnasium environment with images and discrete actions."
     benchmarked = False
 
     def names(self) -> Collection[str]:

@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
 
 from jaxrl_apdac.agents.off_policy import pair
+from jaxrl_apdac.families.fine_tuning import starting_from_initial
 from jaxrl_apdac.families.off_policy.settings import ReplayConfig, method_of
 from jaxrl_apdac.interface import Agent, MakeEnv, Tree
+from jaxrl_apdac.networks.descriptions import Description
+from jaxrl_apdac.networks.rebuilding import AprilActors, build_network
 from jaxrl_apdac.ops.replay import Replay
 from jaxrl_apdac.ops.trees import bytes_of
 from jaxrl_apdac.settings import Settings
@@ -16,12 +20,23 @@ from jaxrl_apdac.training.evaluate import WAVE
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.experiment import Experiment, seed_disk
 from jaxrl_apdac.training.machine import Memory
+from jaxrl_apdac.training.rehearsal import rehearse_replay
 from jaxrl_apdac.training.replay_trainer import Cadence, ReplayTrainer
+
+
+def april_networks(
+    settings: Settings[Any], standard: Description, execution: Execution
+) -> AprilActors:
+    change = partial(settings.method.network, settings.section(settings.method.config))
+    network = build_network(standard, change, execution.precision, execution.kernels)
+    assert isinstance(network, AprilActors)
+    return network
 
 
 def replay_trainer(
     settings: Settings[Any],
     execution: Execution,
+    network: AprilActors,
     agent: Agent[Any, Any],
     policy_of: Callable[[Any], Tree],
     make_env: MakeEnv,
@@ -43,7 +58,13 @@ def replay_trainer(
         interleaved=interleaved,
     )
     sources = pair.sources(method.agents, sizes.num_envs, shared=method.shares_replay)
-    return ReplayTrainer(agent, policy_of, make_env, replay, sources, cadence, execution.learning)
+    agent = starting_from_initial(agent, network, settings)
+    trainer = ReplayTrainer(
+        agent, policy_of, make_env, replay, sources, cadence, execution.learning
+    )
+    if method.parent:
+        rehearse_replay(trainer)
+    return trainer
 
 
 def replay_experiment(

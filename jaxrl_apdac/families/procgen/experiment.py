@@ -7,11 +7,15 @@ from typing import Any, NamedTuple
 
 from jaxrl_apdac.agents.on_policy.idaac import IDAACConfig
 from jaxrl_apdac.agents.on_policy.learner import MOST_CPU_ROWS
+from jaxrl_apdac.config import SettingError, settings_of
 from jaxrl_apdac.envs.procgen import SPEC, Procgen
+from jaxrl_apdac.families.fine_tuning import starting_from_initial
+from jaxrl_apdac.families.procgen.methods import METHODS
 from jaxrl_apdac.families.procgen.settings import LevelConfig, NetworkConfig, RolloutConfig
 from jaxrl_apdac.interface import EnvSpec, MakeEnv
+from jaxrl_apdac.networks.descriptions import describe_actor_critic
 from jaxrl_apdac.networks.impala import ActorCritic
-from jaxrl_apdac.networks.rebuilding import PolicyNetwork
+from jaxrl_apdac.networks.rebuilding import PolicyNetwork, build_network
 from jaxrl_apdac.ops.trees import Named, bytes_of, size_of
 from jaxrl_apdac.runs.schema import EvaluationRecord, Row, Scores
 from jaxrl_apdac.settings import Settings
@@ -20,6 +24,7 @@ from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.experiment import Experiment, seed_disk
 from jaxrl_apdac.training.machine import Memory, on_cpu
 from jaxrl_apdac.training.options import RunOptions
+from jaxrl_apdac.training.rehearsal import rehearse_rollout
 from jaxrl_apdac.training.rollout_trainer import RolloutTrainer
 from jaxrl_apdac.training.status import Tick, in_parts
 
@@ -55,6 +60,8 @@ def ppo_experiment(
     settings: Settings[Any], games: Games, execution: Execution, short_run: Sequence[str]
 ) -> Experiment:
     network, trainer = ppo_trainer(settings, games, execution)
+    if settings.method not in METHODS.values():
+        rehearse_rollout(trainer, games.spec)
     state, policy = bytes_of(trainer.template), bytes_of(trainer.policy_of(trainer.template))
     iterations = settings.budget // trainer.steps_per_iteration
     return Experiment(
@@ -76,15 +83,17 @@ def ppo_trainer(
 ) -> tuple[PolicyNetwork, RolloutTrainer]:
     method, spec = settings.method, games.spec
     config = settings.section(method.config)
-    standard = ActorCritic(
-        spec.num_actions,
-        **asdict(settings.section(NetworkConfig)),
-        dtype=execution.precision,
-        kernels=execution.kernels,
-    )
-    network = PolicyNetwork(method.network(config, standard), spec.obs.shape)
+    standard = ActorCritic(spec.num_actions, **asdict(settings.section(NetworkConfig)))
+    change = partial(method.network, config)
+    description = describe_actor_critic(standard, spec.obs.shape)
+    network = build_network(description, change, execution.precision, execution.kernels)
+    assert isinstance(network, PolicyNetwork)
+    for name in settings_of(NetworkConfig).keys() & settings.departures.keys():
+        papers: dict[str, Any] = {name: settings.departures[name]["paper"]}
+        if change(standard.clone(**papers)) == change(standard):
+            raise SettingError(name, f"makes no difference to the network of {method.name}")
     trainer = RolloutTrainer(
-        method.agent(config, network.module, spec),
+        starting_from_initial(method.agent(config, network.module, spec), network, settings),
         lambda state: {name: state.params[name] for name in network.shapes},
         games.training,
         (settings.section(RolloutConfig).rollout_steps, config.num_envs),

@@ -19,7 +19,7 @@ _PRESETS: dict[str, Values] = {"paper": {}, "strong": {"width": 2.0, "pooling": 
 class PPOFamily[Environment](Family[Environment]):
     """What holds for these methods on any environment."""
 
-    command = "apdac"
+    command, table = "apdac", "PROCGEN"
     methods, default_method = METHODS, "apdac"
     presets, paper_preset = _PRESETS, "paper"
     configs: tuple[type, ...] = (RolloutConfig, NetworkConfig)
@@ -37,6 +37,10 @@ class PPOFamily[Environment](Family[Environment]):
 class _Procgen(PPOFamily[str]):
     study, title = "procgen", "Procgen"
     configs = (*PPOFamily.configs, LevelConfig)
+    env_help = (
+        f"A Procgen game: {', '.join(GAMES)}. Or the id of a Gymnasium environment with images and "
+        "discrete actions, written MODULE:ID if importing MODULE registers it."
+    )
     examples = GAMES
     named_settings = ("difficulty", *SWITCHES)
     shapeless_settings = (

@@ -5,7 +5,7 @@ from functools import partial
 
 from jaxrl_apdac.families.atari.methods import METHODS
 from jaxrl_apdac.families.atari.report import panels
-from jaxrl_apdac.families.registry import open_player
+from jaxrl_apdac.families.players import open_player
 from jaxrl_apdac.report.cohorts import Cohort, FamilyReport, Options
 from jaxrl_apdac.report.content import Cell, Note, Section, Table
 from jaxrl_apdac.report.learning import curve_figure, smoothing
@@ -46,7 +46,9 @@ def _sections(cohort: Cohort, options: Options) -> list[Section]:
         for number, (name, title, metrics) in enumerate(_CURVES)
         if logged >= metrics.keys() or not number
     ]
-    maps = attention_maps(cohort, "test games", partial(openings, open_player, sets=["test"]))
+    maps = attention_maps(
+        cohort, "test games", partial(openings, open_player, options, sets=["test"])
+    )
     measurement = (
         "Returns are the greedy pixel policy's raw scores over whole games. Steps count both "
         f"agents' steps. {smoothing(cohort, options)} Final scores are the last policy's, and are "

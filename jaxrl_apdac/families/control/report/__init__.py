@@ -6,7 +6,7 @@ from jaxrl_apdac.envs.control.tasks import TASKS
 from jaxrl_apdac.families.control.family import CONTROL
 from jaxrl_apdac.families.control.methods import METHODS
 from jaxrl_apdac.families.control.report.scores import attention_table, lost_table, score_tables
-from jaxrl_apdac.families.registry import open_player
+from jaxrl_apdac.families.players import open_player
 from jaxrl_apdac.report.cohorts import Cohort, FamilyReport, Options
 from jaxrl_apdac.report.content import Section
 from jaxrl_apdac.report.learning import curve_figure, smoothing
@@ -44,7 +44,7 @@ def _sections(cohort: Cohort, options: Options) -> list[Section]:
     titles = {name: method.label for name, method in METHODS.items()}
     small = [_SMALL] if cohort.seeds[0].settings["preset"] == "small" else []
     maps = attention_maps(
-        cohort, "held-out scenes", partial(openings, open_player, sets=("inter", "ext-8"))
+        cohort, "held-out scenes", partial(openings, open_player, options, sets=("inter", "ext-8"))
     )
     measurement = (
         "Returns are those of the pixel policy without noise, except for the state algorithm. "
@@ -67,7 +67,8 @@ def _chosen(seed: Seed) -> list[str]:
     """
     tasks = [TASKS[seed.env]] if seed.env in TASKS else TASKS.values()
     try:
-        method, preset = METHODS[seed.algo], seed.settings["preset"]
+        method = METHODS[seed.record.get("origin", {}).get("derived_from", seed.algo)]
+        preset = seed.settings["preset"]
         first, *others = (CONTROL.defaults(task, method, preset) for task in tasks)
     except KeyError:  # a variant or preset of a later release
         return list(seed.departures)
