@@ -1,8 +1,5 @@
 """APRiL at sizes that compile and run in seconds."""
 
-import jax
-import pytest
-
 from jaxrl_apdac.checks import flag
 from jaxrl_apdac.families.control.family import CONTROL
 
@@ -21,14 +18,6 @@ _TINY = {
     "actor_hidden": "8",
     "attention_layers": "3x3",
 }
-
-
-@pytest.fixture(scope="module", autouse=True)
-def quick_compiles():
-    """For the modules that import it: at these sizes, optimising is most of the time."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
 
 
 def tiny(algo="april", env="navworld", **changes):

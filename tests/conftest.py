@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -34,6 +35,24 @@ def pytest_configure(config):
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share any GPU
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    # At the sizes of most tests, optimising a program takes far longer than running it.
+    # JAX_DISABLE_MOST_OPTIMIZATIONS=0 runs them all as a user's programs are compiled.
+    quick = os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1"
+    jax.config.update("jax_disable_most_optimizations", quick)
+    gc.set_threshold(100_000)  # tracing makes millions of objects, and few of them form cycles
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the imported modules need no further search for garbage
+
+
+@pytest.fixture
+def optimised():
+    """Compiles as a user's programs are compiled, for a test that runs them for long."""
+    usual = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", usual)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -10,7 +10,6 @@ import jaxrl_apdac
 from jaxrl_apdac.runs.policy_file import read_policy
 from jaxrl_apdac.runs.records import read_metrics, read_scores
 from tests import april_tiny, tiny
-from tests.april_tiny import quick_compiles as quick_compiles
 from tests.sweep.helpers import TINY_APDAC, assert_complete, write
 
 EXAMPLES = Path(__file__).parents[1] / "docs/examples"

@@ -12,7 +12,6 @@ import safetensors.numpy
 from jaxrl_apdac import InputError, load_policy, train
 from jaxrl_apdac.runs.records import read_run, read_scores
 from tests import tiny
-from tests.april_tiny import quick_compiles as quick_compiles
 
 STORED = Path(__file__).parent / "data/format-1"
 RUNS = ["bigfish/apdac", "navworld/april-small", "pong/april-small"]

@@ -17,7 +17,6 @@ from jaxrl_apdac.families.registry import resolve
 from jaxrl_apdac.runs.policy_file import read_policy, write_policy
 from jaxrl_apdac.runs.records import read_run, read_scores
 from tests import april_tiny, my_methods, tiny
-from tests.april_tiny import quick_compiles as quick_compiles
 from tests.my_methods import dial, small, small_method, smooth
 from tests.sweep.helpers import APDAC, jobs_of, write
 

@@ -10,7 +10,6 @@ import pytest
 from jaxrl_apdac import ActorCritic, InputError, Policy, StateAttention, load_policy
 from jaxrl_apdac.ops.trees import to_named
 from jaxrl_apdac.runs.policy_file import read_policy
-from tests.april_tiny import quick_compiles as quick_compiles
 from tests.test_format_1 import RUNS, STORED
 
 APDAC, CONTROL, ATARI = (STORED / run / "seed-000/policy.safetensors" for run in RUNS)

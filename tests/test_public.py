@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.april_tiny import quick_compiles as quick_compiles
-
 PUBLIC = {
     "jaxrl_apdac": """ActorCritic Agent AprilConfig AprilNetworks Critic DAACConfig DDQNConfig
         DuelingNetwork EnvSpec IDAACConfig InputError Method PPOConfig PixelActor PixelAttention

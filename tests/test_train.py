@@ -21,7 +21,6 @@ from jaxrl_apdac.training.evaluate import Evaluator
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.seeds import key_for, streams_for
 from tests import april_tiny, own_envs, tiny
-from tests.april_tiny import quick_compiles as quick_compiles
 
 DIAL = "tests.own_envs:Mine/Dial-v0"
 SIZES = {"num_envs": 2, "rollout_steps": 4, "minibatches": 1, "eval_episodes": 6}

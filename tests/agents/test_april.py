@@ -13,7 +13,6 @@ from jaxrl_apdac.interface import Rollout, Transition
 from jaxrl_apdac.networks.control import Critic, normalize_state
 from jaxrl_apdac.ops.attention import alignment_loss, entropy
 from jaxrl_apdac.training.execution import Execution
-from tests.april_tiny import quick_compiles as quick_compiles
 from tests.april_tiny import tiny
 
 KEY = jax.random.key(0)

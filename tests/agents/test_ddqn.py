@@ -17,7 +17,6 @@ from jaxrl_apdac.networks.dueling import DuelingNetwork
 from jaxrl_apdac.ops.attention import mask_loss
 from jaxrl_apdac.ops.value_losses import double_q_target
 from jaxrl_apdac.training.execution import Execution
-from tests.april_tiny import quick_compiles as quick_compiles
 from tests.atari_tiny import tiny
 
 KEY = jax.random.key(0)

@@ -11,7 +11,6 @@ import optax
 import pytest
 
 import jaxrl_apdac as rl
-from tests.april_tiny import quick_compiles as quick_compiles
 
 KEY, T, N = jax.random.key(0), 3, 2
 IMAGE = jax.ShapeDtypeStruct((6, 9, 1), np.uint8)

@@ -29,7 +29,6 @@ from tests.agents.test_in_users_code import (
     weights,
 )
 from tests.agents.test_on_policy import SPEC, Small, bandit
-from tests.april_tiny import quick_compiles as quick_compiles
 
 KEY = jax.random.key(0)
 

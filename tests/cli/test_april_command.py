@@ -20,7 +20,6 @@ from jaxrl_apdac.runs.policy_file import read_policy
 from jaxrl_apdac.runs.records import read_metrics, read_run, read_scores
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.seeds import streams_for
-from tests.april_tiny import quick_compiles as quick_compiles
 from tests.april_tiny import tiny, tiny_flags
 
 SETS = ["train", "inter", "ext-4", "ext-8"]

@@ -11,7 +11,6 @@ from jaxrl_apdac import load_policy
 from jaxrl_apdac.cli.main import main
 from jaxrl_apdac.runs.checkpoints import Checkpoints
 from tests import tiny
-from tests.april_tiny import quick_compiles as quick_compiles
 from tests.atari_tiny import tiny_flags
 from tests.clips import write_clips
 

@@ -16,6 +16,7 @@ def test_a_lead_counts_the_errors_of_both_means():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
 def test_the_quickstart_beats_random_play_by_four_standard_errors(command, tmp_path):
     status, out, _ = command("quickstart", "--out", tmp_path)
     assert status == 0

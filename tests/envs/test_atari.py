@@ -89,20 +89,27 @@ def test_a_logged_return_is_the_raw_score_of_one_whole_game_also_with_episodic_l
     rules = Rules(game=game, time_limit=limit, episodic_life=True)
     own = Games(lambda s: Atari(rules, "none", s, VIEWS), [0, 1], 1, 0, None, None)
     random, lives_lost, totals = np.random.default_rng(0), 0, []
+    scores, lengths = np.zeros((2, 2))
     for _ in range(12 if limit == 30 else 2):
         steps = [own.step(random.integers(4, size=2)) for _ in range(limit)]
         lives_lost += sum((step.terminated & ~step.game_over).sum() for step in steps)
-        scores = np.sum([step.reward for step in steps], 0).tolist()
-        counts = {"x/episodes": 1, "x/episode_length": limit}
-        assert own.report("x") == [{"x/return": score} | counts for score in scores]
-        totals += scores
+        expected = [None, None]
+        for step in steps:
+            scores, lengths = scores + step.reward, lengths + 1
+            for row in np.flatnonzero(step.game_over):
+                # Only Space Invaders has the time to lose its last life.
+                assert lengths[row] == limit or limit > lengths[row] > 300
+                expected[row] = {"x/return": scores[row], "x/episode_length": lengths[row]}
+                totals.append(scores[row])
+                scores[row] = lengths[row] = 0
+        assert own.report("x") == [row | {"x/episodes": 1} for row in expected]
     assert lives_lost
     assert max(step.reward.max() for step in steps) > 1 or game == "breakout"
     assert sum(totals) > 0 or game == "breakout"
 
 
 def test_input_that_would_crash_envpool_is_refused_by_name():
-    with pytest.raises(InputError, match="--noop-max must be at least 1"):
+    with pytest.raises(InputError, match="noop_max must be at least 1"):
         Rules(game="pong", noop_max=0)
     env = Atari(Rules(game="pong"), "none", STREAMS, VIEWS)
     env.reset()

@@ -14,7 +14,6 @@ from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.kernels.convolution import convolution, residual
 from jaxrl_apdac.kernels.norm import norm_relu
 from jaxrl_apdac.kernels.plain import Form
-from tests.april_tiny import quick_compiles as quick_compiles
 from tests.kernels.comparing import assert_close, draw, needs_compiler
 
 pytestmark = needs_compiler

@@ -20,7 +20,6 @@ from jaxrl_apdac.kernels.convolution import convolution, residual
 from jaxrl_apdac.kernels.library import target_of
 from jaxrl_apdac.kernels.norm import norm_relu
 from jaxrl_apdac.kernels.pooling import max_pool
-from tests.april_tiny import quick_compiles as quick_compiles
 from tests.kernels.comparing import CASES, assert_close, draw, needs_compiler, with_gradients
 
 pytestmark = needs_compiler

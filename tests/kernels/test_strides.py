@@ -5,7 +5,6 @@ import pytest
 from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.kernels.strides import depth_to_space, space_to_depth
 from jaxrl_apdac.networks.layers import Conv
-from tests.april_tiny import quick_compiles as quick_compiles
 
 
 def test_depth_to_space_lays_channels_out_as_squares_and_undoes_space_to_depth():

@@ -10,7 +10,6 @@ import pytest
 import jaxrl_apdac as rl
 from jaxrl_apdac.training.execution import Execution
 from tests import april_tiny, atari_tiny, tiny
-from tests.april_tiny import quick_compiles as quick_compiles
 
 STORED = Path(__file__).parents[1] / "data/format-1"
 FRAMES = np.zeros((2, 16, 16, 3), np.uint8)

@@ -2,7 +2,6 @@ import jax
 import numpy as np
 
 from jaxrl_apdac.ops.images import median_colour, random_shift
-from tests.april_tiny import quick_compiles as quick_compiles
 
 
 def test_shifts_cover_every_offset_within_the_limit_and_repeat_the_edge():

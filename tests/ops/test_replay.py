@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from jaxrl_apdac.interface import TimeStep
 from jaxrl_apdac.ops.replay import Replay
 from jaxrl_apdac.ops.trees import bytes_of
-from tests.april_tiny import quick_compiles as quick_compiles
 
 ENVS, LENGTH, DRAWS = 2, 8, 600
 ENDS = st.sampled_from(["", "", "terminated", "truncated"])

@@ -48,10 +48,7 @@ def test_a_dry_run_lists_the_jobs_and_starts_no_accelerator(tmp_path, spawn):
 
 
 @pytest.mark.slow
-def test_a_sweep_is_interrupted_orphaned_and_started_twice_and_still_ends(
-    tmp_path, spawn, command, monkeypatch
-):
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # compiling is most of the time
+def test_a_sweep_is_interrupted_orphaned_and_started_twice_and_still_ends(tmp_path, spawn, command):
     apdac = TINY_APDAC | {"steps": 640, "learning_rate": [5e-4, 0.1]}
     april = {"command": "april", "steps": 120} | april_tiny.tiny("baseline").recorded
     file = write(tmp_path, apdac, april, eval_episodes=2, curve_episodes=1)

@@ -154,5 +154,4 @@ def on_a_small_disk(out, disk):
 
 
 if __name__ == "__main__":
-    jax.config.update("jax_disable_most_optimizations", True)
     globals()[sys.argv[1]](*sys.argv[2:])

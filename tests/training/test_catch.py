@@ -72,6 +72,7 @@ def train(seed, iterations):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
 def test_both_agents_learn_to_catch_a_ball_in_front_of_noise():
     untrained, trained = train(seed=1, iterations=[0, 40])
     print(f"state and pixel agent: untrained {untrained}, trained {trained}")

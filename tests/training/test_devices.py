@@ -17,7 +17,6 @@ import pytest
 from jaxrl_apdac.runs.policy_file import read_policy
 from jaxrl_apdac.runs.records import read_run, read_scores
 from tests import tiny
-from tests.april_tiny import quick_compiles as quick_compiles
 from tests.counting import assert_complete
 from tests.training.real_runs import TRAINERS, train
 
@@ -36,7 +35,7 @@ def child(*words, within=()):
 
 
 @pytest.fixture(scope="module")
-def one_device(tmp_path_factory, quick_compiles):
+def one_device(tmp_path_factory):
     out = tmp_path_factory.mktemp("one")
     assert [train(out, run, legs=2)[0] for run in TRAINERS] == [0, 0]
     return out

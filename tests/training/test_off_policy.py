@@ -12,7 +12,6 @@ from jaxrl_apdac.ops.replay import Replay
 from jaxrl_apdac.training.replay_trainer import Cadence, ReplayTrainer
 from jaxrl_apdac.training.seeds import Batching
 from jaxrl_apdac.training.status import Stopped
-from tests.april_tiny import quick_compiles as quick_compiles
 
 
 class Counting:
