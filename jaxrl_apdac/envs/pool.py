@@ -1,5 +1,6 @@
 """A wrapper of EnvPool that resets within the last step, and refuses input that would crash it."""
 
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -40,6 +41,8 @@ class Pool:
             task, "gymnasium", num_envs=num_envs, num_threads=min(threads, num_envs), **options
         )
         self._num_actions = int(self._pool.action_space.n)
+        names = ("obs", "reward", "done", "trunc", *(f"info:{name}" for name in info))
+        self._columns = itemgetter(*map(self._pool._state_keys.index, names))
         self.ids = np.arange(num_envs, dtype=np.int32)
 
     def reset(self, ids: NDArray[np.int32]) -> PoolStep:
@@ -64,15 +67,16 @@ class Pool:
         return given.astype(np.int32)
 
     def step(self, actions: NDArray[np.int32], ids: NDArray[np.int32]) -> PoolStep:
-        obs, reward, terminated, truncated, info = self._pool.step(actions, ids)
-        wanted = {name: info[name] for name in self._info}
+        obs, reward, done, truncated, *info = self._simulate(actions, ids)
         final = obs.copy() if self._keep_final and truncated.any() else None
-        if (ended := np.flatnonzero(terminated | truncated)).size:
+        if (ended := (done | truncated).nonzero()[0]).size:
             # EnvPool spends the step after an end on the reset, and discards its action.
-            obs[ended], *_, info = self._pool.step(np.zeros(len(ended), np.int32), ids[ended])
-            for name, column in wanted.items():
-                column[ended] = info[name]
-        return PoolStep(obs, reward, terminated, truncated, wanted, final)
+            discarded = np.zeros(len(ended), np.int32)
+            obs[ended], _, _, _, *first_info = self._simulate(discarded, ids[ended])
+            for column, first in zip(info, first_info, strict=True):
+                column[ended] = first
+        wanted = dict(zip(self._info, info, strict=True))
+        return PoolStep(obs, reward, done & ~truncated, truncated, wanted, final)
 
     def step_all(self, actions: Any, active: NDArray[np.bool_] | None) -> PoolStep:
         """Check the actions and step the `active` environments. The other rows are zeros."""
@@ -87,3 +91,8 @@ class Pool:
 
         rows: PoolStep = jax.tree.map(with_zero_rows, self.step(actions[active], self.ids[active]))
         return rows
+
+    def _simulate(self, actions: NDArray[np.int32], ids: NDArray[np.int32]) -> list[NDArray[Any]]:
+        """Call EnvPool's C++ directly. Its Python `step` rebuilds every entry of the result."""
+        self._pool._send([ids, ids, actions])  # environments, players and actions
+        return list(self._columns(self._pool._recv()))

@@ -96,6 +96,7 @@ class Procgen:
     def __init__(self, levels: Levels, streams: NDArray[np.int32], threads: int = 1) -> None:
         self._levels, self._streams, self._threads = levels, streams.tolist(), threads
         self._pools: dict[int, Pool] = {}
+        self._members: list[tuple[Pool, NDArray[np.int32]]] = []  # `_regroup` fills this
         self._ids = np.arange(len(streams), dtype=np.int32)
         self._clock = np.zeros(len(streams), np.int32)  # steps taken before this episode
         self._episodes = np.zeros(len(streams), np.int32)  # episodes begun in this era
@@ -107,16 +108,21 @@ class Procgen:
         return self._time_step(rows)
 
     def step(self, actions: NDArray[Any], active: NDArray[np.bool_] | None = None) -> TimeStep:
-        eras_before = self._eras()
-        actions = self._pool(int(eras_before[0])).check(actions)
-        ids = self._ids if active is None else self._ids[active]
-        parts = [(part, pool.step(actions[part], part)) for pool, part in self._by_pool(ids)]
-        rows = parts[0][1] if len(parts) == 1 and len(ids) == len(actions) else self._join(parts)
-        self._record(actions[ids], ids, (rows.terminated | rows.truncated)[ids])
-        if (moved := self._ids[self._eras() > eras_before]).size:
+        if not self._members:
+            self._regroup()
+        members, first_pool = self._members, self._members[0][0]
+        actions = first_pool.check(actions)
+        if active is not None:
+            members = self._by_pool(self._ids[active])
+        if len(members) == 1 and len(members[0][1]) == len(actions):
+            rows = first_pool.step(actions, self._ids)
+        else:
+            rows = self._join((ids, pool.step(actions[ids], ids)) for pool, ids in members)
+        self._record(actions, slice(None) if active is None else active)
+        if moved := self._end_episodes(rows.terminated | rows.truncated):
             self._episodes[moved] = 0
-            self._reset(moved, rows)
-            self._pools = {era: pool for era, pool in self._pools.items() if era in self._eras()}
+            self._reset(self._ids[moved], rows)
+            self._regroup()
         return self._time_step(rows)
 
     def snapshot(self) -> dict[str, NDArray[Any]]:
@@ -142,11 +148,14 @@ class Procgen:
                 _warn_if_slow((times[-1] - times[0]) / _TIMED_ROUNDS * episodes.mean())
             progress(episode / rounds)
         for step in range(lengths.max()):
-            for pool, ids in self._by_pool(self._ids[lengths > step]):
+            playing = lengths > step
+            for pool, ids in self._by_pool(self._ids[playing]):
                 actions = snapshot["actions"][ids, step].astype(np.int32)
                 _write_rows(rows, ids, pool.step(actions, ids))
-                self._record(actions, ids, (rows.terminated | rows.truncated)[ids])
+            self._record(snapshot["actions"][:, step], playing)
+            self._end_episodes((rows.terminated | rows.truncated) & playing)
             progress((episodes.max() + step) / rounds)
+        self._regroup()
         return self._time_step(rows)
 
     def _eras(self) -> NDArray[np.int32]:
@@ -173,6 +182,11 @@ class Procgen:
         eras = self._eras()[ids]
         return [(self._pool(era), ids[eras == era]) for era in np.unique(eras).tolist()]
 
+    def _regroup(self) -> None:
+        """Note who plays in which pool, and close the pools of eras that everyone has left."""
+        self._members = self._by_pool(self._ids)
+        self._pools = {era: pool for era, pool in self._pools.items() if era in self._eras()}
+
     def _reset(self, ids: NDArray[np.int32], rows: PoolStep) -> None:
         """Begin episodes, and write their first frames and levels into `rows`."""
         self._episodes[ids] += 1
@@ -181,17 +195,23 @@ class Procgen:
             first = pool.reset(part_ids)
             _write_rows((rows.obs, rows.info), part_ids, (first.obs, first.info))
 
-    def _record(
-        self, actions: NDArray[Any], ids: NDArray[np.int32], ended: NDArray[np.bool_]
-    ) -> None:
+    def _record(self, actions: NDArray[Any], stepped: NDArray[np.bool_] | slice) -> None:
         if self._lengths.max() == self._actions.shape[1]:
             self._actions = np.pad(self._actions, ((0, 0), (0, self._actions.shape[1])))
-        self._actions[ids, self._lengths[ids]] = actions
-        self._lengths[ids] += 1
-        ended_ids = ids[ended]
-        self._clock[ended_ids] += self._lengths[ended_ids]
-        self._episodes[ended_ids] += 1
-        self._actions[ended_ids] = self._lengths[ended_ids] = 0
+        self._actions[self._ids[stepped], self._lengths[stepped]] = actions[stepped]
+        self._lengths[stepped] += 1
+
+    def _end_episodes(self, ended: NDArray[np.bool_]) -> list[int]:
+        """Count the episodes that have ended, and return the environments that change era."""
+        moved = []
+        for env in ended.nonzero()[0].tolist():
+            began, length = int(self._clock[env]), int(self._lengths[env])
+            self._clock[env] = began + length
+            self._episodes[env] += 1
+            self._actions[env] = self._lengths[env] = 0
+            if (began + length) // _ERA_STEPS > began // _ERA_STEPS:
+                moved.append(env)
+        return moved
 
     def _join(self, parts: Iterable[tuple[NDArray[np.int32], PoolStep]] = ()) -> PoolStep:
         """Join the results of several pools into one batch, with zeros in all other rows."""

@@ -50,8 +50,8 @@ class Games:
         self.now = now = self._env.step(actions)
         self._returns = self._returns + now.reward
         self._lengths = self._lengths + (self._lengths != _UNKNOWN)
-        ended = now.terminated | now.truncated
-        for row in np.flatnonzero(ended if now.game_over is None else now.game_over):
+        over = now.terminated | now.truncated if now.game_over is None else now.game_over
+        for row in np.asarray(over).nonzero()[0].tolist():
             episode = float(self._returns[row]), int(self._lengths[row])
             self._finished[row // self._num_envs].append(episode)
             self._returns[row] = self._lengths[row] = 0

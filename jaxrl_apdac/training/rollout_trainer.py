@@ -49,7 +49,8 @@ class RolloutTrainer:
         self._choose = jax.jit(partial(agent.act, explore=True))
         self.new_buffer = execution.acting.jit(self._new_buffer)
         self.act = execution.acting.jit(self._act, donate=0)
-        """It also takes a state as the list of its leaves, which is quicker to hand over."""
+        """It takes the leaves of the state, and `acting_leaves` picks those that it needs."""
+        self._is_read: list[bool] = []
 
         update = Stages[Any, Rollout](agent.update, (), lambda result: result)
         if execution.pieces and isinstance(agent.update, Stages):
@@ -78,6 +79,19 @@ class RolloutTrainer:
 
     def weights(self, snapshot: Named) -> Named:
         return to_named(self.policy_of(self.restore_state(snapshot)))
+
+    def acting_leaves(self, state: Tree, obs: Tree) -> list[Array | None]:
+        """List a pack's leaves, with None for those that acting never reads, such as Adam's.
+
+        Every array that is handed to a compiled call costs the host time, even an unused one.
+        """
+        if not self._is_read:
+            seed_axes = int(self.execution.acting.mode == "vmap")
+            rows = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[seed_axes:], x.dtype), obs)
+            read = _arguments_read(self._choose, self.template, rows, key_for(0, "act"))
+            self._is_read = jax.tree.leaves(read[0])
+        leaves = jax.tree.leaves(state)
+        return [x if read else None for x, read in zip(leaves, self._is_read, strict=True)]
 
     def learn(
         self, states: Sequence[Tree], rollouts: Sequence[Rollout], keys: Sequence[Array], tick: Tick
@@ -108,10 +122,17 @@ class RolloutTrainer:
         rows = jax.tree.map(lambda x: jnp.zeros((self.length, *x.shape), x.dtype), row)
         return jnp.int32(0), rows
 
-    def _act(self, buffer: Tree, state: Tree, obs: Tree, key: Array) -> tuple[Tree, Array]:
+    def _act(
+        self, buffer: Tree, leaves: Sequence[Array | None], obs: Tree, key: Array
+    ) -> tuple[Tree, Array]:
         """Choose actions, and keep on the device all that learning needs of this step."""
         time, rows = buffer
-        state = jax.tree.unflatten(jax.tree.structure(self.template), jax.tree.leaves(state))
+        shapes, structure = jax.tree.flatten(self.template)
+        filled = [
+            jnp.zeros_like(shape) if leaf is None else leaf
+            for leaf, shape in zip(leaves, shapes, strict=True)
+        ]
+        state = jax.tree.unflatten(structure, filled)
         action, extras = self._choose(state, obs, jax.random.fold_in(key, time))
         rows = jax.tree.map(lambda rows, x: rows.at[time].set(x), rows, (obs, action, extras))
         return (time + 1, rows), action
@@ -127,6 +148,15 @@ class RolloutTrainer:
         """The norm also shows weights that the very last step made NaN."""
         state, metrics = update.end(work)
         return state, metrics | {"weight_norm": optax.tree.norm(self.policy_of(state))}
+
+
+def _arguments_read(function: jax.stages.Wrapped, *arguments: Tree) -> Tree:
+    """Say of each leaf of `arguments` whether the function computes with it or returns it."""
+    program = function.trace(*arguments).jaxpr
+    read = {id(x) for equation in program.eqns for x in equation.invars}
+    read.update(map(id, program.outvars))
+    flags = [id(x) in read for x in program.invars]
+    return jax.tree.unflatten(jax.tree.structure(arguments), flags)
 
 
 def _step(step: Callable[..., Tree], work: Tree, rollout: Rollout, i: Array) -> tuple[Tree, Array]:
@@ -184,7 +214,7 @@ class _Collector:
         states = batching.pack(self._states)
         keys = batching.pack([key_for(seed, "act", self._step) for seed in self._seeds])
         buffers = list(map(trainer.new_buffer, states, self._obs, keys))
-        leaves, outcomes = list(map(jax.tree.leaves, states)), []
+        leaves, outcomes = list(map(trainer.acting_leaves, states, self._obs)), []
         for time in range(trainer.length):
             tick(time / trainer.length)
             results = list(map(trainer.act, buffers, leaves, self._obs, keys))

@@ -79,6 +79,8 @@ class Batching:
         """Packs from arrays that list one seed's environments after another's."""
         if self.mode == "map" and seeds == 1:
             return [rows]
+        if isinstance(rows, np.ndarray):
+            return _cut(rows, seeds, self.mode)
         leaves, structure = jax.tree.flatten(rows)
         # Arrays on the device are cut in one call, and the others stay on the host.
         on_device = [x for x in leaves if isinstance(x, Array)]
@@ -89,7 +91,10 @@ class Batching:
 
     def join(self, packs: Sequence[Array]) -> NDArray[Any]:
         """The reverse of `split`, on the host."""
-        return np.concatenate(np.asarray(packs[0]) if self.mode == "vmap" else packs)
+        if self.mode == "map":
+            return np.concatenate([np.asarray(pack) for pack in packs])
+        stacked = np.array(packs[0])
+        return stacked.reshape(-1, *stacked.shape[2:])
 
 
 def _cut(rows: Any, seeds: int, mode: str) -> list[Any]:

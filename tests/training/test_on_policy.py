@@ -3,13 +3,16 @@ from functools import cache
 
 import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 
 from jaxrl_apdac.families.procgen.experiment import ppo_trainer, procgen_games
 from jaxrl_apdac.families.procgen.family import PROCGEN
+from jaxrl_apdac.interface import Agent
 from jaxrl_apdac.training.execution import Execution
+from jaxrl_apdac.training.rollout_trainer import RolloutTrainer
 from jaxrl_apdac.training.seeds import key_for, streams_for
 from jaxrl_apdac.training.status import Stopped
 from tests import tiny
@@ -134,3 +137,32 @@ def test_each_seed_scales_rewards_by_its_own_statistics():
         first["agent.reward_scale.moments.variance"]
         != second["agent.reward_scale.moments.variance"]
     )
+
+
+@pytest.mark.parametrize("batching", ["map", "vmap"])
+def test_acting_is_handed_only_the_arrays_that_it_reads_and_is_traced_once(batching):
+    traces = []
+
+    def init(key):
+        return {"action": jnp.int32(7), "key": key, "moment": jnp.ones(3), "tag": jnp.arange(4) + 1}
+
+    def act(state, obs, key, *, explore):
+        traces.append(explore)
+        return state["action"] + np.arange(4), {"tag": state["tag"]}
+
+    agent = Agent(init, act, lambda state, *_: state, lambda state, *_: (state, {}))
+    games, execution = procgen_games(SETTINGS, 1), Execution.choose("float32", batching)
+    trainer = RolloutTrainer(agent, lambda state: state, games.training, (2, 4), execution)
+    _, rollout = start(trainer, range(2)).collect(ignore)[0]
+    np.testing.assert_array_equal(rollout.action, [[7, 8, 9, 10]] * 2)
+    np.testing.assert_array_equal(rollout.extras["tag"], [[1, 2, 3, 4]] * 2)
+    handed = trainer.acting_leaves(init(key_for(0, "init")), rollout.last_obs)
+    assert [leaf is not None for leaf in handed] == [True, False, False, True]
+    assert len(traces) == 1
+
+
+def test_apdac_acts_without_its_optimisers_state():
+    trainer = trainer_for()
+    state, frames = trainer.template, np.zeros((4, 64, 64, 3), np.uint8)
+    handed = [leaf for leaf in trainer.acting_leaves(state, frames) if leaf is not None]
+    assert handed == jax.tree.leaves(state.params)

@@ -37,10 +37,11 @@ def learner_alone(name: str, settings: Settings[str], seeds: int, execution: Exe
     packs = execution.acting.pack(list(zip(states, last_frames, keys, strict=True)))
 
     def act() -> None:
-        for pack in packs:
-            buffer = trainer.new_buffer(*pack)
+        for state, frames, key in packs:
+            buffer = trainer.new_buffer(state, frames, key)
+            leaves = trainer.acting_leaves(state, frames)
             for _ in range(trainer.length):
-                buffer, _ = trainer.act(buffer, *pack)
+                buffer, _ = trainer.act(buffer, leaves, frames, key)
             jax.block_until_ready(buffer)
 
     acting = seconds_per_call(act)
