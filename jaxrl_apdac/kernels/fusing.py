@@ -42,6 +42,30 @@ def weigh_channels(
     return jnp.sum(x * jax.lax.broadcast_to_rank(kernel[:, 0], x.ndim), -1, keepdims=True)
 
 
+def narrow_product(
+    x: Float[Array, "B C"], kernel: Float[Array, "C D"], *_: object, **__: object
+) -> Float[Array, "B D"]:
+    """`x @ kernel` as a sum, for the `dot_general` of a dense layer with very few weights.
+
+    A matrix product needs a kernel of its own, but a sum shares one with the steps around it.
+    """
+    return jnp.sum(x[:, :, None] * kernel[None], 1)
+
+
+def norm_images_relu(
+    x: Float[Array, "B H W C"], scale: Float[Array, " C"], bias: Float[Array, " C"]
+) -> Float[Array, "B H W C"]:
+    """A layer norm over each image and a ReLU, with one gain and one shift for each channel.
+
+    The gradients of those two come from one pass over `x`, and all the norm's sums follow from
+    them. The usual form needs two passes, and stores an array of the size of `x` between them.
+    """
+    wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    mean, square = (power.mean((1, 2, 3), keepdims=True) for power in (wide, wide * wide))
+    gain = jax.lax.rsqrt(jnp.maximum(0, square - mean * mean) + 1e-6) * scale[None, None, None]
+    return jax.nn.relu((wide * gain + (bias[None, None, None] - mean * gain)).astype(x.dtype))
+
+
 def join_arrays(tree: Tree, kernels: Kernels) -> tuple[Tree, Callable[[Tree], Tree]]:
     """The tree as one vector if `kernels` asks for that, and a function that gives the tree back.
 

@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from jaxrl_apdac.kernels import plain
 from jaxrl_apdac.kernels.choices import Kernels
+from jaxrl_apdac.kernels.fusing import norm_images_relu
 from jaxrl_apdac.kernels.native import NativeCall
 
 _NORM = NativeCall("norm_relu", plain.norm_relu, dict, rows=1, row_wise=True)
@@ -26,6 +27,8 @@ def norm_relu(
     """The statistics are those of each pixel if `local`, and else those of each image."""
     if kernels.native:
         return _native(x, scale, bias, local)
+    if kernels.fusing and not local:
+        return norm_images_relu(x, scale, bias)
     return plain.norm_relu(x, scale, bias, local=local)[0]
 
 

@@ -16,6 +16,7 @@ from jaxtyping import Float, UInt8
 from jaxrl_apdac.interface import InputError, Prediction
 from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.kernels.convolution import convolution, residual
+from jaxrl_apdac.kernels.fusing import narrow_product
 from jaxrl_apdac.kernels.plain import Form
 from jaxrl_apdac.kernels.pooling import max_pool, max_pool_with_winners
 from jaxrl_apdac.networks.layers import ConvWeights, linear
@@ -35,23 +36,26 @@ def dense(features: int, gain: float, name: str, dtype: DTypeLike = jnp.float32)
 class _SqueezeExcite(nn.Module):
     """Channel attention: one gate per channel, from the channels' means."""
 
+    kernels: Kernels
+
     @nn.compact
     def __call__(
         self, x: Float[Array, "B H W C"], means: Float[Array, "B C"]
     ) -> Float[Array, "B H W C"]:
         channels = x.shape[-1]
         init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
-        layer = partial(linear, use_bias=False, kernel_init=init)
+        product = narrow_product if self.kernels.fusing else None
+        layer = partial(linear, use_bias=False, kernel_init=init, dot_general=product)
         squeezed = layer(channels // _REDUCTION, name="down")(means)
         gate = nn.sigmoid(layer(channels, name="up")(nn.relu(squeezed)))
         self.sow("intermediates", "gate", gate)
         return x * gate.astype(x.dtype)[:, None, None]
 
 
-def _attend(attention: Attention, name: str, x: Array, means: Array) -> Array:
+def _attend(owner: "_Residual | _Stage", name: str, x: Array, means: Array) -> Array:
     """Apply an attention block. Only the built-in one reads `means`, those of `x`'s channels."""
-    if not callable(attention):
-        return _SqueezeExcite(name=name)(x, means)
+    if not callable(attention := owner.attention):
+        return _SqueezeExcite(owner.kernels, name=name)(x, means)
     try:
         block = attention(name=name)
     except TypeError as error:
@@ -82,7 +86,7 @@ class _Residual(nn.Module):
         form = Form(relu=True, means=not callable(self.attention), kernels=self.kernels)
         y, means = convolution(hidden, second, form)
         # The skip carries the ReLU too, as in the authors' code.
-        return nn.relu(x) + _attend(self.attention, "se", y, means)
+        return nn.relu(x) + _attend(self, "se", y, means)
 
 
 class _Stage(nn.Module):
@@ -93,7 +97,7 @@ class _Stage(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B H2 W2 D"]:
         if self.attention:
-            x = _attend(self.attention, "se_in", x, x.mean((1, 2), dtype=jnp.float32))
+            x = _attend(self, "se_in", x, x.mean((1, 2), dtype=jnp.float32))
         # The paper attends between the convolution and the pool. The built-in block only scales
         # each channel by a positive gate, so it can follow a pool that the convolution runs itself.
         pool_first = not callable(self.attention)
@@ -102,7 +106,7 @@ class _Stage(nn.Module):
         )
         x, means = convolution(x, ConvWeights(self.channels, name="conv")(x), form)
         if self.attention:
-            x = _attend(self.attention, "se_conv", x, means)
+            x = _attend(self, "se_conv", x, means)
         if not pool_first:
             x = max_pool_with_winners(x) if self.kernels.pool_winners else max_pool(x)
         for name in ("res1", "res2"):

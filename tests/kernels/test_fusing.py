@@ -7,6 +7,7 @@ import pytest
 from jaxrl_apdac.kernels.choices import Kernels, current_platform
 from jaxrl_apdac.kernels.convolution import convolution, residual
 from jaxrl_apdac.kernels.fusing import join_arrays
+from jaxrl_apdac.kernels.norm import norm_relu
 from jaxrl_apdac.kernels.plain import Form
 from jaxrl_apdac.networks.control import Layer, PixelAttention
 from tests.kernels.comparing import assert_close, draw, with_gradients
@@ -57,6 +58,15 @@ def test_attention_that_sums_its_last_layer_has_the_same_weights_and_mask():
     shapes, tree = jax.tree.flatten(jax.eval_shape(plain.init, jax.random.key(0), image))
     weights = tree.unflatten(draw(*(leaf.shape for leaf in shapes)))
     found = [with_gradients(lambda w, m=m: m.apply(w, image), weights) for m in (fused, plain)]
+    assert_close(*found)
+
+
+def test_a_norm_over_each_image_is_unchanged():
+    x, scale, bias = draw((2, 4, 5, 3), (3,), (3,))
+    found = [
+        with_gradients(lambda *arrays, k=kernels: norm_relu(*arrays, False, k), x + 2, scale, bias)
+        for kernels in (GPU, Kernels())
+    ]
     assert_close(*found)
 
 
