@@ -27,7 +27,7 @@ from jaxrl_apdac.training.hosts import Host, wait_for_other_hosts, warn_if_tied_
 from jaxrl_apdac.training.loop import train
 from jaxrl_apdac.training.out_of_memory import explaining_out_of_memory
 from jaxrl_apdac.training.status import Status, Wave
-from jaxrl_apdac.training.waves import memory_for, seeds_at_once
+from jaxrl_apdac.training.waves import check_arrays_fit, estimate_memory, memory_for, seeds_at_once
 
 type Builder = Callable[[Settings[Any], Execution], Experiment]
 
@@ -80,10 +80,8 @@ def plan_run(
     options, steps, folder = settings.options, settings.budget, settings.folder
     host = Host.find(options.host)
     seeds = host.share(options.seed_numbers())
-    at_once = 1
     if seeds:
-        at_once = seeds_at_once(len(seeds), execution.devices, experiment.memory, experiment.remedy)
-    devices = min(execution.devices, at_once)
+        check_arrays_fit(experiment)
     eval_every = options.eval_every or max(steps // 50, 16_000)
     record: RunRecord = {
         "study": settings.study,
@@ -101,7 +99,7 @@ def plan_run(
         "command": ["jaxrl-apdac", *command] if command else ["jaxrl_apdac.train"],
         "versions": versions(),
         "device": machine.describe_device(),
-        "device_count": devices,
+        "device_count": execution.devices,
         "precision": execution.precision,
     }
     if settings.origin:
@@ -121,6 +119,10 @@ def plan_run(
     disk = check_disk(folder, saved, steps, experiment.disk)
     if options.wandb and not options.dry_run:
         check_wandb()
+    # This may compile, so it follows the quick checks.
+    memory = estimate_memory(experiment, len(seeds), execution.devices)
+    at_once = seeds_at_once(len(seeds), execution.devices, memory)
+    devices = record["device_count"] = min(execution.devices, at_once)
     # Trained seeds come last, so that the others fill the fewest waves.
     waves = list(batched(sorted(seeds, key=lambda seed: saved[seed] >= steps), at_once))
     return Plan(
@@ -133,7 +135,7 @@ def plan_run(
         eval_every=eval_every,
         devices=devices,
         groups=execution.groups,
-        memory=memory_for(at_once, devices, experiment.memory),
+        memory=memory_for(at_once, devices, memory),
         disk=disk,
         record=record,
     )

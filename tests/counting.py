@@ -9,6 +9,7 @@ from jaxrl_apdac.launch import launch, prepare_run
 from jaxrl_apdac.runs.records import read_scores
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.experiment import Experiment
+from jaxrl_apdac.training.footprint import Footprint, Working
 from jaxrl_apdac.training.machine import Memory
 from jaxrl_apdac.training.options import RunOptions
 from jaxrl_apdac.training.status import Status
@@ -56,6 +57,16 @@ def score(seeds, step, weights, tick):
     return [{"returns": {"test": [int(own["count"])]}} for own in weights]
 
 
+def footprint_of(arrays):
+    """Of seeds that hold these bytes each, and need no more."""
+    return Footprint(
+        arrays=arrays,
+        programs=lambda seeds: [],
+        total=lambda working, seeds: Memory(seeds * arrays, 0),
+        generous=Working(0),
+    )
+
+
 def counting_experiment(trainer=None, curve=curve, score=score, **changes):
     fields = {
         "trainer": trainer or Counting(),
@@ -63,7 +74,7 @@ def counting_experiment(trainer=None, curve=curve, score=score, **changes):
         "network": {},
         "parameters": 1,
         "sets": {},
-        "memory": lambda seeds: Memory(seeds, 0),
+        "footprint": footprint_of(1),
         "disk": 1000,
         "remedy": "Count less.",
         "steps_per_core_second": 1e9,

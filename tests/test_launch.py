@@ -22,7 +22,14 @@ from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.hosts import Host
 from jaxrl_apdac.training.machine import Memory
 from jaxrl_apdac.training.waves import seeds_at_once
-from tests.counting import Counting, assert_complete, counting_run, run_silently, score
+from tests.counting import (
+    Counting,
+    assert_complete,
+    counting_run,
+    footprint_of,
+    run_silently,
+    score,
+)
 from tests.tiny import contents
 
 
@@ -54,12 +61,12 @@ def room_for_two(monkeypatch):
 def test_a_wave_fits_every_device_and_the_host(monkeypatch, seeds, device, host, expected):
     monkeypatch.setattr(machine, "on_cpu", lambda: False)
     limit_memory(monkeypatch, device, host)
-    assert seeds_at_once(seeds, 4, lambda n: Memory(100 * n, n, shared=1000), "") == expected
+    assert seeds_at_once(seeds, 4, lambda n: Memory(100 * n, n, shared=1000)) == expected
 
 
 def test_only_a_seed_that_does_not_fit_alone_is_refused(tmp_path, room_for_two):
     with pytest.raises(InputError, match=r"one seed needs about 5.0 GB of .*Count less"):
-        run_silently(counting_run(tmp_path, experiment={"memory": lambda n: Memory(5e9 * n, 0)}))
+        run_silently(counting_run(tmp_path, experiment={"footprint": footprint_of(5e9)}))
 
 
 def test_waves_train_every_seed_and_free_the_wave_before(tmp_path, room_for_two, capsys):

@@ -11,6 +11,7 @@ from jaxrl_apdac.training.execution import Execution
 
 GAMES, LEARNER = "EnvPool alone", "learner alone"
 """The names of a trainer's two ceilings."""
+TRAINER = "trainer"
 
 
 class Setup(NamedTuple):
@@ -25,7 +26,7 @@ class Sizes(Config):
     env: str = "bigfish"
     """The Procgen game."""
     seeds: Count = 10
-    """The trainer is measured with one seed and with this many."""
+    """The trainer is measured with one seed and with this many, or as many as fit at once."""
     iterations: Count | None = None
     """Timed iterations of the trainer. Default: 4 on a CPU, else 62, which is 1M steps."""
     num_envs: Count = 64
@@ -38,9 +39,9 @@ class Sizes(Config):
     def timed_iterations(self, setup: Setup) -> int:
         return self.iterations or (4 if setup.cpu else 62)
 
-    def batch(self, setup: Setup) -> dict[str, int]:
+    def batch(self, *, cpu: bool) -> dict[str, int]:
         """The flags of training that size an iteration."""
-        steps = self.rollout_steps or (16 if setup.cpu else 256)
+        steps = self.rollout_steps or (16 if cpu else 256)
         minibatches = self.minibatches or max(1, steps // 16)
         return {"num_envs": self.num_envs, "rollout_steps": steps, "minibatches": minibatches}
 
@@ -53,5 +54,5 @@ def find_setup() -> Setup:
     return Setup(machine.on_cpu(), machine.describe_device(), machine.cores(), Execution.choose())
 
 
-def trainer_name(seeds: int) -> str:
-    return f"trainer, {seeds} seed{'s' if seeds > 1 else ''}"
+def count_seeds(seeds: int) -> str:
+    return f"{seeds} seed{'s' if seeds > 1 else ''}"

@@ -10,20 +10,25 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxrl_apdac.benchmark.isolation import Result, peak_host_bytes
+from jaxrl_apdac.benchmark.parts import count_seeds
 from jaxrl_apdac.launch import plan_run, train_waves
 from jaxrl_apdac.runs.records import read_metrics, seed_path
 from jaxrl_apdac.runs.schema import Row, Scores
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.experiment import Evaluation, Experiment
+from jaxrl_apdac.training.machine import Memory, describe_memory
 from jaxrl_apdac.training.status import Status
+from jaxrl_apdac.training.waves import check_arrays_fit, estimate_memory, seeds_at_once
 
 
 class Timed(NamedTuple):
     steps_per_second: float
     """In all, from the start to the last save."""
     rows: list[list[Row]]
-    """Each seed's metrics."""
+    """The metrics of each seed that trained."""
+    memory: Memory
+    """What those seeds were expected to need."""
 
 
 class _CurvesOnly(NamedTuple):
@@ -41,16 +46,26 @@ class _CurvesOnly(NamedTuple):
 def train_briefly(
     settings: Settings[Any], experiment: Experiment, execution: Execution, *, curves: bool = True
 ) -> Timed:
-    """The loop that the command runs, in a temporary folder and without the final score."""
+    """The loop that the command runs, in a temporary folder and without the final score.
+
+    Only the seeds that fit at once train. Later waves would not run beside them.
+    """
     evaluation: Any = _CurvesOnly(experiment.evaluation if curves else None)
     experiment = replace(experiment, evaluation=evaluation)
     with tempfile.TemporaryDirectory() as out:
         settings = replace(settings, options=replace(settings.options, out=Path(out)))
         plan = plan_run(settings, experiment, execution, ["benchmark"])
-        began = time.perf_counter()
-        train_waves(experiment, plan, Status())
-        speed = len(plan.seeds) * plan.steps / (time.perf_counter() - began)
-        return Timed(speed, [read_metrics(seed_path(plan.folder, s))[0] for s in plan.seeds])
+        seeds, began = plan.waves[0], time.perf_counter()
+        train_waves(experiment, replace(plan, waves=[seeds]), Status())
+        speed = len(seeds) * plan.steps / (time.perf_counter() - began)
+        rows = [read_metrics(seed_path(plan.folder, seed))[0] for seed in seeds]
+        return Timed(speed, rows, plan.memory)
+
+
+def seeds_that_fit(experiment: Experiment, seeds: int) -> int:
+    """How many of that many seeds would train at once on one device."""
+    check_arrays_fit(experiment)
+    return seeds_at_once(seeds, 1, estimate_memory(experiment, seeds, 1))
 
 
 def seconds_per_call(call: Callable[[], Any]) -> float:
@@ -61,6 +76,12 @@ def seconds_per_call(call: Callable[[], Any]) -> float:
         jax.block_until_ready(call())
         calls += 1
     return seconds / calls
+
+
+def measured_run(name: str, speed: float, timed: Timed) -> Result:
+    """Its name ends with the number of seeds that trained."""
+    estimate = f"estimate: {describe_memory(timed.memory)}"
+    return measured(f"{name}, {count_seeds(len(timed.rows))}", speed, estimate)
 
 
 def measured(name: str, speed: float, note: str = "") -> Result:

@@ -1,20 +1,28 @@
 """`benchmark`: speed and memory beside the ceilings and the peer."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
+from typing import Any
 
+from jaxrl_apdac.benchmark.compiled import count_run, describe_counts
+from jaxrl_apdac.benchmark.h100 import require_cuda_compiler
 from jaxrl_apdac.benchmark.isolation import Result, isolated
-from jaxrl_apdac.benchmark.parts import GAMES, LEARNER, Sizes, find_setup, trainer_name
+from jaxrl_apdac.benchmark.parts import GAMES, LEARNER, TRAINER, Part, Sizes, find_setup
 from jaxrl_apdac.checks import choose
 from jaxrl_apdac.cli.parsing import parse
 from jaxrl_apdac.config import Count
-from jaxrl_apdac.families.registry import FAMILIES, resolve
+from jaxrl_apdac.families.registry import FAMILIES, build_experiment, resolve
 from jaxrl_apdac.launch import versions
+from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.machine import gigabytes
+
+_COMPILED = "compiled"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,21 +31,37 @@ class _Flags(Sizes):
 
     parts: tuple[str, ...] = ("ceilings", "trainer", "peer", "kernels", "april", "atari")
     """kernels times one CPU core. Beside the default parts, memory compares a short run with a
-    long one, and switches and overlap compare internal choices."""
+    long one, and switches and overlap compare internal choices. compiled times nothing: it counts
+    the kernels, bytes and memory of an H100's programs, and needs the extra [cuda] but no GPU."""
     repeats: Count = 3
     """How often to run all parts in turn. The summary has each row's median and range."""
 
 
 def run(argv: Sequence[str]) -> int:
     flags = parse(_Flags, "benchmark", argv)
-    families = [family for family in FAMILIES.values() if family.benchmarked]
-    known = {k: x for family in families for k, x in family.module("benchmark").PARTS.items()}
-    parts = [known[choose("part", name, known)] for name in flags.parts]
+    modules = [family.module("benchmark") for family in FAMILIES.values() if family.benchmarked]
+    known: dict[str, Part] = {name: x for module in modules for name, x in module.PARTS.items()}
+    names = [choose("part", name, [*known, _COMPILED]) for name in flags.parts]
+    if _COMPILED in names:
+        require_cuda_compiler()
+        _count([x for module in modules for x in module.compiled_runs(flags)], flags.seeds)
+    if timed := [known[name] for name in names if name != _COMPILED]:
+        _time(timed, flags)
+    return 0
+
+
+def _count(runs: Sequence[Settings[Any]], seeds: int) -> None:
+    print(f"{_versions()}\nCompiled for an H100. These are counts, and nothing was run or timed.")
+    for settings in runs:
+        counts = isolated(partial(count_run, settings, build_experiment, seeds))
+        print("", *describe_counts(settings, counts), sep="\n", flush=True)
+
+
+def _time(parts: Sequence[Part], flags: _Flags) -> None:
     setup = isolated(find_setup)
-    batch = flags.batch(setup)
+    batch = flags.batch(cpu=setup.cpu)
     settings = resolve("apdac", flags.env, None, batch)
-    print(f"{setup.device}, {setup.execution.precision}; ", end="")
-    print(", ".join(f"{name} {version}" for name, version in versions().items()))
+    print(f"{setup.device}, {setup.execution.precision}; {_versions()}")
     print(
         f"APDAC on {settings.env}: {flags.num_envs} environments × {batch['rollout_steps']} steps, "
         f"{batch['minibatches']} minibatches, {flags.timed_iterations(setup)} iterations"
@@ -55,8 +79,11 @@ def run(argv: Sequence[str]) -> int:
         _heading("Medians")
         for result in summary:
             _print(result)
-    _compare({result.name: result.steps_per_second for result in summary}, flags.seeds)
-    return 0
+    _compare({result.name: result.steps_per_second for result in summary})
+
+
+def _versions() -> str:
+    return ", ".join(f"{name} {version}" for name, version in versions().items())
 
 
 @contextmanager
@@ -94,17 +121,18 @@ def _summary(results: Sequence[Result]) -> Result:
     )
 
 
-def _compare(speeds: dict[str, float], seeds: int) -> None:
-    if (ours := speeds.get(trainer_name(seeds))) is None:
+def _compare(speeds: dict[str, float]) -> None:
+    """The trainer's last row has the most seeds."""
+    if not (trainers := [x for x in speeds if re.fullmatch(rf"{TRAINER}, \d+ seeds?", x)]):
         return
     peers = [speed for name, speed in speeds.items() if name.startswith("peer, ")]
     others = {
         "the slower ceiling": min(speeds.get(GAMES, 0), speeds.get(LEARNER, 0)),
-        "one seed": speeds[trainer_name(1)],
+        "one seed": speeds[trainers[0]],
         "the peer's single process": peers[0] if peers else 0,
         "the peer's best": max(peers, default=0),
     }
     print()
     for name, speed in others.items():
         if speed:
-            print(f"{trainer_name(seeds)}: {ours / speed:.2f} × {name}")
+            print(f"{trainers[-1]}: {speeds[trainers[-1]] / speed:.2f} × {name}")

@@ -18,13 +18,18 @@ from jaxrl_apdac.runs.checkpoints import quiet_orbax
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.experiment import Experiment, Plan
 from jaxrl_apdac.training.status import Status
+from jaxrl_apdac.training.waves import shortage
 
 
 def train_as_command(settings: Settings[Any], build: Builder, command: Sequence[str]) -> int:
     """Returns the exit status."""
+    if not settings.options.dry_run:
+        cache_compilations()  # counting the memory may compile the update
     experiment, plan = prepare_run(settings, build, command)
     announce(plan)
     advise(experiment, plan)
+    if risk := _tight_memory(experiment, plan):
+        print(f"Warning: {risk}", flush=True)
     if caveat := _untrained(experiment, plan):
         print(f"Warning: {caveat}", flush=True)
     if plan.options.dry_run:
@@ -35,7 +40,6 @@ def train_as_command(settings: Settings[Any], build: Builder, command: Sequence[
         return 0
     experiment.prepare()
     quiet_orbax()
-    cache_compilations()
     with _stop_on_signals(status, signals), show_progress(status, plan.steps):
         stopped_at = launch(experiment, plan, status)
     if signals and stopped_at:
@@ -56,6 +60,8 @@ def train_in_program(settings: Settings[Any], build: Builder, *, quiet: bool) ->
     (experiment, plan), status = prepare_run(settings, build, ()), Status()
     if not quiet:
         announce(plan)
+    if risk := _tight_memory(experiment, plan):
+        warnings.warn(risk, stacklevel=4)  # at the call of `train`
     if not plan.options.dry_run:
         experiment.prepare()
         with nullcontext() if quiet else show_progress(status, plan.steps):
@@ -68,6 +74,15 @@ def train_in_program(settings: Settings[Any], build: Builder, *, quiet: bool) ->
         causes = "; ".join(f"seed {seed}: {cause}" for seed, cause in failures)
         raise FloatingPointError(f"not every seed in {plan.folder} has a score. {causes}")
     return plan.folder
+
+
+def _tight_memory(experiment: Experiment, plan: Plan) -> str | None:
+    if not plan.seeds or not (lacking := shortage(plan.memory)):
+        return None
+    return (
+        "memory may run out. One seed has room to learn, but with saving and evaluating it may "
+        f"need {lacking}. {experiment.remedy}"
+    )
 
 
 def _untrained(experiment: Experiment, plan: Plan) -> str | None:

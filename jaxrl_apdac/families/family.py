@@ -38,7 +38,8 @@ class Family[Environment](ABC):
     - `experiment.build(settings, execution)` gives the `Experiment` to train.
     - `player.player(settings, network, request, execution)` gives the `Player` of a stored run.
     - `report.REPORT` is its `FamilyReport`.
-    - `benchmark.PARTS` names its parts of the benchmark, and is needed only with `benchmarked`.
+    - `benchmark.PARTS` names its parts of the benchmark, and `benchmark.compiled_runs(sizes)` the
+      runs that it compiles for a GPU. They are needed only with `benchmarked`.
     """
 
     study: str

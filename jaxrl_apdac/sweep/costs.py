@@ -32,7 +32,7 @@ def estimate(jobs: Sequence[Job], platform: str) -> dict[Job, Cost]:
             except InputError as error:
                 raise InputError(f"{job.run}: {error}") from None
         experiment, seeds = experiments[shapes], len(job.seeds)
-        costs[job] = Cost(experiment.memory(seeds), experiment.disk * seeds)
+        costs[job] = Cost(experiment.footprint.guessed(seeds), experiment.disk * seeds)
     return costs
 
 

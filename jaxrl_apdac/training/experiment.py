@@ -11,6 +11,7 @@ from jaxrl_apdac.networks.descriptions import Description
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs.schema import EvaluationRecord, Row, RunRecord, Scores
 from jaxrl_apdac.training.disk import Disk
+from jaxrl_apdac.training.footprint import Footprint
 from jaxrl_apdac.training.hosts import Host
 from jaxrl_apdac.training.machine import Memory
 from jaxrl_apdac.training.options import RunOptions
@@ -83,8 +84,7 @@ class Experiment:
     """How many weights one seed learns."""
     sets: EvaluationRecord
     """What `run.json` says of the evaluation's sets."""
-    memory: Callable[[int], Memory]
-    """What that many seeds need when they train at once on one device."""
+    footprint: Footprint
     disk: int
     """The bytes of one seed's folder at its largest, for this run's budget."""
     remedy: str

@@ -5,15 +5,19 @@ import sys
 from bisect import bisect_left
 from collections.abc import Callable
 
+import jax
 import psutil
 
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.training import machine
+from jaxrl_apdac.training.experiment import Experiment
 from jaxrl_apdac.training.machine import Memory, gigabytes
+from jaxrl_apdac.training.out_of_memory import explaining_out_of_memory
 
 _FILES_PER_SEED = 4  # its lock, and room for its environments and W&B
 _FILES_TO_SAVE = 24  # what Orbax has open at once
 _FEWEST_FILES = 32
+_JAX_SHARE = " (XLA_CLIENT_MEM_FRACTION sets JAX's share of a GPU, 0.75 by default)"
 
 
 def memory_for(seeds: int, devices: int, one_device: Callable[[int], Memory]) -> Memory:
@@ -23,24 +27,51 @@ def memory_for(seeds: int, devices: int, one_device: Callable[[int], Memory]) ->
     return Memory(device, sum(need.host for need in needs), needs[0].shared)
 
 
-def seeds_at_once(
-    seeds: int, devices: int, one_device: Callable[[int], Memory], remedy: str
-) -> int:
-    free = machine.free_memory()
+def check_arrays_fit(experiment: Experiment) -> None:
+    """Refuse a seed whose arrays alone are too large, which needs no compiler."""
+    _refuse_unless_it_fits(experiment.footprint.arrays, experiment.remedy)
 
-    def shortage(count: int) -> str | None:
-        needed = machine.by_place(memory_for(count, devices, one_device))
-        for place, size in needed.items():
-            if size > free[place]:
-                return f"{gigabytes(size)} of {place}, but {gigabytes(free[place])} is available"
-        return None
 
-    if lacking := shortage(1):
-        raise InputError(f"one seed needs about {lacking}. {remedy}")
-    most = min(seeds, _seeds_for_open_files())
-    fit = bisect_left(range(1, most + 1), True, key=lambda count: shortage(count) is not None)
+def estimate_memory(experiment: Experiment, seeds: int, devices: int) -> Callable[[int], Memory]:
+    """What a number of seeds need on one device. A seed that cannot fit even alone is refused.
+
+    The compiler is asked unless the device is a CPU on which even the generous guess fits.
+    """
+    footprint, remedy = experiment.footprint, experiment.remedy
+    if not seeds or (
+        machine.on_cpu() and not shortage(memory_for(seeds, devices, footprint.guessed))
+    ):
+        return footprint.guessed
+    with explaining_out_of_memory(remedy):  # a GPU's compiler tries out kernels on the device
+        _refuse_unless_it_fits(footprint.least(footprint.working), remedy)
+    return footprint.counted
+
+
+def seeds_at_once(seeds: int, devices: int, one_device: Callable[[int], Memory]) -> int:
+    """As many as are expected to fit, and at least one."""
+
+    def too_many(count: int) -> bool:
+        return shortage(memory_for(count, devices, one_device)) is not None
+
+    fit = bisect_left(range(1, min(seeds, _seeds_for_open_files()) + 1), True, key=too_many)
     # A wave lasts as long as its fullest device.
-    return fit - fit % devices if devices < fit < seeds else fit
+    return fit - fit % devices if devices < fit < seeds else max(fit, 1)
+
+
+def shortage(need: Memory) -> str | None:
+    """What is needed and what is available, in words, if the first is more."""
+    free = machine.free_memory()
+    for place, size in machine.by_place(need).items():
+        if size > free[place]:
+            lacking = f"{gigabytes(size)} of {place}, but {gigabytes(free[place])} is available"
+            on_a_gpu = place == "device memory" and jax.default_backend() == "gpu"
+            return lacking + (_JAX_SHARE if on_a_gpu else "")
+    return None
+
+
+def _refuse_unless_it_fits(device_bytes: int, remedy: str) -> None:
+    if lacking := shortage(Memory(device_bytes, 0)):
+        raise InputError(f"one seed needs about {lacking}. {remedy}")
 
 
 def _seeds_for_open_files() -> int:

@@ -1,9 +1,16 @@
 import re
+from types import SimpleNamespace
 
 import pytest
 
 from jaxrl_apdac.benchmark.isolation import Result
-from jaxrl_apdac.families.procgen.benchmark import PARTS
+from jaxrl_apdac.benchmark.timing import seeds_that_fit
+from jaxrl_apdac.families.atari import benchmark as atari
+from jaxrl_apdac.families.procgen.benchmark import PARTS, measurements
+from jaxrl_apdac.training import machine
+from jaxrl_apdac.training.execution import Execution
+from jaxrl_apdac.training.loop import SPEED
+from tests.counting import counting_experiment, counting_run
 
 
 @pytest.mark.slow
@@ -36,3 +43,38 @@ def test_parts_take_turns_and_are_compared_by_their_medians(command, monkeypatch
     assert re.search(r"trainer, 1 seed +600 .* 500 to 900", summary)
     assert re.search(r"peer, 1 process +200 .* 100 to 400", summary)
     assert "3.00 × the peer's best" in summary
+
+
+@pytest.fixture
+def room_for_two(monkeypatch):
+    free = {"memory": 2, "host memory": 2, "device memory": 2}
+    monkeypatch.setattr(machine, "free_memory", lambda: free)
+
+
+def test_the_ceilings_take_only_the_seeds_that_fit(room_for_two):
+    assert seeds_that_fit(counting_experiment(), 5) == 2
+
+
+def test_the_speeds_of_successive_waves_are_not_added_up(tmp_path, monkeypatch, room_for_two):
+    settings, build = counting_run(tmp_path, seeds=5, steps=50)
+    monkeypatch.setattr(atari, "build", build)
+    rows = [{SPEED: 100}] * 5
+    monkeypatch.setattr("jaxrl_apdac.benchmark.timing.read_metrics", lambda path: (rows, 0))
+    result = atari.atari_loop("Pong", settings, Execution.choose())
+    assert (result.name, result.steps_per_second) == ("Pong, 2 seeds", 200)
+
+
+def test_the_trainers_row_names_the_seeds_that_trained(tmp_path, monkeypatch, room_for_two):
+    settings, build = counting_run(tmp_path, seeds=5, steps=50)
+    monkeypatch.setattr(measurements, "build", build)
+    clock = SimpleNamespace(perf_counter=iter(range(4)).__next__)  # every run takes a second
+    monkeypatch.setattr("jaxrl_apdac.benchmark.timing.time", clock)
+    result = measurements.whole_trainer("trainer", settings, Execution.choose())
+    assert (result.name, result.steps_per_second) == ("trainer, 2 seeds", 100)
+
+
+def test_counting_for_a_gpu_names_the_extra_that_it_needs(command, monkeypatch):
+    monkeypatch.setattr("jaxrl_apdac.benchmark.h100.find_spec", lambda name: None)
+    outcome = command("benchmark", "--parts", "trainer", "compiled")
+    assert (outcome.status, outcome.out) == (2, "")
+    assert "extra [cuda]" in outcome.err

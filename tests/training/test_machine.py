@@ -55,10 +55,10 @@ def test_a_limit_on_addresses_leaves_what_is_not_yet_mapped(monkeypatch):
 def test_a_wave_leaves_open_files_for_saving(monkeypatch, files, held, seeds):
     limit(monkeypatch, resource.RLIMIT_NOFILE, files)
     monkeypatch.setattr(psutil.Process, "num_fds", lambda self: held)
-    assert seeds_at_once(10, 1, lambda count: Memory(0, 0), "") == seeds
+    assert seeds_at_once(10, 1, lambda count: Memory(0, 0)) == seeds
 
 
 def test_too_few_open_files_for_one_seed_are_refused(monkeypatch):
     limit(monkeypatch, resource.RLIMIT_NOFILE, 16)
     with pytest.raises(InputError, match=r"the limit is 16. Raise it with ulimit -n"):
-        seeds_at_once(1, 1, lambda count: Memory(0, 0), "")
+        seeds_at_once(1, 1, lambda count: Memory(0, 0))

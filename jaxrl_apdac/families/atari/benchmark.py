@@ -11,16 +11,23 @@ import jax
 import numpy as np
 
 from jaxrl_apdac.benchmark.isolation import Result, isolated
-from jaxrl_apdac.benchmark.parts import GAMES, LEARNER, Setup, Sizes
-from jaxrl_apdac.benchmark.timing import measured, seconds_per_call, train_briefly
+from jaxrl_apdac.benchmark.parts import GAMES, LEARNER, Setup, Sizes, count_seeds
+from jaxrl_apdac.benchmark.timing import (
+    measured,
+    measured_run,
+    seconds_per_call,
+    seeds_that_fit,
+    train_briefly,
+)
 from jaxrl_apdac.families.atari.experiment import build
 from jaxrl_apdac.families.atari.family import ATARI
-from jaxrl_apdac.families.atari.trainer import AtariGames, atari_trainer
+from jaxrl_apdac.families.atari.trainer import AtariGames
 from jaxrl_apdac.families.off_policy.settings import ReplayConfig
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.loop import SPEED
-from jaxrl_apdac.training.machine import cores, describe_memory
+from jaxrl_apdac.training.machine import cores
+from jaxrl_apdac.training.replay_trainer import ReplayTrainer
 from jaxrl_apdac.training.seeds import key_for, streams_for
 
 
@@ -39,14 +46,17 @@ def pong(setup: Setup, sizes: Sizes) -> Iterator[Result]:
         )
         yield learner
         ceiling = min(games.steps_per_second, learner.steps_per_second)
-        label = f"{name}, {seeds} seed{'s' if seeds > 1 else ''}"
         settings = resolve(algo, warmup_steps=0, steps=steps)
-        row = isolated(partial(atari_loop, label, settings, execution))
+        row = isolated(partial(atari_loop, name, settings, execution))
         share = f"{row.steps_per_second / ceiling:.2f} × the slower ceiling"
         yield row._replace(note=f"{share}; {row.note}")
 
 
 PARTS = {"atari": pong}
+
+
+def compiled_runs(sizes: Sizes) -> list[Settings[str]]:
+    return [ATARI.resolve("pong", preset=preset) for preset in ("full", "fast")]
 
 
 def emulators_alone(name: str, settings: Settings[str], seeds: int) -> Result:
@@ -65,7 +75,9 @@ def ddqn_alone(name: str, settings: Settings[str], seeds: int, execution: Execut
 
     The seeds are dealt to threads as in the trainer.
     """
-    _, trainer = atari_trainer(AtariGames.for_training(settings), execution)
+    experiment = build(settings, execution)
+    trainer, seeds = experiment.trainer, seeds_that_fit(experiment, seeds)
+    assert isinstance(trainer, ReplayTrainer)
     groups = min(seeds, execution.groups)
 
     def prepare(share: range) -> Callable[[], object]:
@@ -85,15 +97,13 @@ def ddqn_alone(name: str, settings: Settings[str], seeds: int, execution: Execut
     iterations = [prepare(range(first, seeds, groups)) for first in range(groups)]
     with ThreadPoolExecutor(groups) as threads:
         seconds = seconds_per_call(lambda: list(threads.map(call, iterations)))
-    return measured(name, seeds * trainer.steps_per_iteration / seconds)
+    return measured(name, seeds * trainer.steps_per_iteration / seconds, count_seeds(seeds))
 
 
 def atari_loop(name: str, settings: Settings[str], execution: Execution) -> Result:
     """The command's loop as its own rows time it, with no evaluation or save under way."""
-    seeds = settings.options.seeds
-    execution = execution.spread(seeds, devices=1)
-    experiment = build(settings, execution)
+    execution = execution.spread(settings.options.seeds, devices=1)
+    timed = train_briefly(settings, build(settings, execution), execution, curves=False)
     # The first two iterations compile, and by the last other seeds may have ended.
-    timed = [x[2:-1] for x in train_briefly(settings, experiment, execution, curves=False).rows]
-    speed = sum(harmonic_mean([row[SPEED] for row in rows]) for rows in timed)
-    return measured(name, speed, f"estimate: {describe_memory(experiment.memory(seeds))}")
+    speed = sum(harmonic_mean([row[SPEED] for row in rows[2:-1]]) for rows in timed.rows)
+    return measured_run(name, speed, timed)

@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from functools import partial
 
 from jaxrl_apdac.benchmark.isolation import Result, isolated
-from jaxrl_apdac.benchmark.parts import Setup, Sizes
-from jaxrl_apdac.benchmark.timing import measured, seconds_per_call
+from jaxrl_apdac.benchmark.parts import Setup, Sizes, count_seeds
+from jaxrl_apdac.benchmark.timing import measured, seconds_per_call, seeds_that_fit
+from jaxrl_apdac.envs.control.task import Task
+from jaxrl_apdac.families.control.experiment import build
 from jaxrl_apdac.families.control.family import CONTROL
-from jaxrl_apdac.families.control.trainer import control_trainer
 from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.execution import Execution
+from jaxrl_apdac.training.replay_trainer import ReplayTrainer
 
 
 def iterations(setup: Setup, sizes: Sizes) -> Iterator[Result]:
@@ -26,9 +29,16 @@ def iterations(setup: Setup, sizes: Sizes) -> Iterator[Result]:
 PARTS = {"april": iterations}
 
 
+def compiled_runs(sizes: Sizes) -> list[Settings[Task]]:
+    """NavWorld needs no extra, and the other tasks' networks are much like its own."""
+    return [CONTROL.resolve("navworld", preset="full")]
+
+
 def _iteration(name: str, task: str, preset: str, seeds: int, execution: Execution) -> Result:
     """Collecting is simulating, drawing, acting and storing. Nothing is evaluated or saved."""
-    _, trainer = control_trainer(CONTROL.resolve(task, preset=preset), execution)
+    experiment = build(CONTROL.resolve(task, preset=preset), execution)
+    trainer, seeds = experiment.trainer, seeds_that_fit(experiment, seeds)
+    assert isinstance(trainer, ReplayTrainer)
     collector = trainer.start(range(seeds), 0, None, fresh_games=False, tick=lambda share: None)
     collecting = seconds_per_call(
         lambda: (collector.collect(), collector.states, collector.replays)
@@ -41,4 +51,5 @@ def _iteration(name: str, task: str, preset: str, seeds: int, execution: Executi
     learning = seconds_per_call(learn)
     updates, whole = seeds * trainer.cadence.updates, collecting + learning
     note = f"{updates / whole:,.1f} updates/s in all, {collecting / whole:.0%} outside the update"
-    return measured(name, seeds * trainer.steps_per_iteration / whole, note)
+    speed = seeds * trainer.steps_per_iteration / whole
+    return measured(name, speed, f"{count_seeds(seeds)}, {note}")

@@ -9,6 +9,7 @@ import jax
 
 from jaxrl_apdac.agents.off_policy import pair
 from jaxrl_apdac.families.fine_tuning import starting_from_initial
+from jaxrl_apdac.families.off_policy.footprint import replay_footprint
 from jaxrl_apdac.families.off_policy.settings import ReplayConfig, method_of
 from jaxrl_apdac.interface import Agent, MakeEnv, Tree
 from jaxrl_apdac.networks.descriptions import Description
@@ -16,10 +17,8 @@ from jaxrl_apdac.networks.rebuilding import AprilActors, build_network
 from jaxrl_apdac.ops.replay import Replay
 from jaxrl_apdac.ops.trees import bytes_of
 from jaxrl_apdac.settings import Settings
-from jaxrl_apdac.training.evaluate import WAVE
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.experiment import Experiment, seed_disk
-from jaxrl_apdac.training.machine import Memory
 from jaxrl_apdac.training.rehearsal import rehearse_replay
 from jaxrl_apdac.training.replay_trainer import Cadence, ReplayTrainer
 
@@ -84,24 +83,6 @@ def replay_experiment(
     (values, products), cadence, options = maps, trainer.cadence, settings.options
     agent, replay = map(bytes_of, trainer.template)
     large = agent + replay > 100e6
-    stacked = trainer.batching.mode == "vmap"  # acting follows learning here
-    row = values * (42 if execution.precision == "float32" else 21)
-    work = agent + max(cadence.batch_size, trainer.replay.num_envs) * row
-    episodes = min(max(options.eval_episodes, options.curve_episodes), WAVE)
-    frames = (trainer.steps_per_iteration + episodes) * bytes_of(trainer.replay.obs) * 4
-
-    def memory(seeds: int) -> Memory:
-        groups = min(seeds, execution.groups)
-        # Stacking restored seeds copies them all, and saving copies one.
-        device = (seeds + (seeds if stacked else 1)) * (agent + replay) + seeds * frames
-        # Checkpoints pass through the host, where Orbax copies each.
-        host, shared = (0, 2) if large else (seeds + 1, 0)
-        return Memory(
-            device + (seeds if stacked else groups) * work,
-            host * (agent + replay) + seeds * (trainer.replay.num_envs + episodes) * 10**6,
-            shared * (agent + replay) + int(1.5e9),
-        )
-
     # Time limits take rows too, which a tenth more covers.
     filled = min(1, 1.1 * settings.budget / (trainer.replay.length * trainer.replay.num_envs))
     policy = bytes_of(trainer.policy_of(trainer.template[0]))
@@ -111,7 +92,7 @@ def replay_experiment(
     seconds = 1e-3 + 4 * cadence.batch_size * (products + agent / 16) / 40e9
     return Experiment(
         trainer=trainer,
-        memory=memory,
+        footprint=replay_footprint(trainer, options, execution, values, large_snapshots=large),
         disk=seed_disk(snapshot, policy, settings.budget // trainer.steps_per_iteration),
         steps_per_core_second=trainer.steps_per_iteration / (cadence.updates * seconds),
         large_snapshots=large,

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from jaxrl_apdac.agents.on_policy.idaac import IDAACConfig
-from jaxrl_apdac.agents.on_policy.learner import MOST_CPU_ROWS
 from jaxrl_apdac.config import SettingError, settings_of
 from jaxrl_apdac.envs.procgen import SPEC, Procgen
 from jaxrl_apdac.families.fine_tuning import starting_from_initial
+from jaxrl_apdac.families.procgen.footprint import rollout_footprint
 from jaxrl_apdac.families.procgen.methods import METHODS
 from jaxrl_apdac.families.procgen.settings import LevelConfig, NetworkConfig, RolloutConfig
 from jaxrl_apdac.interface import EnvSpec, MakeEnv
@@ -19,10 +19,9 @@ from jaxrl_apdac.networks.rebuilding import PolicyNetwork, build_network
 from jaxrl_apdac.ops.trees import Named, bytes_of, size_of
 from jaxrl_apdac.runs.schema import EvaluationRecord, Row, Scores
 from jaxrl_apdac.settings import Settings
-from jaxrl_apdac.training.evaluate import WAVE, Evaluator
+from jaxrl_apdac.training.evaluate import Evaluator
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.experiment import Experiment, seed_disk
-from jaxrl_apdac.training.machine import Memory, on_cpu
 from jaxrl_apdac.training.options import RunOptions
 from jaxrl_apdac.training.rehearsal import rehearse_rollout
 from jaxrl_apdac.training.rollout_trainer import RolloutTrainer
@@ -70,7 +69,7 @@ def ppo_experiment(
         network=network.description,
         parameters=size_of(trainer.template.params),
         sets=games.record,
-        memory=partial(_memory, settings, trainer, games.spec),
+        footprint=rollout_footprint(settings, trainer, games.spec),
         disk=seed_disk(state + trainer.num_envs * games.snapshot_bytes, policy, iterations),
         remedy="Lower --num-envs or --rollout-steps, or raise --minibatches.",
         steps_per_core_second=_steps_per_core_second(settings) / _pixels(games.spec),
@@ -141,22 +140,6 @@ class _Evaluation:
 def _pixels(spec: EnvSpec) -> float:
     """The size of a frame relative to Procgen's, on which the estimates were measured."""
     return float(spec.obs.shape[0] * spec.obs.shape[1] / 64**2)
-
-
-def _memory(settings: Settings[Any], trainer: RolloutTrainer, spec: EnvSpec, seeds: int) -> Memory:
-    """The constants are rounded up from what the benchmark measures on a CPU."""
-    config, options = settings.section(settings.method.config), settings.options
-    execution, samples = trainer.execution, trainer.steps_per_iteration
-    state, frames = bytes_of(trainer.template), samples * bytes_of(spec.obs)
-    minibatch = samples // config.minibatches
-    rows = min(MOST_CPU_ROWS, minibatch) if on_cpu() else minibatch
-    rows *= 2 if isinstance(config, IDAACConfig) else 1  # it compares pairs of frames
-    row = (1e6 if on_cpu() else 4e6) * _pixels(spec) * settings.section(NetworkConfig).width
-    activations = rows * row * (1 if execution.precision == "float32" else 0.5)
-    learners = seeds if execution.learning.mode == "vmap" else min(seeds, execution.groups)
-    device = seeds * (3 * state + frames) * (2 if execution.stacked else 1) + learners * activations
-    games = config.num_envs + min(max(options.eval_episodes, options.curve_episodes), WAVE)
-    return Memory(int(device), int(seeds * (games * 1e6 + state)), shared=int(1.8e9))
 
 
 def _steps_per_core_second(settings: Settings[Any]) -> float:

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 from jaxrl_apdac.benchmark.isolation import Result, isolated, side_by_side
-from jaxrl_apdac.benchmark.parts import GAMES, LEARNER, Part, Setup, Sizes, trainer_name
+from jaxrl_apdac.benchmark.parts import GAMES, LEARNER, TRAINER, Part, Setup, Sizes
 from jaxrl_apdac.families.procgen.benchmark.measurements import (
     games_alone,
     learner_alone,
@@ -31,7 +31,7 @@ def ceilings(setup: Setup, sizes: Sizes) -> Iterator[Result]:
 
 def trainer(setup: Setup, sizes: Sizes) -> Iterator[Result]:
     for seeds in sorted({1, sizes.seeds}):
-        yield _trainer(setup, sizes, trainer_name(seeds), seeds, setup.execution)
+        yield _trainer(setup, sizes, TRAINER, seeds, setup.execution)
 
 
 def peer(setup: Setup, sizes: Sizes) -> Iterator[Result]:
@@ -111,8 +111,12 @@ PARTS: dict[str, Part] = {
 }
 
 
+def compiled_runs(sizes: Sizes) -> list[Settings[str]]:
+    return [PROCGEN.resolve(sizes.env, None, **sizes.batch(cpu=False))]
+
+
 def _settings(setup: Setup, sizes: Sizes, **changes: Any) -> Settings[str]:
-    return PROCGEN.resolve(sizes.env, None, **sizes.batch(setup) | changes)
+    return PROCGEN.resolve(sizes.env, None, **sizes.batch(cpu=setup.cpu) | changes)
 
 
 def _learner(
@@ -129,7 +133,7 @@ def _trainer(setup: Setup, sizes: Sizes, name: str, seeds: int, execution: Execu
     of them spent on starting and saving.
     """
     iterations = sizes.timed_iterations(setup) * (5 if setup.cpu and seeds == 1 else 1)
-    steps = iterations * sizes.num_envs * sizes.batch(setup)["rollout_steps"]
+    steps = iterations * sizes.num_envs * sizes.batch(cpu=setup.cpu)["rollout_steps"]
     curves = {"eval_every": 500_000, "curve_episodes": min(10, math.ceil(10 * steps / 500_000))}
     settings = _settings(setup, sizes, seeds=seeds, steps=steps, **curves)
     return isolated(partial(whole_trainer, name, settings, execution))

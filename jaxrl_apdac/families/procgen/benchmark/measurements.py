@@ -7,12 +7,20 @@ import jax
 import numpy as np
 
 from jaxrl_apdac.benchmark.isolation import Result
-from jaxrl_apdac.benchmark.timing import measured, seconds_per_call, train_briefly
+from jaxrl_apdac.benchmark.parts import count_seeds
+from jaxrl_apdac.benchmark.timing import (
+    measured,
+    measured_run,
+    seconds_per_call,
+    seeds_that_fit,
+    train_briefly,
+)
 from jaxrl_apdac.envs.procgen import SPEC
-from jaxrl_apdac.families.procgen.experiment import build, ppo_trainer, procgen_games
+from jaxrl_apdac.families.procgen.experiment import build, procgen_games
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.execution import Execution
-from jaxrl_apdac.training.machine import cores, describe_memory
+from jaxrl_apdac.training.machine import cores
+from jaxrl_apdac.training.rollout_trainer import RolloutTrainer
 from jaxrl_apdac.training.seeds import key_for, streams_for
 
 
@@ -28,7 +36,9 @@ def games_alone(name: str, settings: Settings[str], seeds: int) -> Result:
 
 def learner_alone(name: str, settings: Settings[str], seeds: int, execution: Execution) -> Result:
     """Acting and updating on real frames that are already on the device."""
-    _, trainer = ppo_trainer(settings, procgen_games(settings, execution.threads), execution)
+    experiment = build(settings, execution)
+    trainer, seeds = experiment.trainer, seeds_that_fit(experiment, seeds)
+    assert isinstance(trainer, RolloutTrainer)
     collector = trainer.start(range(seeds), 0, None, fresh_games=False, tick=_ignore)
     rollouts, _ = collector.collect(_ignore)
     keys = [key_for(seed, "benchmark") for seed in range(seeds)]
@@ -47,7 +57,7 @@ def learner_alone(name: str, settings: Settings[str], seeds: int, execution: Exe
     acting = seconds_per_call(act)
     learning = seconds_per_call(partial(trainer.learn, states, rollouts, keys, _ignore))
     speed = seeds * trainer.steps_per_iteration / (acting + learning)
-    return measured(name, speed, f"{acting / (acting + learning):.0%} acting")
+    return measured(name, speed, f"{count_seeds(seeds)}, {acting / (acting + learning):.0%} acting")
 
 
 def whole_trainer(name: str, settings: Settings[str], execution: Execution) -> Result:
@@ -57,8 +67,8 @@ def whole_trainer(name: str, settings: Settings[str], execution: Execution) -> R
     experiment = build(settings, execution)
     warm_up = replace(settings.options, steps=1, seeds=seeds if execution.stacked else 1)
     train_briefly(replace(settings, options=warm_up), experiment, execution)
-    speed = train_briefly(settings, experiment, execution).steps_per_second
-    return measured(name, speed, f"estimate: {describe_memory(experiment.memory(seeds))}")
+    timed = train_briefly(settings, experiment, execution)
+    return measured_run(name, timed.steps_per_second, timed)
 
 
 def _ignore(share: float) -> None:
