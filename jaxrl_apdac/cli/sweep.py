@@ -181,10 +181,12 @@ def _show_plan(standings: Sequence[Standing], costs: Mapping[Job, Cost], platfor
 def _show_status(standings: Sequence[Standing]) -> None:
     progresses = [progress(standing) for standing in standings]
     rows = [["RUN", "SEEDS", "DONE", "STATE"]]
-    for standing, own in zip(standings, progresses, strict=True):
-        job, left = standing.job, seconds_left([standing], [own])
+    for standing, so_far in zip(standings, progresses, strict=True):
+        job, left = standing.job, seconds_left([standing], [so_far])
         state = standing.state + (f", about {duration(left)} left" if left else "")
-        rows.append([job.run, job.span, _share(own.steps, job.steps), state + _details(standing)])
+        rows.append(
+            [job.run, job.span, _share(progress.steps, job.steps), state + _details(standing)]
+        )
     _table(rows)
     _say(_summary(standings, progresses))
 
@@ -214,7 +216,7 @@ def _news(standing: Standing) -> tuple[str, str | None]:
 
 def _summary(standings: Sequence[Standing], progresses: Sequence[Progress]) -> str:
     states = Counter(standing.state for standing in standings)
-    share = _share(sum(own.steps for own in progresses), sum(s.job.steps for s in standings))
+    share = _share(sum(so_far.steps for so_far in progresses), sum(s.job.steps for s in standings))
     line = ", ".join(f"{states[state]:,} {state}" for state in STATES if states[state])
     left = seconds_left(standings, progresses)
     return f"{line}; {share} of the steps{f'; about {duration(left)} left' if left else ''}."

@@ -76,8 +76,8 @@ def progress(standing: Standing) -> Progress:
 def seconds_left(standings: Sequence[Standing], progresses: Sequence[Progress]) -> float | None:
     """For the running and queued jobs, at the present speed. None until there is one."""
     left = [
-        (standing.job.steps - own.steps, own.speed)
-        for standing, own in zip(standings, progresses, strict=True)
+        (standing.job.steps - progress.steps, progress.speed)
+        for standing, progress in zip(standings, progresses, strict=True)
         if standing.state in ("running", "queued")
     ]
     if not (total := sum(speed for _, speed in left)):

@@ -12,7 +12,7 @@ from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.training.seeds import streams_for
 from jaxrl_apdac.training.status import Tick
 
-OWN = ("streams", "returns", "episode_lengths")
+BOOKKEEPING = ("streams", "returns", "episode_lengths")
 """What a snapshot holds beside the environment's arrays."""
 _UNKNOWN = -1  # the length of an episode that began before checkpoints held lengths
 
@@ -32,9 +32,9 @@ class Games:
         self._finished: list[list[tuple[float, int]]] = [[] for _ in seeds]
         saved = [{"episode_lengths": np.full(num_envs, _UNKNOWN)} | games for games in saved or ()]
         arrays = {name: _join(saved, name) for name in set().union(*saved)} if saved else {}
-        restored = bool(arrays.keys() - set(OWN))
+        restored = bool(arrays.keys() - set(BOOKKEEPING))
         if restored:
-            self._streams, self._returns, self._lengths = (arrays.pop(name) for name in OWN)
+            self._streams, self._returns, self._lengths = (arrays.pop(name) for name in BOOKKEEPING)
         else:
             self._streams = np.concatenate([streams_for(s, "train", step, num_envs) for s in seeds])
             self._returns = np.zeros(len(self._streams))
@@ -64,7 +64,7 @@ class Games:
 
     def snapshot(self) -> list[Named]:
         arrays = self._env.snapshot() | dict(
-            zip(OWN, (self._streams, self._returns, self._lengths), strict=True)
+            zip(BOOKKEEPING, (self._streams, self._returns, self._lengths), strict=True)
         )
         starts = range(0, len(self._streams), self._num_envs)
         return [jax.tree.map(lambda x, i=i: x[i : i + self._num_envs], arrays) for i in starts]
@@ -85,8 +85,8 @@ def _join(saved: Sequence[Named], name: str) -> NDArray[Any]:
 
     A seed whose checkpoint is older than the array has only zeros.
     """
-    blank = np.zeros_like(next(own[name] for own in saved if name in own))
-    parts = [own.get(name, blank) for own in saved]
+    blank = np.zeros_like(next(arrays[name] for arrays in saved if name in arrays))
+    parts = [arrays.get(name, blank) for arrays in saved]
     shapes = np.array([part.shape for part in parts])
     gaps = [[(0, int(n)) for n in gap] for gap in shapes.max(0) - shapes]
     return np.concatenate([np.pad(part, gap) for part, gap in zip(parts, gaps, strict=True)])

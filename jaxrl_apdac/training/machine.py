@@ -67,7 +67,7 @@ def free_memory() -> dict[str, float]:
     # The estimates include what this process has already taken.
     host = min([psutil.virtual_memory().available + used.rss, *limits])
     stats = [device.memory_stats() or {} for device in jax.local_devices()]
-    device = min(own.get("bytes_limit", math.inf) for own in stats)
+    device = min(counts.get("bytes_limit", math.inf) for counts in stats)
     return {"memory": host, "host memory": host, "device memory": device}
 
 
@@ -89,8 +89,10 @@ def _limits(controller: str, *names: str) -> list[list[int]]:
     """
     lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
     entries = [line.split(":", 2) for line in lines]
-    own = [Path(path.lstrip("/")) for _, kinds, path in entries if controller in kinds.split(",")]
-    groups = [_CGROUP / controller / group for path in own for group in (path, *path.parents)]
+    joined = [
+        Path(path.lstrip("/")) for _, kinds, path in entries if controller in kinds.split(",")
+    ]
+    groups = [_CGROUP / controller / group for path in joined for group in (path, *path.parents)]
     values = [
         [word for name in names for word in (group / name).read_text().split()]
         for group in groups

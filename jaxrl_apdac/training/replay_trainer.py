@@ -126,8 +126,8 @@ class ReplayTrainer:
         def update(state: Tree, key: Array) -> tuple[Tree, Metrics]:
             update_key, *keys = jax.random.split(key, 1 + len(samplers))
             drawn = {
-                envs: sample(own, self.cadence.batch_size)
-                for (envs, sample), own in zip(samplers.items(), keys, strict=True)
+                envs: sample(sample_key, self.cadence.batch_size)
+                for (envs, sample), sample_key in zip(samplers.items(), keys, strict=True)
             }
             batches = {name: drawn[envs] for name, envs in self.sources.items()}
             return self.agent.update(state, batches, update_key)
@@ -167,7 +167,7 @@ class Collector:
         rows, cadence = self.collect(), self._trainer.cadence
         if not cadence.interleaved and self._step >= cadence.warmup_steps:
             self.learn()
-        return [row | own for row, own in zip(rows, self._report_updates(), strict=True)]
+        return [row | losses for row, losses in zip(rows, self._report_updates(), strict=True)]
 
     def collect(self) -> list[Row]:
         """Play one iteration into replay, and report the games that ended in it."""
@@ -230,9 +230,9 @@ class Collector:
         calls, norms = jax.device_get((self._metrics, norms))
         self._metrics = []
         means = jax.tree.map(lambda *values: np.mean(values, 0), *calls)
-        packs = [own | norm for own, norm in zip(means, norms, strict=True)]
+        packs = [mean | norm for mean, norm in zip(means, norms, strict=True)]
         rows = self._trainer.batching.unpack(packs)
-        return [{name: float(value) for name, value in own.items()} for own in rows]
+        return [{name: float(value) for name, value in row.items()} for row in rows]
 
     def _keys(self, purpose: str) -> list[Array]:
         return self._trainer.batching.pack([key_for(s, purpose, self._step) for s in self._seeds])

@@ -15,7 +15,7 @@ from jaxrl_apdac.interface import Agent, Extras, MakeEnv, Metrics, Rollout, Stag
 from jaxrl_apdac.ops.trees import Named, below, from_named, to_named
 from jaxrl_apdac.runs.schema import Row
 from jaxrl_apdac.training.execution import Execution
-from jaxrl_apdac.training.games import OWN, Games
+from jaxrl_apdac.training.games import BOOKKEEPING, Games
 from jaxrl_apdac.training.seeds import jit_init, key_for
 from jaxrl_apdac.training.status import Stopped, Tick
 
@@ -178,7 +178,7 @@ class _Collector:
         if snapshots is None:
             self._states = [trainer.init(key_for(seed, "init")) for seed in seeds]
         else:
-            self._states = jax.device_put([trainer.restore_state(own) for own in snapshots])
+            self._states = jax.device_put(list(map(trainer.restore_state, snapshots)))
 
         saved = None if snapshots is None or fresh_games else list(map(_saved_games, snapshots))
         self._games = Games(trainer.make_env, seeds, trainer.num_envs, step, saved, tick)
@@ -240,7 +240,7 @@ class _Collector:
         return jax.device_put(rollouts), self._games.report("train")
 
     def snapshot(self, index: int) -> Named:
-        games = {k if k in OWN else f"env.{k}": x for k, x in self._kept[index].items()}
+        games = {k if k in BOOKKEEPING else f"env.{k}": x for k, x in self._kept[index].items()}
         return to_named({"agent": self._states[index], **games})
 
     def weights(self, index: int) -> Named:
@@ -261,4 +261,6 @@ def _defined(metrics: Metrics) -> dict[str, float]:
 
 
 def _saved_games(snapshot: Named) -> Named:
-    return {name: snapshot[name] for name in OWN if name in snapshot} | below(snapshot, "env")
+    return {name: snapshot[name] for name in BOOKKEEPING if name in snapshot} | below(
+        snapshot, "env"
+    )

@@ -87,7 +87,7 @@ class Batching:
         cut = iter(_cut_on_device(on_device, seeds, self.mode) if on_device else ())
         parts = [next(cut) if isinstance(x, Array) else _cut(x, seeds, self.mode) for x in leaves]
         packs = range(1 if self.mode == "vmap" else seeds)
-        return [jax.tree.unflatten(structure, [own[i] for own in parts]) for i in packs]
+        return [jax.tree.unflatten(structure, [part[i] for part in parts]) for i in packs]
 
     def join(self, packs: Sequence[Array]) -> NDArray[Any]:
         """The reverse of `split`, on the host."""

@@ -81,16 +81,20 @@ def ddqn_alone(name: str, settings: Settings[str], seeds: int, execution: Execut
     groups = min(seeds, execution.groups)
 
     def prepare(share: range) -> Callable[[], object]:
-        own = trainer.start(share, 0, None, fresh_games=False, tick=lambda share: None)
-        own.collect()
+        collector = trainer.start(share, 0, None, fresh_games=False, tick=lambda share: None)
+        collector.collect()
         keys = trainer.batching.pack([key_for(seed, "benchmark") for seed in share])
 
         def iteration() -> object:
             for step in range(trainer.cadence.rollout_steps):
-                actions = list(map(trainer.act, own.states, own.obs, keys, repeat(step)))
-                learned = map(trainer.learn_once, own.states, own.replays, keys, repeat(step))
-                own.states = [state for state, _ in learned]
-            return jax.block_until_ready((actions, own.states))
+                actions = list(
+                    map(trainer.act, collector.states, collector.obs, keys, repeat(step))
+                )
+                learned = map(
+                    trainer.learn_once, collector.states, collector.replays, keys, repeat(step)
+                )
+                collector.states = [state for state, _ in learned]
+            return jax.block_until_ready((actions, collector.states))
 
         return iteration
 

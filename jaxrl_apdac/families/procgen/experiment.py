@@ -30,7 +30,7 @@ from jaxrl_apdac.training.status import Tick, in_parts
 _LONGEST_EPISODE = 6000  # a checkpoint holds the actions of each game's current episode
 
 
-class Games(NamedTuple):
+class GameSets(NamedTuple):
     """The environments in which a run trains and is scored."""
 
     spec: EnvSpec
@@ -43,11 +43,11 @@ class Games(NamedTuple):
     """The most that one environment adds to a checkpoint."""
 
 
-def procgen_games(settings: Settings[str], threads: int) -> Games:
+def procgen_games(settings: Settings[str], threads: int) -> GameSets:
     levels = settings.section(LevelConfig).levels(settings.environment)
     sets = {name: partial(Procgen, chosen, threads=threads) for name, chosen in levels.items()}
     ranges = {name: [chosen.numbers[0], chosen.numbers[-1]] for name, chosen in levels.items()}
-    return Games(SPEC, sets["train"], sets, {"levels": ranges}, _LONGEST_EPISODE)
+    return GameSets(SPEC, sets["train"], sets, {"levels": ranges}, _LONGEST_EPISODE)
 
 
 def build(settings: Settings[str], execution: Execution) -> Experiment:
@@ -56,7 +56,7 @@ def build(settings: Settings[str], execution: Execution) -> Experiment:
 
 
 def ppo_experiment(
-    settings: Settings[Any], games: Games, execution: Execution, short_run: Sequence[str]
+    settings: Settings[Any], games: GameSets, execution: Execution, short_run: Sequence[str]
 ) -> Experiment:
     network, trainer = ppo_trainer(settings, games, execution)
     if settings.method not in METHODS.values():
@@ -78,7 +78,7 @@ def ppo_experiment(
 
 
 def ppo_trainer(
-    settings: Settings[Any], games: Games, execution: Execution
+    settings: Settings[Any], games: GameSets, execution: Execution
 ) -> tuple[PolicyNetwork, RolloutTrainer]:
     method, spec = settings.method, games.spec
     config = settings.section(method.config)
@@ -105,7 +105,7 @@ def ppo_trainer(
 class _Evaluation:
     network: PolicyNetwork
     evaluator: Evaluator
-    games: Games
+    games: GameSets
     options: RunOptions
 
     def curve(
