@@ -28,7 +28,8 @@ def test_games_and_rates_share_one_estimate_but_widths_and_seeds_do_not(tmp_path
 
     def build(settings, execution):
         built.append(settings)
-        return SimpleNamespace(disk=settings.values["width"], memory=lambda seeds: seeds)
+        footprint = SimpleNamespace(guessed=lambda seeds: seeds)
+        return SimpleNamespace(disk=settings.values["width"], footprint=footprint)
 
     monkeypatch.setattr("jaxrl_apdac.sweep.costs.build_experiment", build)
     assert list(estimate(jobs, "gpu").values()) == [(2, 2), (1, 1), (2, 4), (1, 2)] * 4
