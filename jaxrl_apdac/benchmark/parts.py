@@ -11,7 +11,7 @@ from jaxrl_apdac.training.execution import Execution
 
 GAMES, LEARNER = "EnvPool alone", "learner alone"
 """The names of a trainer's two ceilings."""
-TRAINER = "trainer"
+TRAINER, FREE_NETWORK = "trainer", "trainer with a free network"
 
 
 class Setup(NamedTuple):

@@ -13,7 +13,15 @@ from typing import Any
 from jaxrl_apdac.benchmark.compiled import count_run, describe_counts
 from jaxrl_apdac.benchmark.h100 import require_cuda_compiler
 from jaxrl_apdac.benchmark.isolation import Result, isolated
-from jaxrl_apdac.benchmark.parts import GAMES, LEARNER, TRAINER, Part, Sizes, find_setup
+from jaxrl_apdac.benchmark.parts import (
+    FREE_NETWORK,
+    GAMES,
+    LEARNER,
+    TRAINER,
+    Part,
+    Sizes,
+    find_setup,
+)
 from jaxrl_apdac.checks import choose
 from jaxrl_apdac.cli.parsing import parse
 from jaxrl_apdac.config import Count
@@ -29,10 +37,11 @@ _COMPILED = "compiled"
 class _Flags(Sizes):
     """Measure speed and peak memory on this machine. No run is kept on disk."""
 
-    parts: tuple[str, ...] = ("ceilings", "trainer", "peer", "kernels", "april", "atari")
-    """kernels times one CPU core. Beside the default parts, memory compares a short run with a
-    long one, and switches and overlap compare internal choices. compiled times nothing: it counts
-    the kernels, bytes and memory of an H100's programs, and needs the extra [cuda] but no GPU."""
+    parts: tuple[str, ...] = ("ceilings", "trainer", "host", "peer", "kernels", "april", "atari")
+    """host times the trainer with a network that costs nothing, and kernels times one CPU core.
+    Beside the default parts, memory compares a short run with a long one, and switches and overlap
+    compare internal choices. compiled times nothing: it counts the kernels, bytes and memory of an
+    H100's programs, and needs the extra [cuda] but no GPU."""
     repeats: Count = 3
     """How often to run all parts in turn. The summary has each row's median and range."""
 
@@ -79,7 +88,8 @@ def _time(parts: Sequence[Part], flags: _Flags) -> None:
         _heading("Medians")
         for result in summary:
             _print(result)
-    _compare({result.name: result.steps_per_second for result in summary})
+    speeds = {result.name: result.steps_per_second for result in summary}
+    print("", *_compare_trainer(speeds), *_compare_host(speeds), sep="\n")
 
 
 def _versions() -> str:
@@ -121,7 +131,7 @@ def _summary(results: Sequence[Result]) -> Result:
     )
 
 
-def _compare(speeds: dict[str, float]) -> None:
+def _compare_trainer(speeds: dict[str, float]) -> Iterator[str]:
     """The trainer's last row has the most seeds."""
     if not (trainers := [x for x in speeds if re.fullmatch(rf"{TRAINER}, \d+ seeds?", x)]):
         return
@@ -132,7 +142,12 @@ def _compare(speeds: dict[str, float]) -> None:
         "the peer's single process": peers[0] if peers else 0,
         "the peer's best": max(peers, default=0),
     }
-    print()
     for name, speed in others.items():
         if speed:
-            print(f"{trainers[-1]}: {speeds[trainers[-1]] / speed:.2f} × {name}")
+            yield f"{trainers[-1]}: {speeds[trainers[-1]] / speed:.2f} × {name}"
+
+
+def _compare_host(speeds: dict[str, float]) -> Iterator[str]:
+    for name, speed in speeds.items():
+        if name.startswith(FREE_NETWORK):
+            yield f"{name}: {speed / speeds[GAMES]:.2f} × {GAMES}"

@@ -11,7 +11,8 @@ from typing import Any
 import jax
 
 from jaxrl_apdac.benchmark.isolation import Result, isolated, side_by_side
-from jaxrl_apdac.benchmark.parts import GAMES, LEARNER, TRAINER, Part, Setup, Sizes
+from jaxrl_apdac.benchmark.parts import FREE_NETWORK, GAMES, LEARNER, TRAINER, Part, Setup, Sizes
+from jaxrl_apdac.families.procgen.benchmark.free_network import trainer_with_free_network
 from jaxrl_apdac.families.procgen.benchmark.measurements import (
     games_alone,
     learner_alone,
@@ -32,6 +33,16 @@ def ceilings(setup: Setup, sizes: Sizes) -> Iterator[Result]:
 def trainer(setup: Setup, sizes: Sizes) -> Iterator[Result]:
     for seeds in sorted({1, sizes.seeds}):
         yield _trainer(setup, sizes, TRAINER, seeds, setup.execution)
+
+
+def host(setup: Setup, sizes: Sizes) -> Iterator[Result]:
+    """How much of EnvPool's speed the host could hand on to a device that was infinitely fast.
+
+    As learning is free, a CPU can afford the paper's long rollouts too.
+    """
+    settings = _run(sizes, sizes.seeds, sizes.timed_iterations(setup), cpu=False)
+    yield isolated(partial(games_alone, GAMES, settings, sizes.seeds))
+    yield isolated(partial(trainer_with_free_network, FREE_NETWORK, settings, setup.execution))
 
 
 def peer(setup: Setup, sizes: Sizes) -> Iterator[Result]:
@@ -107,7 +118,8 @@ def overlap(setup: Setup, sizes: Sizes) -> Iterator[Result]:
 
 
 PARTS: dict[str, Part] = {
-    part.__name__: part for part in (ceilings, trainer, peer, kernels, memory, switches, overlap)
+    part.__name__: part
+    for part in (ceilings, trainer, host, peer, kernels, memory, switches, overlap)
 }
 
 
@@ -127,16 +139,21 @@ def _learner(
 
 
 def _trainer(setup: Setup, sizes: Sizes, name: str, seeds: int, execution: Execution) -> Result:
-    """It evaluates and saves at least as much, per step, as the default run.
+    """On a CPU a lone seed trains five times as long as the others.
 
-    On a CPU a lone seed trains five times as long. It would otherwise end within seconds, most
-    of them spent on starting and saving.
+    It would otherwise end within seconds, most of them spent on starting and saving.
     """
     iterations = sizes.timed_iterations(setup) * (5 if setup.cpu and seeds == 1 else 1)
-    steps = iterations * sizes.num_envs * sizes.batch(cpu=setup.cpu)["rollout_steps"]
-    curves = {"eval_every": 500_000, "curve_episodes": min(10, math.ceil(10 * steps / 500_000))}
-    settings = _settings(setup, sizes, seeds=seeds, steps=steps, **curves)
+    settings = _run(sizes, seeds, iterations, cpu=setup.cpu)
     return isolated(partial(whole_trainer, name, settings, execution))
+
+
+def _run(sizes: Sizes, seeds: int, iterations: int, *, cpu: bool) -> Settings[str]:
+    """A short run that evaluates and saves at least as much, per step, as the default run."""
+    batch = sizes.batch(cpu=cpu)
+    steps = iterations * sizes.num_envs * batch["rollout_steps"]
+    curves = {"eval_every": 500_000, "curve_episodes": min(10, math.ceil(10 * steps / 500_000))}
+    return PROCGEN.resolve(sizes.env, None, **batch, **curves, seeds=seeds, steps=steps)
 
 
 def _change(execution: Execution, name: str, value: object) -> Execution:
