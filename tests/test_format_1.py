@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -13,22 +14,44 @@ from jaxrl_apdac import InputError, load_policy, train
 from jaxrl_apdac.runs.records import read_run, read_scores
 from tests import tiny
 
-STORED = Path(__file__).parent / "data/format-1"
+DATA = Path(__file__).parent / "data"
+STORED = DATA / "format-1"
 RUNS = ["bigfish/apdac", "navworld/april-small", "pong/april-small"]
 
 
-def expected(run):
+class Coarse(nn.Module):
+    """The network of a user's own with which the run on maze was trained."""
+
+    @nn.compact
+    def __call__(self, frames):
+        x = frames[:, ::16, ::16].reshape(len(frames), -1) / 255
+        return nn.Dense(15)(x), nn.Dense(1)(x)
+
+
+every_run = pytest.mark.parametrize(
+    ("release", "run", "given"),
+    [
+        *(("format-1", run, {}) for run in RUNS),
+        ("first-release", "bigfish/idaac", {}),
+        ("first-release", "jaco/april-small", {}),
+        ("first-release", "maze/apdac", {"network": Coarse()}),
+    ],
+)
+
+
+def expected(release, run):
     """What the code that stored the run went on to do."""
-    return json.loads((STORED / "expected.json").read_text())[run]
+    return json.loads((DATA / release / "expected.json").read_text())[run]
 
 
 def test_the_stored_runs_are_small():
-    assert sum(path.stat().st_size for path in STORED.rglob("*") if path.is_file()) < 3e6
+    assert sum(path.stat().st_size for path in DATA.rglob("*") if path.is_file()) < 3e6
 
 
-@pytest.mark.parametrize("run", RUNS)
-def test_a_stored_policy_acts_as_it_did_and_exports_for_any_batch_size(run):
-    policy, known, key = load_policy(STORED / run / "seed-000"), expected(run), jax.random.key(0)
+@every_run
+def test_a_stored_policy_acts_as_it_did_and_exports_for_any_batch_size(release, run, given):
+    policy = load_policy(DATA / release / run / "seed-000", **given)
+    known, key = expected(release, run), jax.random.key(0)
     frames = np.random.default_rng(0).integers(256, size=known["frames"], dtype=np.uint8)
     np.testing.assert_allclose(policy(frames, key), known["actions"], atol=1e-6)
     exported = jax.export.deserialize(policy.export().serialize())
@@ -38,12 +61,12 @@ def test_a_stored_policy_acts_as_it_did_and_exports_for_any_batch_size(run):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("run", RUNS)
-def test_a_stored_run_resumes_as_it_would_have(run, tmp_path):
-    seed = shutil.copytree(STORED / run, tmp_path / run) / "seed-000"
-    before, rows = tiny.rows(seed), expected(run)["rows"]
+@every_run
+def test_a_stored_run_resumes_as_it_would_have(release, run, given, tmp_path):
+    seed = shutil.copytree(DATA / release / run, tmp_path / run) / "seed-000"
+    before, rows = tiny.rows(seed), expected(release, run)["rows"]
     options = {"steps": rows[-1]["step"], "eval_episodes": 2, "curve_episodes": 2}
-    train(**read_run(seed)["settings"], **options, out=tmp_path, quiet=True)
+    train(**read_run(seed)["settings"], **options, **given, out=tmp_path, quiet=True)
     assert tiny.rows(seed)[: len(before)] == before
     for ours, theirs in zip(tiny.rows(seed)[len(before) :], rows, strict=True):
         assert {name: ours[name] for name in theirs} == pytest.approx(theirs, rel=1e-3, abs=1e-5)

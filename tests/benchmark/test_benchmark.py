@@ -26,6 +26,18 @@ def test_the_benchmark_measures_the_trainer_beside_its_ceilings(command):
     assert share == pytest.approx(trainer / min(speeds.values()), abs=0.05)
 
 
+@pytest.mark.slow
+def test_the_trainer_with_a_free_network_is_compared_with_the_games_alone(command):
+    sizes = "--repeats=1 --seeds=2 --iterations=1 --num-envs=4 --rollout-steps=8"
+    outcome = command("benchmark", *sizes.split(), "--parts", "host")
+    assert outcome.status == 0
+    rows = re.findall(r"^(.+?)  +([\d,]+) +[\d.]+ GB", outcome.out, re.MULTILINE)
+    assert [name for name, _ in rows] == ["EnvPool alone", "trainer with a free network, 2 seeds"]
+    games, trainer = (float(speed.replace(",", "")) for _, speed in rows)
+    share = float(re.search(r"([\d.]+) × EnvPool alone", outcome.out)[1])
+    assert share == pytest.approx(trainer / games, abs=0.02)
+
+
 def test_bad_sizes_are_named(command):
     outcome = command("benchmark", "--seeds=0")
     assert outcome.status == 2

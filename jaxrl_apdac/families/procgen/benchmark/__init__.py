@@ -94,8 +94,9 @@ def switches(setup: Setup, sizes: Sizes) -> Iterator[Result]:
         ("written_gradient", not kernels.written_gradient),
         *([("native", False)] if kernels.native else []),
         ("pool_winners", not kernels.pool_winners),
+        ("fusing", not kernels.fusing),
         *(("min_channels", n) for n in (0, 4, 8) if n != kernels.min_channels),
-        *(("fold_up_to", n) for n in (0, 3, 16) if n != kernels.fold_up_to),
+        *(("fold_up_to", n) for n in (0, 4, 16) if n != kernels.fold_up_to),
     ]
     # Some of them are many times slower on a CPU.
     settings = _settings(
