@@ -24,7 +24,7 @@ class Coarse(nn.Module):
 
     @nn.compact
     def __call__(self, frames):
-        x = frames[:, ::16, ::16].reshape(len(frames), -1) / 255
+        x = frames[:, ::16, ::16].reshape(frames.shape[0], -1) / 255
         return nn.Dense(15)(x), nn.Dense(1)(x)
 
 
@@ -66,7 +66,7 @@ def test_a_stored_run_resumes_as_it_would_have(release, run, given, tmp_path):
     seed = shutil.copytree(DATA / release / run, tmp_path / run) / "seed-000"
     before, rows = tiny.rows(seed), expected(release, run)["rows"]
     options = {"steps": rows[-1]["step"], "eval_episodes": 2, "curve_episodes": 2}
-    train(**read_run(seed)["settings"], **options, **given, out=tmp_path, quiet=True)
+    train(**read_run(seed)["settings"] | options | given, out=tmp_path, quiet=True)
     assert tiny.rows(seed)[: len(before)] == before
     for ours, theirs in zip(tiny.rows(seed)[len(before) :], rows, strict=True):
         assert {name: ours[name] for name in theirs} == pytest.approx(theirs, rel=1e-3, abs=1e-5)

@@ -11,10 +11,12 @@ from pathlib import Path
 import psutil
 import pytest
 
+from jaxrl_apdac.runs.records import read_run
 from jaxrl_apdac.sweep.slurm import Slurm
 from tests.sweep.helpers import (
     APDAC,
     STAND_IN,
+    TINY_APDAC,
     assert_complete,
     driving,
     jobs_of,
@@ -135,6 +137,22 @@ def test_the_small_sweep_finishes_through_a_time_limit_and_a_requeue(tmp_path, s
         log = standing.log.read_text()
         assert re.search(r"Stopped at step.*=== \w{3} \w{3}.*Resuming from step", log, re.S), log
         assert "1-core CPU" in log
+
+
+def test_a_users_method_is_swept_from_a_file_in_the_current_folder(tmp_path, spawn, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(Path(__file__).parents[2] / "docs/examples/drac.py", "mine.py")
+    grid = {"algo": "mine:drac", "drac_coef": [0.1, 0.5], "steps": 64}
+    file = write(
+        tmp_path, TINY_APDAC | grid | {"eval_episodes": 2, "curve_episodes": 2}, slurm=ASKED
+    )
+    sweep = spawn("sweep", file)
+    text = sweep.communicate()[0]
+    assert (sweep.returncode, "Submitted" in text) == (0, True), text
+    assert_complete(file)
+    recorded = [read_run(job.folder / "seed-000")["settings"] for job in jobs_of(file)]
+    assert [settings["drac_coef"] for settings in recorded] == [0.1, 0.5]
+    assert "DrAC" in (tmp_path / "runs/report/index.html").read_text()
 
 
 def test_arrays_run_on_their_own_cores_and_paths_stay_text(tmp_path, monkeypatch):
