@@ -149,6 +149,7 @@ def test_a_users_method_is_swept_from_a_file_in_the_current_folder(tmp_path, spa
     sweep = spawn("sweep", file)
     text = sweep.communicate()[0]
     assert (sweep.returncode, "Submitted" in text) == (0, True), text
+    monkeypatch.syspath_prepend(tmp_path)
     assert_complete(file)
     recorded = [read_run(job.folder / "seed-000")["settings"] for job in jobs_of(file)]
     assert [settings["drac_coef"] for settings in recorded] == [0.1, 0.5]
