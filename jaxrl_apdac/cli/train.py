@@ -1,6 +1,8 @@
 """`apdac` and `april`: the training commands, whose flags are the settings of their families."""
 
 import argparse
+import atexit
+import gc
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
@@ -32,6 +34,8 @@ def run(command: str, argv: Sequence[str]) -> int:
     method = find_method(choice.algo)
     if choice.help:
         print(help_text(command, _scopes(command, choice, method)))
+        # Python's last garbage collection walks all of JAX's objects, a fifth of the whole wait.
+        atexit.register(gc.freeze)
         return 0
     given = _read_flags(argv, flags_of(command, *[method] if isinstance(method, Method) else []))
     env, algo = given.pop("env", None), given.pop("algo", None)
