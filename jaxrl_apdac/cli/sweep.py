@@ -185,7 +185,7 @@ def _show_status(standings: Sequence[Standing]) -> None:
         job, left = standing.job, seconds_left([standing], [so_far])
         state = standing.state + (f", about {duration(left)} left" if left else "")
         rows.append(
-            [job.run, job.span, _share(progress.steps, job.steps), state + _details(standing)]
+            [job.run, job.span, _share(so_far.steps, job.steps), state + _details(standing)]
         )
     _table(rows)
     _say(_summary(standings, progresses))

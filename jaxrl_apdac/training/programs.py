@@ -43,7 +43,8 @@ def rollout_programs(
     yield Program("act", "acting", trainer.act, arguments, _in_a_pack(acting, seeds), shape[1])
 
     seen, action, extras = jax.eval_shape(lambda rows: acting.unpack([rows])[0], buffer[1])
-    reward, flag, tag = (jax.ShapeDtypeStruct(shape, dtype) for dtype in ("float32", bool, "int32"))
+    columns: list[Tree] = [jax.ShapeDtypeStruct(shape, x) for x in ("float32", bool, "int32")]
+    reward, flag, tag = columns
     extras |= dict.fromkeys(_LEVEL_TAGS, tag)
     rollout = Rollout(seen, action, reward, flag, flag, extras, obs)
     arguments = _packed(learning, seeds, (trainer.template, rollout, key))
