@@ -103,15 +103,16 @@ class Rollout(NamedTuple):
 
 
 class Transition(NamedTuple):
-    """A batch of B single steps from the replay buffer."""
+    """A batch of B transitions from the replay buffer. Each spans one step, or several."""
 
     obs: Tree
     action: Shaped[Array, "B ..."]
-    reward: Float[Array, " B"]
+    reward: Float[Array, " B"] | Float[Array, "B steps"]
+    """A transition of several steps has each step's reward, and zeros after its episode's end."""
     terminated: Bool[Array, " B"]
     """It is False at a time limit, so that the value bootstraps there."""
     next_obs: Tree
-    """The next observation of the same episode. Where `terminated`, it repeats `obs`."""
+    """The same episode's observation after the last step. Where `terminated`, it repeats `obs`."""
 
 
 class Prediction(NamedTuple):

@@ -69,7 +69,12 @@ def build_experiment(settings: Settings[Any], execution: Execution) -> "Experime
 
 
 def reports() -> dict[str, "FamilyReport"]:
-    return {study: family.module("report").REPORT for study, family in FAMILIES.items()}
+    return {
+        study: family.module("report").REPORT._replace(
+            declared_defaults={name: x.default for name, x in family.flags().items()}
+        )
+        for study, family in FAMILIES.items()
+    }
 
 
 def _command_of(algo: str | Method | None) -> str | None:

@@ -51,16 +51,24 @@ class Replay:
     action: jax.ShapeDtypeStruct
     num_envs: int
     length: int
-    """The rows for each environment, which must be at least two more than the deepest stack."""
+    """The rows for each environment. They must exceed the deepest stack plus `return_steps`."""
     depths: Tree = 1
     """For each leaf of `obs`, how many frames it stacks along its last axis, oldest first.
 
     One number stands for all leaves. An episode must open with its first frame repeated.
     """
+    return_steps: int = 1
+    """How many steps a transition spans, unless its episode terminates sooner.
+
+    No transition starts so near a time limit that it would be cut short, so one discount fits all.
+    """
 
     def __post_init__(self) -> None:
         Range(1).check("num_envs", self.num_envs)
-        Range(max(jax.tree.leaves(self.depths)) + 2).check("length", self.length)
+        Range(1).check("return_steps", self.return_steps)
+        Range(max(jax.tree.leaves(self.depths)) + self.return_steps + 1).check(
+            "length", self.length
+        )
         object.__setattr__(self, "depths", jax.tree.broadcast(self.depths, self.obs))
 
     def init(self) -> ReplayState:
@@ -125,16 +133,24 @@ class Replay:
         return sample
 
     def whole(self, state: ReplayState) -> Bool[Array, "L N"]:
-        """Mark the rows that start a transition and whose earlier frames are still held."""
+        """Mark the rows that start a transition whose frames and steps are all held."""
         older = (jnp.arange(self.length)[:, None] - state.written[None]) % self.length
         needed = jnp.minimum(state.rows.age, max(jax.tree.leaves(self.depths)) - 1)
-        return state.rows.acted & (needed <= older)
+        complete = state.rows.acted
+        for _ in range(self.return_steps - 1):
+            complete = state.rows.acted & (state.rows.terminated | jnp.roll(complete, -1, axis=0))
+        return complete & (needed <= older)
 
     def _transitions(self, rows: Rows, row: Array, env: Array) -> Transition:
-        terminated = rows.terminated[row, env]
-        following = jnp.where(terminated, row, (row + 1) % self.length)
+        reward, terminated = rows.reward[row, env], rows.terminated[row, env]
+        if self.return_steps > 1:
+            span = (row[:, None] + jnp.arange(self.return_steps)) % self.length, env[:, None]
+            ends = rows.terminated[span]
+            ended_before = jnp.cumsum(ends, axis=1) > ends
+            reward, terminated = jnp.where(ended_before, 0, rows.reward[span]), ends.any(axis=1)
+        following = jnp.where(terminated, row, (row + self.return_steps) % self.length)
         obs, next_obs = self._read(rows, row, env), self._read(rows, following, env)
-        return Transition(obs, rows.action[row, env], rows.reward[row, env], terminated, next_obs)
+        return Transition(obs, rows.action[row, env], reward, terminated, next_obs)
 
     def _read(self, rows: Rows, row: Array, env: Array) -> Tree:
         def stack(table: Array, frame: jax.ShapeDtypeStruct, depth: int) -> Array:

@@ -7,6 +7,17 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 
+def discounted_reward(
+    reward: Float[Array, " B"] | Float[Array, "B steps"], gamma: float
+) -> tuple[Float[Array, " B"], float]:
+    """Return each transition's discounted reward, and the discount of the value that follows it."""
+    if reward.ndim == 1:
+        return reward, gamma
+    steps = reward.shape[1]
+    discounts = jnp.array([gamma**step for step in range(steps)], reward.dtype)
+    return jnp.sum(reward * discounts, axis=1), gamma**steps
+
+
 def critic_loss(
     value: Float[Array, " B"],
     reward: Float[Array, " B"],

@@ -27,7 +27,8 @@ def build(folder: Path, options: Options, families: Mapping[str, FamilyReport]) 
     chapters: list[Chapter] = []
     shown: list[Cohort] = []
     for name, family in families.items():
-        unique, copies = grouping.drop_copies(family.relabel([s for s in seeds if s.study == name]))
+        of_family = family.relabel([seed for seed in seeds if seed.study == name])
+        unique, copies = grouping.drop_copies(grouping.across_releases(of_family, family))
         cohorts, namesakes = grouping.cohorts(unique, family)
         assign_styles(cohorts, family)
         notes += [*copies, *namesakes]

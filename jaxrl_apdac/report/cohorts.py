@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import NamedTuple
 
+from jaxrl_apdac.config import Values
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.method import Method, Style
 from jaxrl_apdac.report.content import Section
@@ -103,3 +105,5 @@ class FamilyReport(NamedTuple):
     """Gives seeds the `env` and `name` to group by, where a panel is more than a game."""
     needs: Sequence[str] = ()
     """Further settings that every run must have."""
+    declared_defaults: Values = MappingProxyType({})
+    """What a stored run is taken to have had for a setting that it does not record."""

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from jaxrl_apdac.networks.descriptions import same_networks
@@ -10,7 +11,7 @@ from jaxrl_apdac.report.cohorts import Cohort, FamilyReport, Series
 from jaxrl_apdac.report.content import Note
 from jaxrl_apdac.report.loading import Seed
 from jaxrl_apdac.report.words import distinct, literal, printable, short
-from jaxrl_apdac.runs.stored import network_of
+from jaxrl_apdac.runs.stored import network_of, without_later_settings
 
 # Budgets are rounded down to whole iterations, so one `--steps` gives slightly different ones.
 _BUDGET_TOLERANCE = 1.01
@@ -24,6 +25,17 @@ def group[T](items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     for item in items:
         groups[key(item)].append(item)
     return list(groups.values())
+
+
+def across_releases(seeds: Sequence[Seed], family: FamilyReport) -> list[Seed]:
+    """Let seeds be repeats though some were trained before a setting existed."""
+    aligned = {}
+    for namesakes in group(seeds, lambda seed: (seed.env, seed.algo, seed.name)):
+        oldest = min((seed.settings for seed in namesakes), key=len)
+        for seed in namesakes:
+            settings = without_later_settings(seed.settings, oldest, family.declared_defaults)
+            aligned[seed.where] = replace(seed, settings=settings) if settings == oldest else seed
+    return [aligned[seed.where] for seed in seeds]
 
 
 def drop_copies(seeds: Sequence[Seed]) -> tuple[list[Seed], list[Note]]:

@@ -116,6 +116,15 @@ def test_every_loss_matches_a_hand_calculation_on_constant_networks():
     assert {name: float(metrics[name]) for name in expected} == pytest.approx(expected, rel=1e-5)
 
 
+def test_the_critic_discounts_each_of_several_steps_and_then_the_value_after_them():
+    april = variant("state")
+    state = jax.tree.map(np.zeros_like, april.state())
+    state.learners["state"].target["critic"]["out"]["bias"][:] = 0.5
+    batch = transitions()._replace(reward=np.float32([[1, 2]] * 3 + [[1, 0]]))
+    expected = (3 * (1 + 0.9 * 2 + 0.9**2 * 0.5) ** 2 + 1) / 4
+    assert float(april.step(state, batch)[1]["state/loss/critic"]) == pytest.approx(expected)
+
+
 def test_gradients_are_those_of_the_papers_losses_written_one_by_one():
     own = variant("april", attention_value_coef=300.0, entropy_coef=0.1, entropy_delay=0)
     state, batch = own.state(), transitions()

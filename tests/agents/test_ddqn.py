@@ -106,6 +106,25 @@ def test_unclipped_errors_meet_hubers_slope_and_sparsity_costs_only_the_state_ag
     assert gates == pytest.approx({"pixel": 0.5 + 1, "state": 0.5 + 0.04 - 0.5 * 0.2})
 
 
+def test_each_of_several_steps_has_its_reward_clipped_and_discounted():
+    agent, state, batch = by_hand(None)
+    metrics = agent.update(state, batch._replace(reward=jnp.array([[7.0, 0, -3]])), KEY)[1]
+    # Q is 0.5, and the next step's value 1.
+    error = (1 - 0.25**2 + 0.25**3 * 1) - 0.5
+    assert float(metrics["pixel/loss/q"]) == pytest.approx(error**2 / 2)
+
+
+def test_epsilon_falls_in_a_straight_line_after_the_warm_up_and_then_stays():
+    agent, state, _ = by_hand(None, warmup_steps=10, epsilon=0.2, epsilon_steps=20)
+    obs = dict.fromkeys(("image", "clean", "foreground"), jnp.full((8000, 1, 1, 1), 255, jnp.uint8))
+    ten_steps, epsilons = Rollout(*[None] * 2, jnp.zeros((5, 2)), *[None] * 4), []
+    for _ in range(5):
+        # The greedy action is 1, and half of the random ones are 0.
+        epsilons.append(2 * float(1 - agent.act(state, obs, KEY, explore=True)[0].mean()))
+        state = agent.observe(state, ten_steps, KEY)
+    assert epsilons == pytest.approx([1, 1, 0.6, 0.2, 0.2], abs=0.04)
+
+
 def test_play_is_random_while_warming_up_and_then_each_agent_drives_half():
     agent, state, _ = by_hand(None, warmup_steps=10, epsilon=0.1)
     state.learners["state"].params["actor"]["w"] = jnp.array([2.0, 1.0])

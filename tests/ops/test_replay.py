@@ -19,13 +19,14 @@ EVENTS = st.one_of(st.tuples(ENDS, ENDS), st.tuples(ENDS, ENDS), st.just("fresh 
 
 
 @cache
-def compiled(depth):
+def compiled(depth, return_steps=1):
     replay = Replay(
         obs={"stack": jax.ShapeDtypeStruct((depth,), np.int32)},
         action=jax.ShapeDtypeStruct((), np.int32),
         num_envs=ENVS,
         length=LENGTH,
         depths={"stack": depth},
+        return_steps=return_steps,
     )
     sample = jax.jit(
         lambda state, envs: replay.sampler(state, envs)(jax.random.key(0), DRAWS), static_argnums=1
@@ -59,6 +60,17 @@ class Game:
     def remembered(self):
         return {step for step in self.history if step[0][0] > self.frame - LENGTH}
 
+    def spans(self, steps):
+        """Yield every remembered stretch of so many steps, and the shorter ones that terminate."""
+        following = {step[0]: step for step in self.history}
+        for first in self.remembered():
+            span = [first]
+            while len(span) < steps and not span[-1][3] and span[-1][4] in following:
+                span.append(following[span[-1][4]])
+            rewards = tuple(step[2] for step in span) + (0,) * (steps - len(span))
+            if (terminated := span[-1][3]) or len(span) == steps:
+                yield *first[:2], rewards, terminated, first[0] if terminated else span[-1][4]
+
 
 def play(events, depth):
     init, begin, add, _ = compiled(depth)
@@ -81,8 +93,10 @@ def play(events, depth):
     return state, games
 
 
-def draw(state, depth, envs=range(ENVS)):
-    batch = jax.tree.map(lambda x: x.tolist(), compiled(depth)[3](state, envs))
+def draw(state, depth, envs=range(ENVS), return_steps=1):
+    batch = jax.tree.map(lambda x: x.tolist(), compiled(depth, return_steps)[3](state, envs))
+    if return_steps > 1:
+        batch = batch._replace(reward=map(tuple, batch.reward))
     before, after = (map(tuple, obs["stack"]) for obs in (batch.obs, batch.next_obs))
     return Counter(zip(before, batch.action, batch.reward, batch.terminated, after, strict=True))
 
@@ -95,6 +109,18 @@ def test_samples_are_exactly_the_true_transitions_not_yet_overwritten(depth, eve
     """So none crosses an episode, a restart or the write position, before or after wrapping."""
     state, games = play([*events, last], depth)
     assert set(draw(state, depth)) == games[0].remembered() | games[1].remembered()
+
+
+@pytest.mark.parametrize(("depth", "steps"), [(1, 2), (2, 3)])
+@settings(derandomize=True, deadline=None, max_examples=80, database=None)
+@given(st.lists(EVENTS, max_size=3 * LENGTH), ENDS)
+@example(events=[("", "truncated")] * (3 * LENGTH), last="")
+def test_transitions_of_several_steps_stop_at_a_termination_and_cross_nothing(
+    depth, steps, events, last
+):
+    state, games = play([*events, (last, "terminated")], depth)
+    expected = {span for game in games for span in game.spans(steps)}
+    assert set(draw(state, depth, return_steps=steps)) == expected
 
 
 def test_a_time_limit_leads_to_the_episodes_last_observation_and_is_no_termination():

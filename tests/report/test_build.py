@@ -181,6 +181,18 @@ def test_seeds_of_one_name_that_differ_are_shown_side_by_side(add, report, chang
     assert built.cell("test-scores", "bigfish", label).mean == 4
 
 
+@pytest.mark.parametrize(("adam_b1", "kinds"), [(0.9, 1), (0.5, 2)])
+def test_a_seed_from_before_a_setting_existed_is_a_repeat_of_one_with_its_default(
+    add, report, adam_b1, kinds
+):
+    add(seed=0, adam_b1=adam_b1)
+    path = add(seed=1) / "run.json"
+    run = json.loads(path.read_text())
+    run["settings"].pop("adam_b1", None)
+    path.write_text(json.dumps(run))
+    assert len(methods(report())) == kinds
+
+
 def test_the_papers_per_game_settings_are_one_method(add, report):
     add("bigfish", "idaac", value_epochs=9)
     add("chaser", "idaac", value_epochs=1)

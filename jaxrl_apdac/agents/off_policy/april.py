@@ -113,9 +113,9 @@ class _DDPGPair(Pair):
         check_arrays("obs", obs, {"image": self.spec.obs["image"]}, "batch")
         return self.deployed.view(obs)
 
-    def randomise(self, actions: Array, warming_up: Array, key: Array) -> Array:
+    def randomise(self, actions: Array, warmup_left: Array, key: Array) -> Array:
         random = jax.random.uniform(key, actions.shape, actions.dtype, -1, 1)
-        return jnp.where(warming_up, random, actions)
+        return jnp.where(warmup_left > 0, random, actions)
 
     def observe(self, state: PairState, rollout: Rollout, key: Array) -> PairState:
         """Add the rollout's states to the moments, and renew each learner's noise."""

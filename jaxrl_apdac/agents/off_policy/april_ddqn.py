@@ -63,8 +63,14 @@ class _DDQNPair(Pair):
     config: DDQNConfig
     teacher: Teaching
 
-    def randomise(self, actions: Array, warming_up: Array, key: Array) -> Array:
-        epsilon = jnp.where(warming_up, 1.0, self.config.epsilon)
+    @property
+    def fading_steps(self) -> int:
+        return self.config.epsilon_steps
+
+    def randomise(self, actions: Array, warmup_left: Array, key: Array) -> Array:
+        steps_left, final = self.fading_steps + jnp.minimum(warmup_left, 0), self.config.epsilon
+        fading = final + (1 - final) * jnp.maximum(steps_left, 0) / max(self.fading_steps, 1)
+        epsilon = jnp.where(warmup_left > 0, 1.0, fading)
         return epsilon_greedy(key, actions, self.spec.num_actions, epsilon)
 
     def attention_loss(

@@ -20,7 +20,7 @@ from jaxrl_apdac.config import CountFromZero, NonNegative, Range
 from jaxrl_apdac.interface import Metrics, Transition, Tree
 from jaxrl_apdac.networks.outputs import checked_output, weights_only
 from jaxrl_apdac.ops import exploration
-from jaxrl_apdac.ops.value_losses import actor_loss, critic_loss
+from jaxrl_apdac.ops.value_losses import actor_loss, critic_loss, discounted_reward
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,10 +144,9 @@ class DDPG(Learner[DDPGState]):
         next_action = self.policy.act(target, self.view(batch.next_obs))
         next_value = self._value(target["critic"], batch.next_obs, next_action)
         value = self._value(critic, batch.obs, batch.action)
-        outcome = (batch.reward, batch.terminated, next_value)
-        return critic_loss(
-            value, *outcome, self.config.gamma, self.config.value_range
-        ), value.mean()
+        reward, discount = discounted_reward(batch.reward, self.config.gamma)
+        outcome = (reward, batch.terminated, next_value)
+        return critic_loss(value, *outcome, discount, self.config.value_range), value.mean()
 
     def _actor_loss(
         self, actor: Tree, attention: Array | None, critic: Tree, obs: Tree

@@ -15,10 +15,10 @@ from jaxrl_apdac.agents.off_policy.learner import (
     OffPolicyConfig,
     Params,
 )
-from jaxrl_apdac.config import Fraction, NonNegative
+from jaxrl_apdac.config import CountFromZero, Fraction, NonNegative
 from jaxrl_apdac.interface import Metrics, Transition, Tree
 from jaxrl_apdac.networks.outputs import checked_output
-from jaxrl_apdac.ops.value_losses import double_q_target
+from jaxrl_apdac.ops.value_losses import discounted_reward, double_q_target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +29,8 @@ class DDQNConfig(OffPolicyConfig):
     """Adam's step size for the Q-networks."""
     epsilon: Fraction = 0.01
     """Chance of a random action while exploring."""
+    epsilon_steps: CountFromZero = 0
+    """That chance falls to --epsilon in a straight line, over this many steps after the warm-up."""
     clip_rewards: bool = True
     """Learn from rewards clipped to [-1, 1]. Scores stay raw."""
     sparsity_coef: NonNegative = 0.0
@@ -59,7 +61,8 @@ class DDQN(Learner[LearnerState]):
         online = self._values(state.params, batch.next_obs)
         slow = self._values(state.target, batch.next_obs)
         reward = jnp.clip(batch.reward, -1, 1) if self.config.clip_rewards else batch.reward
-        target = double_q_target(reward, batch.terminated, online, slow, self.config.gamma)
+        reward, discount = discounted_reward(reward, self.config.gamma)
+        target = double_q_target(reward, batch.terminated, online, slow, discount)
         gradient = jax.grad(self._loss, has_aux=True)
         grads, metrics = gradient(state.params, batch, target, attention_loss)
         return grads, metrics

@@ -41,6 +41,7 @@ class PairState(struct.PyTreeNode):
     moments: Moments | None
     """The statistics of the simulator's state. Like `updates`, it is None for double DQN."""
     warmup_left: Array
+    """The steps left in the warm-up. It counts on below zero while exploration is fading."""
     updates: Array | None
     annealed_steps: Array | None
     """The steps played while the learning rate falls. Without annealing it is None."""
@@ -61,8 +62,13 @@ class Pair(ABC):
         """Return the loss that shapes a learner's attention, and any metrics of its target."""
 
     @abstractmethod
-    def randomise(self, actions: Array, warming_up: Array, key: Array) -> Array:
+    def randomise(self, actions: Array, warmup_left: Array, key: Array) -> Array:
         """Replace some actions by random ones, and all of them during the warm-up."""
+
+    @property
+    def fading_steps(self) -> int:
+        """For how many steps after the warm-up the share of random actions keeps falling."""
+        return 0
 
     def augment(self, name: str, batch: Transition, key: Array) -> Transition:
         return batch
@@ -101,7 +107,7 @@ class Pair(ABC):
             learner = self.learners[name]
             params = learner.exploring_params(state.learners[name])
             actions.append(learner.policy.act(params, learner.view(obs)[envs.start : envs.stop]))
-        return self.randomise(jnp.concatenate(actions), state.warmup_left > 0, key), {}
+        return self.randomise(jnp.concatenate(actions), state.warmup_left, key), {}
 
     def deployed_inputs(self, state: PairState, obs: Tree) -> Array:
         check_arrays("obs", obs, self.spec.obs, "batch")
@@ -111,7 +117,7 @@ class Pair(ABC):
         steps, annealed = rollout.reward.size, state.annealed_steps
         if annealed is not None and self.config.anneal_steps is not None:
             annealed = annealed + jnp.minimum(steps, self.config.anneal_steps - annealed)
-        warmup_left = jnp.maximum(state.warmup_left - steps, 0)
+        warmup_left = jnp.maximum(state.warmup_left, steps - self.fading_steps) - steps
         return state.replace(warmup_left=warmup_left, annealed_steps=annealed)
 
     def update(self, state: PairState, batches: Batches, key: Array) -> tuple[PairState, Metrics]:

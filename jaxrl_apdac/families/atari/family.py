@@ -53,7 +53,7 @@ class _Atari(Family[str]):
 
     def check(self, settings: Settings[str]) -> None:
         widths(settings.values, "q_hidden")
-        check_replay(settings, STACK)
+        check_replay(settings, STACK, settings.section(GameConfig).time_limit)
         check_layers(settings.values, "q_layers", SIDE)
 
     def record(self, environment: str, values: Values) -> SettingValues:

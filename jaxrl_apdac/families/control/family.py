@@ -44,7 +44,7 @@ class _Control(Family[Task]):
             raise InputError(f"--object-radius does not apply to --env {task.name}")
         for name in {"critic_hidden", "state_hidden", "actor_hidden"} & values.keys():
             widths(values, name)
-        check_replay(settings, stack=2)
+        check_replay(settings, stack=2, time_limit=task.time_limit)
         if side := settings.section(TaskConfig).image_size:
             task.spec(side)  # some tasks draw at one size only
             if settings.section(settings.method.config).random_shift >= side:

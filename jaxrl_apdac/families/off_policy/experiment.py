@@ -48,7 +48,14 @@ def replay_trainer(
     """`obs`, `action` and `depths` are as in `Replay`, and `interleaved` as in `Cadence`."""
     sizes, method = settings.section(ReplayConfig), method_of(settings)
     length = math.ceil(sizes.replay_size / sizes.num_envs)
-    replay = Replay(obs=obs, action=action, num_envs=sizes.num_envs, length=length, depths=depths)
+    replay = Replay(
+        obs=obs,
+        action=action,
+        num_envs=sizes.num_envs,
+        length=length,
+        depths=depths,
+        return_steps=sizes.return_steps,
+    )
     cadence = Cadence(
         rollout_steps=sizes.rollout_steps,
         updates=sizes.updates,

@@ -3,9 +3,9 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from jaxrl_apdac.config import Config, Count, SettingError, Values, config_from
+from jaxrl_apdac.config import Config, Count, Range, SettingError, Values, config_from
 from jaxrl_apdac.families.off_policy.methods import AprilMethod
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.networks.control import Layer
@@ -26,6 +26,8 @@ class ReplayConfig(Config):
     """How many observations each seed's replay holds."""
     batch_size: Count = 64
     """How many transitions an update learns from."""
+    return_steps: Annotated[int, Range(1, 100)] = 1
+    """How many steps of real rewards a value's target sums, before it uses an estimate."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,18 +78,30 @@ def feature_maps(values: Values, actor: str, side: int, channels: int) -> tuple[
     return outputs, products
 
 
-def check_replay(settings: Settings[Any], stack: int) -> None:
+def check_replay(settings: Settings[Any], stack: int, time_limit: int) -> None:
     """`stack` is how many frames an observation may hold."""
     replay = config_from(ReplayConfig, settings.values)
     if len(method_of(settings).agents) == 2 and replay.num_envs % 2:
         complaint = f"must be even, as two agents share them; got {replay.num_envs}"
         raise SettingError("num_envs", complaint)
-    # A time limit can take a second row, and a stack of frames reaches rows back.
-    if replay.replay_size < (least := replay.num_envs * (replay.rollout_steps + 1 + stack)):
+    # A time limit can take a second row, and a stack of frames reaches rows back. Transitions of
+    # several steps can start neither just before a time limit nor in the newest rows.
+    rows = replay.rollout_steps + 1 + stack + 2 * (replay.return_steps - 1)
+    if replay.replay_size < (least := replay.num_envs * rows):
         raise InputError(
             f"--replay-size must be at least {least:,} to hold an iteration of --num-envs "
             f"{replay.num_envs} and --rollout-steps {replay.rollout_steps}, "
             f"got {replay.replay_size}"
+        )
+    if (steps := replay.return_steps) > time_limit:
+        complaint = f"must not exceed the time limit of {time_limit} steps, got {steps}"
+        raise SettingError("return_steps", complaint)
+    warmup = settings.section(method_of(settings).config).warmup_steps
+    if steps > 1 and warmup < (least := steps * replay.num_envs):
+        raise SettingError(
+            "warmup_steps",
+            f"must be at least {least:,}, so that each of {replay.num_envs} environments has "
+            f"played --return-steps {steps} before the first update; got {warmup}",
         )
 
 
