@@ -34,8 +34,8 @@ def across_releases(seeds: Sequence[Seed], family: FamilyReport) -> list[Seed]:
         oldest = min((seed.settings for seed in namesakes), key=len)
         for seed in namesakes:
             settings = without_later_settings(seed.settings, oldest, family.declared_defaults)
-            aligned[seed.where] = replace(seed, settings=settings) if settings == oldest else seed
-    return [aligned[seed.where] for seed in seeds]
+            aligned[id(seed)] = replace(seed, settings=settings) if settings == oldest else seed
+    return [aligned[id(seed)] for seed in seeds]
 
 
 def drop_copies(seeds: Sequence[Seed]) -> tuple[list[Seed], list[Note]]:
