@@ -16,7 +16,7 @@ from jaxrl_apdac.checks import choose
 from jaxrl_apdac.envs.atari.emulator import bare_name, games
 from jaxrl_apdac.envs.control import registration  # noqa: F401
 from jaxrl_apdac.envs.control.task import Task
-from jaxrl_apdac.envs.control.tasks import TASKS
+from jaxrl_apdac.envs.control.tasks import BUILT_IN
 from jaxrl_apdac.envs.custom.gym_task import gymnasium_task
 from jaxrl_apdac.envs.custom.mujoco_task import mujoco_task
 from jaxrl_apdac.envs.procgen import GAMES, SPEC, Levels, Procgen, choose_difficulty, fixed_levels
@@ -82,8 +82,8 @@ def control(
     image_size: int | None = None,
     extra_distractors: int = 0,
 ) -> Batch:
-    """The `task` is `navworld`, `jaco`, `walker` or a task of your own."""
-    task = task if isinstance(task, Task) else TASKS[choose("task", task, TASKS)]
+    """The `task` is a name, such as `navworld` or `cheetah-run`, or a task of your own."""
+    task = task if isinstance(task, Task) else BUILT_IN[choose("task", task, BUILT_IN)]
     size, streams = task.image_size if image_size is None else image_size, _streams(seed, num_envs)
     env = task.make(streams, image_size=size, extra_distractors=extra_distractors, threads=cores())
     return Batch(task.spec(size), env.reset, env.step, task.object_matrix, task.value_range)

@@ -27,5 +27,6 @@ def tiny(algo="april", env="navworld", **changes):
 
 
 def tiny_flags(algo="april", env="navworld", **changes):
-    values = tiny(algo, env, **changes).recorded
+    recorded = tiny(algo, env, **changes).recorded
+    values = {name: value for name, value in recorded.items() if name != "action_repeat"}
     return [word for name, value in values.items() for word in (flag(name), str(value))]

@@ -74,7 +74,7 @@ def test_mujoco_scene(example, monkeypatch):
     monkeypatch.setattr(jaxrl_apdac, "train", lambda *own, **flags: train(*own, **flags | sizes))
     seed = example("mujoco_scene", 72)["run"] / "seed-000"
     assert read_metrics(seed)[0][-1].keys() > {"pixel/loss/attention", "attention/objects"}
-    assert list(read_scores(seed)["returns"]) == ["train", "inter"]
+    assert list(read_scores(seed)["returns"]) == ["train", "inter", "ext-4", "ext-8"]
 
 
 def test_play(example):

@@ -189,10 +189,14 @@ class Family[Environment](ABC):
             )
         return settings
 
+    def stored_environment(self, recorded: SettingValues) -> Environment | None:
+        """The environment of a stored run, unless it was a user's own."""
+        return self.find(recorded.get("gymnasium_id") or recorded["env"])
+
     def restore(self, header: PolicyHeader, env: object = None) -> Settings[Environment]:
         """The settings of a stored run, for playing its policies. `env` is a user's own."""
         recorded = header["settings"]
-        environment = self.find(env or recorded.get("gymnasium_id") or recorded["env"])
+        environment = self.find(env) if env else self.stored_environment(recorded)
         if environment is None:
             raise InputError(
                 f"this run's environment, {recorded['env']}, is your own. Name it with --env "

@@ -16,7 +16,7 @@ from jaxrl_apdac.raycast import shapes
 from jaxrl_apdac.raycast.shading import Material, Texture, lit_colour, texture_colour
 from jaxrl_apdac.raycast.shapes import Shape, Vector, along, dot, unit
 
-__all__ = ["Camera", "Geoms", "Look", "Material", "Shape", "Texture", "look_at", "render"]
+__all__ = ["Camera", "Geoms", "Look", "Material", "Shape", "Texture", "look_at", "render", "trace"]
 
 _INFINITY_BITS = 0x7F800000
 
@@ -70,6 +70,14 @@ def render(
     Surfaces are seen from outside only, so a geom that holds the camera is invisible. To draw many
     frames, use `lax.map` on a CPU and `vmap` on an accelerator.
     """
+    image, hit = trace(geoms, camera, look, height=height, width=width)
+    return image, jnp.append(jnp.asarray(geoms.label), 0).astype(jnp.uint8)[hit]
+
+
+def trace(
+    geoms: Geoms, camera: Camera, look: Look, *, height: int, width: int
+) -> tuple[UInt8[Array, "H W 3"], Int[Array, "H W"]]:
+    """Do as `render` does, but give each pixel's geom by its index. The sky follows the last."""
     geoms, camera, look = jax.tree.map(_as_32_bits, (geoms, camera, look))
     count = len(geoms.shape)
     chex.assert_scalar_positive(count)
@@ -83,8 +91,7 @@ def render(
     rays = _rays(camera, height, width)
     index, distance = _nearest(local, rays)
     image = _shade(local, look, rays, index, distance)
-    labels = jnp.append(geoms.label, 0).astype(jnp.uint8)[index]
-    return image.reshape(height, width, 3), labels.reshape(height, width)
+    return image.reshape(height, width, 3), index.reshape(height, width)
 
 
 class _LocalGeoms(NamedTuple):

@@ -153,9 +153,11 @@ class SeedFolder:
     def _restore_run(self, warn: Callable[[str], None]) -> None:
         """The policy's header has vouched for the settings. How they were run is not known."""
         known = {key: value for key, value in self._given.items() if key not in _OF_A_START}
-        sets = self._stored.scores["returns"].values() if self._stored.scores else ()
+        sets = self._stored.scores["returns"] if self._stored.scores else {}
         evaluation = {k: v for k, v in self._given["evaluation"].items() if k in ("levels", "sets")}
-        evaluation |= {"episodes": min(map(len, sets))} if sets else {}
+        if sets and "sets" in evaluation:
+            evaluation["sets"] = list(sets)
+        evaluation |= {"episodes": min(map(len, sets.values()))} if sets else {}
         steps = max(self._stored.scored_step, self._stored.policy_step)
         self._amend(**known | {"steps": steps, "evaluation": evaluation})
         warn(f"{self.path / RUN} was missing; it is written again from the policy's settings.")

@@ -83,7 +83,10 @@ class Stored:
             )
         if self.scores and self.is_finished(budget):
             sets = self.scores["returns"]
-            for name in {*evaluation.get("sets", ()), *evaluation.get("levels", ())} - sets.keys():
+            # A later release may give a task more sets, so a score is held only to its own run's.
+            run = self.run if self.run and self.run["steps"] == self.scored_step else None
+            own = run["evaluation"].get("sets", ()) if run else ()
+            for name in {*own, *evaluation.get("levels", ())} - sets.keys():
                 raise InputError(f"{self.path / records.SCORES} is damaged: it lacks {name}")
             playable = self.checkpoint if self.can_mend_policy else self.policy_step
             if not self.is_scored(budget, evaluation["episodes"]) and playable != self.scored_step:

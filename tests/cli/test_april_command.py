@@ -2,12 +2,13 @@ import contextlib
 import io
 import shutil
 import sys
+from functools import partial
 
 import jax
 import numpy as np
 import pytest
 
-from jaxrl_apdac import load_policy
+from jaxrl_apdac import evaluate, load_policy
 from jaxrl_apdac.cli.main import main
 from jaxrl_apdac.envs.control import jaco
 from jaxrl_apdac.families.control.evaluation import ControlEvaluation
@@ -17,7 +18,7 @@ from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.ops.trees import bytes_of
 from jaxrl_apdac.runs.checkpoints import Checkpoints
 from jaxrl_apdac.runs.policy_file import read_policy
-from jaxrl_apdac.runs.records import read_metrics, read_run, read_scores
+from jaxrl_apdac.runs.records import read_metrics, read_run, read_scores, write_json
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.seeds import streams_for
 from tests.april_tiny import tiny, tiny_flags
@@ -181,7 +182,35 @@ def test_walker_trains_on_pairs_of_frames_and_resumes_exactly(tmp_path):
     for steps in ("96", "192"):
         resumed = train(tmp_path / "resumed", "--steps", steps, algo="baseline", env="walker")
     assert curves(resumed) == curves(whole)
-    assert list(read_scores(whole)["returns"]) == ["train", "inter"]
+    assert list(read_scores(whole)["returns"]) == SETS
+
+
+@pytest.mark.slow
+def test_a_run_from_before_its_task_had_ext_sets_stays_finished_and_can_be_extended(tmp_path):
+    pytest.importorskip("dm_control")
+    again = partial(train, tmp_path, algo="baseline", env="walker")
+    seed = again("--steps", "96")
+    record, scores = read_run(seed), read_scores(seed)
+    scores["returns"] = {name: scores["returns"][name] for name in SETS[:2]}
+    write_json(seed / "scores.json", scores)
+    again("--steps", "96", status=2)  # the run says that it had four sets, so these are damaged
+    record["evaluation"]["sets"] = SETS[:2]
+    write_json(seed / "run.json", record)
+    assert read_scores(again("--steps", "96")) == scores
+    assert list(read_scores(again("--steps", "192"))["returns"]) == SETS
+
+
+@pytest.mark.slow
+def test_a_dm_control_task_trains_on_several_steps_resumes_exactly_and_is_scored_again(tmp_path):
+    pytest.importorskip("dm_control")
+    again = partial(train, algo="baseline", env="reacher-easy")
+    whole = again(tmp_path / "whole", "--return-steps=3", "--steps=192")
+    for steps in ("96", "192"):
+        resumed = again(tmp_path / "resumed", "--return-steps=3", f"--steps={steps}")
+    assert curves(resumed) == curves(whole)
+    assert list(read_scores(whole)["returns"]) == SETS
+    replayed = evaluate(whole, sets="ext-8", quiet=True).returns["ext-8"][0]
+    assert replayed == read_scores(whole)["returns"]["ext-8"]
 
 
 @pytest.mark.slow

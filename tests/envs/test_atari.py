@@ -4,7 +4,7 @@ import pytest
 
 from jaxrl_apdac.envs.atari.emulator import Atari, Rules, games
 from jaxrl_apdac.envs.atari.playheads import Playheads
-from jaxrl_apdac.envs.atari.videos import Clips
+from jaxrl_apdac.envs.videos import Clips
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.training.games import Games
 from jaxrl_apdac.training.seeds import streams_for

@@ -71,7 +71,7 @@ def test_tasks_have_the_papers_sizes():
     assert facts == {
         "navworld": ((5, 10), (60, 60, 3), True),
         "jaco": ((10, 26), (100, 100, 3), True),
-        "walker": ((7, 24), (40, 40, 6), False),
+        "walker": ((7, 24), (40, 40, 6), True),
     }
 
 
@@ -163,7 +163,7 @@ def test_instances_in_different_threads_do_not_disturb_each_other(name):
         chex.assert_trees_all_equal(list(pool.map(run, range(3))), list(map(run, range(3))))
 
 
-@pytest.mark.parametrize("name", ["navworld", JACO])
+@every_task
 def test_extra_distractors_change_only_their_own_pixels(name):
     script, last = actions(name, 3), len(TASKS[name].object_matrix)
     plain, crowded = (play(make(name, extra_distractors=k), script)[-1] for k in (0, 8))
@@ -171,9 +171,9 @@ def test_extra_distractors_change_only_their_own_pixels(name):
     assert set(np.asarray(crowded.obs["labels"])[extra]) == set(range(last + 1, last + 9))
     np.testing.assert_array_equal(plain.obs["state"], crowded.obs["state"])
     np.testing.assert_array_equal(plain.reward, crowded.reward)
-    for part in "image", "labels":
+    for seen in (lambda obs: obs["labels"], lambda obs: obs["image"][..., -3:]):
         np.testing.assert_array_equal(
-            rows(plain.obs[part], ~extra), rows(crowded.obs[part], ~extra)
+            rows(seen(plain.obs), ~extra), rows(seen(crowded.obs), ~extra)
         )
 
 
@@ -218,7 +218,7 @@ def test_misshapen_or_non_finite_actions_are_refused(bad):
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("walker", {"extra_distractors": 4}, "walker has no distractors"),
+        ("navworld", {"clips": object()}, "navworld has no sky or floor"),
         ("navworld", {"extra_distractors": 9}, "0 to 8"),
         ("navworld", {"object_radius": 0.0}, "object_radius"),
         ("navworld", {"first_episode": np.zeros(3)}, "one entry per environment"),

@@ -112,7 +112,7 @@ def test_joints_belong_to_the_nearest_drawn_link_and_distractors_come_last(zoo):
     # State: free 15, slide 2, hinge 3, ball 9, mocap 9, activation 1. The slide's body is undrawn.
     owners = [4] * 15 + [1] * 5 + [2] * 9 + [3] * 9 + [0]
     np.testing.assert_array_equal(zoo.object_matrix, np.eye(5)[owners].T[1:])
-    assert (zoo.task_objects, zoo.num_actions, zoo.has_distractors) == (3, 2, False)
+    assert (zoo.task_objects, zoo.num_actions, zoo.has_distractors) == (3, 2, True)
 
 
 def test_labels_and_state_agree_with_mujocos_own_geometry(zoo):

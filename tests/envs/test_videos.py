@@ -15,8 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from jaxrl_apdac.envs.atari.videos import bank as sampling
-from jaxrl_apdac.envs.atari.videos import cached_bank, open_bank, survey
+from jaxrl_apdac.envs.videos import bank as sampling
+from jaxrl_apdac.envs.videos import cached_bank, open_bank, survey
 from jaxrl_apdac.interface import InputError
 from tests.clips import CODECS, flat, write_clips, write_pictures, write_sound, write_video
 
@@ -38,8 +38,8 @@ def decoded(monkeypatch):
     """The name of a clip for each frame decoded from it."""
     names, decode = [], sampling.decode
 
-    def counting(clip, most):
-        for frame in decode(clip, most):
+    def counting(clip, most, form):
+        for frame in decode(clip, most, form):
             names.append(clip.name)
             yield frame
 

@@ -6,6 +6,7 @@ from jaxrl_apdac.families.control.presets import PRESETS, preset_values
 from jaxrl_apdac.families.registry import resolve
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.training.options import RunOptions
+from tests.clips import write_clips
 
 
 def resolved(env="navworld", algo=None, **flags):
@@ -24,9 +25,9 @@ def test_variants_share_every_value_that_applies_to_them(env, preset):
         assert resolved(**settings.recorded).values == settings.values
 
 
-def test_every_flag_has_a_value_in_april():
+def test_every_flag_has_a_value_in_april(tmp_path):
     assert (
-        resolved().values.keys()
+        resolved(env="walker", videos=write_clips(tmp_path)).values.keys()
         == {"env", "algo", *CONTROL.flags()} - settings_of(RunOptions).keys()
     )
 

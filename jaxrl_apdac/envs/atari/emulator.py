@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from jaxrl_apdac.config import Config, Fraction, Range
 from jaxrl_apdac.envs.atari.playheads import Playheads
-from jaxrl_apdac.envs.atari.videos import Clips
 from jaxrl_apdac.envs.pool import Pool
+from jaxrl_apdac.envs.videos import Clips
 from jaxrl_apdac.interface import EnvSpec, TimeStep
 from jaxrl_apdac.ops import backgrounds
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl_apdac.envs.atari.videos import Clips
+from jaxrl_apdac.envs.videos import Clips
 
 
 class Playheads:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from jaxrl_apdac.envs.control import physics
 from jaxrl_apdac.envs.control.appearance import Sector, random_look
+from jaxrl_apdac.envs.control.drawing import Scene
 from jaxrl_apdac.envs.control.solids import capsule, placed, solids
 from jaxrl_apdac.envs.control.task import MAX_EXTRA_DISTRACTORS, DrawnTask, View
 from jaxrl_apdac.envs.episodes import Clock, Rows
@@ -105,7 +106,7 @@ def _outcome(batch: physics.Batch) -> tuple[NDArray[np.float64], Rows]:
     return _BONUS * reached - distance**2, reached
 
 
-def _scene(clock: Clock, position: Array, rotation: Array, view: View) -> physics.Scene:
+def _scene(clock: Clock, position: Array, rotation: Array, view: View) -> Scene:
     floor = Geoms(
         shape=jnp.array([Shape.PLANE]),
         size=jnp.full((1, 3), _FLOOR_SIZE),
@@ -123,7 +124,7 @@ def _scene(clock: Clock, position: Array, rotation: Array, view: View) -> physic
     return geoms, camera, look._replace(materials=materials)
 
 
-ROBOT = physics.Robot(_model, 0.3, _start, _state, _outcome, _scene)
+ROBOT = physics.Robot(_model, 0.3, _start, _state, _outcome, _scene, objects=None)
 
 JACO = DrawnTask(
     name="jaco",
@@ -134,5 +135,6 @@ JACO = DrawnTask(
     image_size=100,
     value_range=(-np.inf, _BONUS),
     has_distractors=True,
+    has_backdrop=True,
     world=partial(physics.RobotWorld, ROBOT),
 )

@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from jaxrl_apdac.envs.control.drawing import Painter, SceneBuilder
 from jaxrl_apdac.envs.control.task import View
 from jaxrl_apdac.envs.episodes import Clock, Frames, Rows, Snapshot
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.ops.rows import map_rows
-from jaxrl_apdac.raycast.scene import Camera, Geoms, Look, render
 
 type Spec = Any
 """A `mujoco.MjSpec`."""
@@ -25,12 +25,9 @@ type Data = Any
 """A `mujoco.MjData`."""
 type Batch = Any
 """A `mujoco.batch.Batch`."""
-type Scene = tuple[Geoms, Camera, Look]
-type SceneBuilder = Callable[[Clock, Array, Array, View], Scene]
-"""(clock, geom positions, geom rotations, view) -> the scene to draw for one environment."""
 
 _SUBSTEPS = 20
-_POSES_AND_SPEEDS = 2
+POSES_AND_SPEEDS = 2
 """MuJoCo's mjSTAGE_VEL, which updates poses and velocity sensors but computes no forces."""
 
 
@@ -47,6 +44,8 @@ class Robot(NamedTuple):
     outcome: Callable[[Batch], tuple[NDArray[np.float64], Rows]]
     """(batch) -> the rewards and terminations of the step just taken."""
     scene: SceneBuilder
+    objects: int | None
+    """As in `Painter`."""
 
 
 def load_spec(path: str) -> Spec:
@@ -54,11 +53,19 @@ def load_spec(path: str) -> Spec:
     package = importlib.util.find_spec("dm_control")
     if package is None or package.origin is None or importlib.util.find_spec("mujoco") is None:
         raise InputError(
-            "jaco and walker need the control extra, on Python 3.12: pip install mujoco dm_control"
+            "this task needs the control extra, on Python 3.12: pip install mujoco dm_control"
         )
     import mujoco
 
     return mujoco.MjSpec.from_file(str(Path(package.origin).parent / path))
+
+
+def remove_materials(spec: Spec) -> None:
+    """dm_control's textures are never drawn, and its sky is slow to generate."""
+    for item in (*spec.materials, *spec.textures):
+        spec.delete(item)
+    for item in (*spec.geoms, *spec.sites, *spec.tendons):
+        item.material = ""
 
 
 def use_servos(spec: Spec, gains: dict[str, tuple[float, float, float]]) -> None:
@@ -86,6 +93,17 @@ def ownership(dimensions: list[int]) -> NDArray[np.float32]:
     return np.eye(len(dimensions), dtype=np.float32).repeat(dimensions, axis=1)
 
 
+def new_batch(model: Model, size: int, threads: int, *outputs: str) -> Batch:
+    """Make simulations that report their poses, their sensors and any further `outputs`."""
+    from mujoco.batch import Batch
+
+    batch = Batch(model, size, min(threads, size))
+    # An output is filled in only by calls made after it is bound.
+    for field in ("geom_xpos", "geom_xmat", "site_xpos", "sensordata", *outputs):
+        batch.bind(field)
+    return batch
+
+
 def save_batch(batch: Batch) -> Snapshot:
     # This is MuJoCo's whole integration state, including the solver's warm start. It is saved as
     # bytes because JAX would round float64 to float32 on the way through a checkpoint.
@@ -102,57 +120,36 @@ def _start_rows(rows: Array, clock: Clock, robot: Robot) -> dict[str, Array]:
     return fields
 
 
-@partial(jax.jit, static_argnames=("build_scene", "view"))
-def draw_rows(
-    rows: Array, clock: Clock, poses: tuple[Array, Array], build_scene: SceneBuilder, view: View
-) -> Frames:
-    def draw_row(row: tuple[Clock, tuple[Array, Array]]) -> Frames:
-        clock, (position, rotation) = row
-        scene = build_scene(clock, position, rotation.reshape(-1, 3, 3), view)
-        return render(*scene, height=view.image_size, width=view.image_size)
-
-    frames: Frames = map_rows(draw_row, rows, (clock, poses))
-    return frames
-
-
 class RobotWorld:
     """A `World` that simulates several copies of one robot."""
 
     def __init__(self, robot: Robot, size: int, view: View, threads: int) -> None:
-        model = robot.model()
-        from mujoco.batch import Batch
-
         self._robot = robot
-        self._view = view
-        self._batch = Batch(model, size, min(threads, size))
-        # An output is filled in only by calls made after it is bound.
-        for field in ("geom_xpos", "geom_xmat", "site_xpos", "sensordata"):
-            self._batch.bind(field)
+        self._painter = Painter(robot.scene, view, robot.objects)
+        self._batch = new_batch(robot.model(), size, threads)
 
     def begin(self, rows: Rows, clock: Clock) -> None:
         ids = np.flatnonzero(rows)
         self._batch.reset(ids, stage=0)
         for field, values in jax.device_get(_start_rows(rows, clock, self._robot)).items():
             self._batch.bind(field)[ids] = values[ids]
-        self._batch.forward(ids, stage=_POSES_AND_SPEEDS)
+        self._batch.forward(ids, stage=POSES_AND_SPEEDS)
 
     def advance(self, rows: Rows, actions: NDArray[np.float32]) -> tuple[NDArray[Any], Rows]:
         angles = self._batch.qpos[:, -actions.shape[1] :]
         self._batch.ctrl[rows] = (angles + self._robot.action_scale * actions)[rows]
-        self._batch.step(np.flatnonzero(rows), _SUBSTEPS, stage=_POSES_AND_SPEEDS)
+        self._batch.step(np.flatnonzero(rows), _SUBSTEPS, stage=POSES_AND_SPEEDS)
         return self._robot.outcome(self._batch)
 
     def state(self) -> NDArray[np.float32]:
         return self._robot.state(self._batch).astype(np.float32)
 
     def draw(self, rows: Rows, clock: Clock) -> Frames:
-        poses = self._batch.geom_xpos.astype(np.float32), self._batch.geom_xmat.astype(np.float32)
-        frames: Frames = draw_rows(rows, clock, poses, self._robot.scene, self._view)
-        return frames
+        return self._painter.draw(rows, clock, self._batch.geom_xpos, self._batch.geom_xmat)
 
     def save(self) -> Snapshot:
         return save_batch(self._batch)
 
     def load(self, snapshot: Snapshot) -> None:
         load_batch(self._batch, snapshot)
-        self._batch.forward(stage=_POSES_AND_SPEEDS)
+        self._batch.forward(stage=POSES_AND_SPEEDS)

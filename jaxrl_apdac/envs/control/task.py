@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxrl_apdac.envs.episodes import Clock, EpisodicEnv, World
+from jaxrl_apdac.envs.videos import Clips
 from jaxrl_apdac.interface import EnvSpec, InputError, VectorEnv
 
 MAX_EXTRA_DISTRACTORS = 8
@@ -23,6 +24,8 @@ class View(NamedTuple):
     image_size: int
     object_radius: float | None
     extra_distractors: int
+    clips: Clips | None = None
+    """Colour clips that take the place of the sky and the floor."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -49,6 +52,8 @@ class Task(ABC):
     """The default circumradius of the objects, or None where their sizes are fixed."""
     has_distractors: bool = False
     """Whether `extra_distractors` can add distractors to its scenes."""
+    has_backdrop: bool = False
+    """Whether clips can take the place of its sky and floor."""
 
     def spec(self, image_size: int) -> EnvSpec:
         shape = self._shape(image_size)
@@ -68,6 +73,7 @@ class Task(ABC):
         extra_distractors: int = 0,
         threads: int = 1,
         first_episode: NDArray[np.int32] | None = None,
+        clips: Clips | None = None,
     ) -> VectorEnv:
         """Make one environment for each integer in `streams`.
 
@@ -87,7 +93,9 @@ class Task(ABC):
             )
         if threads < 1:
             raise InputError(f"threads must be at least 1, got {threads}")
-        view = self.view(image_size, object_radius, extra_distractors)
+        if clips is not None and not self.has_backdrop:
+            raise InputError(f"{self.name} has no sky or floor that clips could replace")
+        view = self.view(image_size, object_radius, extra_distractors)._replace(clips=clips)
         return self._batch(clock, view, threads)
 
     def view(self, image_size: int, radius: float | None, extra: int) -> View:

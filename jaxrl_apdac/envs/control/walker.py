@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from jaxrl_apdac.envs.control import physics
 from jaxrl_apdac.envs.control.appearance import Sector, random_look
+from jaxrl_apdac.envs.control.drawing import Scene
 from jaxrl_apdac.envs.control.task import DrawnTask, View
 from jaxrl_apdac.envs.control.two_frames import TwoFrames
 from jaxrl_apdac.envs.episodes import Clock, Rows, World
 from jaxrl_apdac.raycast.scene import Geoms
 
+_BODIES = 7
 _STIFFNESS = 3.0
 """A servo's torque per radian, as a multiple of the greatest torque of dm_control's motor."""
 _DAMPING = 0.03
@@ -30,11 +32,7 @@ def _model() -> physics.Model:
     spec = physics.load_spec("suite/walker.xml")
     torques = {motor.target: motor.gear[0] for motor in spec.actuators}
     physics.use_servos(spec, {j: (_STIFFNESS * t, _DAMPING * t, t) for j, t in torques.items()})
-    # dm_control's sky is never drawn, and is slow to generate.
-    for item in (*spec.materials, *spec.textures):
-        spec.delete(item)
-    for geom in spec.geoms:
-        geom.material = ""
+    physics.remove_materials(spec)
     return spec.compile()
 
 
@@ -64,7 +62,7 @@ def _outcome(batch: physics.Batch) -> tuple[NDArray[np.float64], Rows]:
     return (3 * stand + upright) / 4 * (5 * move + 1) / 6, fallen
 
 
-def _scene(clock: Clock, position: Array, rotation: Array, view: View) -> physics.Scene:
+def _scene(clock: Clock, position: Array, rotation: Array, view: View) -> Scene:
     model = _model()
     # dm_control's floor ends 2 m behind the start. An endless one does not reveal the position.
     size = jnp.asarray(model.geom_size).at[0, 0].set(0)
@@ -74,7 +72,7 @@ def _scene(clock: Clock, position: Array, rotation: Array, view: View) -> physic
     return geoms, *random_look(look_key, model.ngeom, _CAMERA, hip)
 
 
-ROBOT = physics.Robot(_model, 0.5, _start, _state, _outcome, _scene)
+ROBOT = physics.Robot(_model, 0.5, _start, _state, _outcome, _scene, objects=_BODIES)
 
 
 def _world(size: int, view: View, threads: int) -> World:
@@ -84,12 +82,14 @@ def _world(size: int, view: View, threads: int) -> World:
 WALKER = DrawnTask(
     name="walker",
     object_matrix=physics.ownership([6] + 6 * [3]),
-    task_objects=7,
+    task_objects=_BODIES,
     num_actions=6,
     time_limit=300,
     image_size=40,
     channels=6,
     frames=2,
     value_range=(0.0, 100.0),
+    has_distractors=True,
+    has_backdrop=True,
     world=_world,
 )

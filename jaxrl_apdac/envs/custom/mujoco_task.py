@@ -12,9 +12,10 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxrl_apdac.envs.control import physics
+from jaxrl_apdac.envs.control.drawing import Painter, Scene
 from jaxrl_apdac.envs.control.physics import Data, Model, Spec
 from jaxrl_apdac.envs.control.solids import Solid, closest, placed, solids
-from jaxrl_apdac.envs.control.task import DrawnTask, Task, View
+from jaxrl_apdac.envs.control.task import MAX_EXTRA_DISTRACTORS, DrawnTask, Task, View
 from jaxrl_apdac.envs.control.two_frames import TwoFrames
 from jaxrl_apdac.envs.custom import validation
 from jaxrl_apdac.envs.custom.mujoco_camera import Framing, ModelCamera
@@ -120,6 +121,8 @@ def mujoco_task(
         channels=3 * frames,
         frames=frames,
         value_range=value_range,
+        has_distractors=len(objects.matrix) + MAX_EXTRA_DISTRACTORS <= validation.MAX_OBJECTS,
+        has_backdrop=True,
         world=world,
     )
 
@@ -152,7 +155,7 @@ class _Scene:
     start: Callable[[Data, int], Data]
     outcome: Callable[[Data], tuple[float, list[bool]]]
 
-    def build(self, clock: Clock, position: Array, rotation: Array, view: View) -> physics.Scene:
+    def build(self, clock: Clock, position: Array, rotation: Array, view: View) -> Scene:
         """Return the scene to draw. The poses are those of the geoms, followed by the camera's."""
         ids, labels = self.objects.geoms, self.objects.labels
         camera, look = self.camera.camera_and_look(
@@ -177,7 +180,8 @@ class _SceneWorld:
         import mujoco
         from mujoco.batch import Batch
 
-        self._scene, self._view, model = scene, view, scene.model
+        self._scene, model = scene, scene.model
+        self._painter = Painter(scene.build, view, len(scene.objects.matrix))
         try:
             self._batch = Batch(model, size, min(threads, size))
         except ValueError as error:
@@ -215,9 +219,7 @@ class _SceneWorld:
         return self._state.copy()
 
     def draw(self, rows: Rows, clock: Clock) -> Frames:
-        poses = self._position.copy(), self._rotation.copy()
-        frames: Frames = physics.draw_rows(rows, clock, poses, self._scene.build, self._view)
-        return frames
+        return self._painter.draw(rows, clock, self._position, self._rotation)
 
     def save(self) -> Snapshot:
         return physics.save_batch(self._batch)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from jaxrl_apdac.checks import flag, match
 from jaxrl_apdac.config import Values, config_from, settings_of
 from jaxrl_apdac.envs.atari.emulator import SIDE, STACK, GameConfig, bare_name, games
-from jaxrl_apdac.envs.atari.videos import survey
+from jaxrl_apdac.envs.videos import survey
 from jaxrl_apdac.families.atari.methods import METHODS
 from jaxrl_apdac.families.atari.settings import PRESETS, BackgroundConfig, NetworkConfig
 from jaxrl_apdac.families.family import Family

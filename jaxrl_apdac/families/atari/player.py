@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl_apdac.envs.atari.videos import Bank, cached_bank, open_bank, survey
+from jaxrl_apdac.envs.videos import Bank, cached_bank, open_bank, survey
 from jaxrl_apdac.families.atari.evaluation import SETS, AtariEvaluation
 from jaxrl_apdac.families.atari.trainer import AtariGames
 from jaxrl_apdac.families.off_policy.settings import method_of

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from jaxrl_apdac.agents.off_policy.pair import policy_weights
 from jaxrl_apdac.envs.atari.emulator import STACK, Atari, GameConfig, Rules
-from jaxrl_apdac.envs.atari.videos import Bank, open_bank, survey
+from jaxrl_apdac.envs.videos import Bank, open_bank, survey
 from jaxrl_apdac.families.atari.settings import BackgroundConfig
 from jaxrl_apdac.families.off_policy.experiment import april_networks, replay_trainer
 from jaxrl_apdac.families.off_policy.settings import layers, method_of, widths

@@ -1,7 +1,8 @@
 """APRiL's fixed sets of scenes, and scoring saved weights on them."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxrl_apdac.envs.control.task import UNSEEN, Task
+from jaxrl_apdac.envs.videos import COLOUR, Clips, open_bank, survey
 from jaxrl_apdac.families.control import trainer
 from jaxrl_apdac.families.off_policy.scoring import AttentionMeter, curve_point, score_sets
 from jaxrl_apdac.families.off_policy.settings import ReplayConfig
@@ -30,6 +32,10 @@ _MEASURE_EVERY = 25  # steps between the frames on which attention is measured
 _ROWS = 32  # frames at a time, which bounds memory
 
 
+def clips_in(folder: Path, frames: int) -> Clips:
+    return open_bank(survey(folder), frames, COLOUR).everything()
+
+
 class Maps(NamedTuple):
     """The pixel attention and its target. Each is (batch, height, width), from 0 to 1."""
 
@@ -38,10 +44,17 @@ class Maps(NamedTuple):
 
 
 class ControlEvaluation:
-    """Plays policies without noise. Their `weights` are named as in `policy.safetensors`."""
+    """Plays policies without noise. Their `weights` are named as in `policy.safetensors`.
+
+    If there is a function that opens `clips`, there is also a `video` set.
+    """
 
     def __init__(
-        self, settings: Settings[Task], network: AprilActors, execution: Execution
+        self,
+        settings: Settings[Task],
+        network: AprilActors,
+        execution: Execution,
+        clips: Callable[[], Clips] | None = None,
     ) -> None:
         self._settings, self._teacher = settings, trainer.teacher(settings)
         self.network = network
@@ -50,7 +63,8 @@ class ControlEvaluation:
             name
             for name, extra in _EXTRA_DISTRACTORS.items()
             if settings.environment.has_distractors or not extra
-        ]
+        ] + (["video"] if clips else [])
+        self._clips = clips and cache(clips)
         self.has_attention = self._teacher is not None
         self._evaluators = {
             agent: Evaluator(
@@ -65,7 +79,7 @@ class ControlEvaluation:
     def scenes(self, name: str, seed: int, count: int) -> NDArray[np.int32]:
         """Return a row of (stream, episode) for each of a set's first `count` scenes.
 
-        The `ext` sets have the same scenes as `inter`, and add distractors when they are drawn.
+        The `ext` sets and `video` have the scenes of `inter`, and differ only when they are drawn.
         """
         if name != "train":
             streams = streams_for(seed, "eval/inter", 0, count)
@@ -75,7 +89,8 @@ class ControlEvaluation:
         return np.column_stack([streams[env], episode])
 
     def make_env(self, name: str, scenes: NDArray[np.int32], **view: Any) -> VectorEnv:
-        view = {"extra_distractors": _EXTRA_DISTRACTORS[name]} | view
+        clips = self._clips() if self._clips and name == "video" else None
+        view = {"extra_distractors": _EXTRA_DISTRACTORS.get(name, 0), "clips": clips} | view
         return self._make_env(scenes[:, 0], first_episode=scenes[:, 1], **view)
 
     def play(
@@ -95,7 +110,7 @@ class ControlEvaluation:
         unless `view` gives an `image_size`.
         """
         agent = agent or self.network.deployed
-        state_view = {"image_size": UNSEEN, "extra_distractors": 0}
+        state_view = {"image_size": UNSEEN, "extra_distractors": 0, "clips": None}
         return self._evaluators[agent].play_scenes(
             partial(self.make_env, name, **(view or (state_view if agent == "state" else {}))),
             np.stack([self.scenes(name, seed, episodes) for seed in seeds]),
@@ -119,8 +134,8 @@ class ControlEvaluation:
         rows = [curve_point(score, "inter") for score in scores]
         if len(self.network.actors) > 1:
             for name in self.sets:
-                # Extra distractors are only drawn, so the state agent plays `ext` as `inter`.
-                if not _EXTRA_DISTRACTORS[name]:
+                # The state agent sees no images, so it plays the later sets as `inter`.
+                if name in ("train", "inter"):
                     played = self.play(name, seeds, weights, episodes, agent="state")
                 for row, returns in zip(rows, played.returns, strict=True):
                     row[f"state/{name}/return"] = float(returns.mean())

@@ -1,10 +1,12 @@
 """From the settings of a run on a control task to an experiment."""
 
+from functools import partial
+
 import numpy as np
 
 from jaxrl_apdac.envs.control.task import Task
-from jaxrl_apdac.families.control.evaluation import ControlEvaluation
-from jaxrl_apdac.families.control.settings import TaskConfig
+from jaxrl_apdac.families.control.evaluation import ControlEvaluation, clips_in
+from jaxrl_apdac.families.control.settings import TaskConfig, VideoSetConfig
 from jaxrl_apdac.families.control.trainer import control_trainer
 from jaxrl_apdac.families.off_policy.experiment import replay_experiment
 from jaxrl_apdac.families.off_policy.settings import feature_maps
@@ -20,7 +22,9 @@ _PACKED = 0.25  # twice what Walker2D's frames keep of their size; the other tas
 def build(settings: Settings[Task], execution: Execution) -> Experiment:
     network, trainer = control_trainer(settings, execution)
     trainer.make_env(np.zeros(1, np.int32))  # a missing extra is refused before any writing
-    evaluation, (agent, replay) = ControlEvaluation(settings, network, execution), trainer.template
+    videos, (agent, replay) = settings.section(VideoSetConfig), trainer.template
+    clips = partial(clips_in, videos.videos, videos.video_frames) if videos.videos else None
+    evaluation = ControlEvaluation(settings, network, execution, clips)
     side, channels = settings.section(TaskConfig).image_size or 0, settings.environment.channels
     return replay_experiment(
         settings,
@@ -38,5 +42,6 @@ def build(settings: Settings[Task], execution: Execution) -> Experiment:
             "or --batch-size."
         ),
         short_run=["april", *settings.choice, "--preset", "small"],
+        prepare=clips or (lambda: None),
         curve_from_zero=True,
     )

@@ -3,11 +3,13 @@
 from collections.abc import Collection
 
 from jaxrl_apdac.checks import match
-from jaxrl_apdac.config import SettingError, Values
-from jaxrl_apdac.envs.control.tasks import TASKS, Task
+from jaxrl_apdac.config import SettingError, Values, config_from
+from jaxrl_apdac.envs.control.suite.tasks import SuiteTask
+from jaxrl_apdac.envs.control.tasks import BUILT_IN, TASKS, Task
+from jaxrl_apdac.envs.videos import survey
 from jaxrl_apdac.families.control.methods import METHODS
 from jaxrl_apdac.families.control.presets import PRESETS, preset_values
-from jaxrl_apdac.families.control.settings import NetworkConfig, TaskConfig
+from jaxrl_apdac.families.control.settings import NetworkConfig, TaskConfig, VideoSetConfig
 from jaxrl_apdac.families.family import Family
 from jaxrl_apdac.families.off_policy.settings import (
     AttentionConfig,
@@ -18,6 +20,7 @@ from jaxrl_apdac.families.off_policy.settings import (
 )
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.method import Method
+from jaxrl_apdac.runs.schema import SettingValues
 from jaxrl_apdac.settings import Settings
 
 
@@ -25,18 +28,43 @@ class _Control(Family[Task]):
     study, title, command, table = "april", "control", "april", "CONTROL"
     methods, default_method = METHODS, "april"
     presets, paper_preset = PRESETS, "as-written"
-    configs = (ReplayConfig, TaskConfig, AttentionConfig, NetworkConfig)
-    env_help = f"A control task: {', '.join(TASKS)}."
+    configs = (ReplayConfig, TaskConfig, VideoSetConfig, AttentionConfig, NetworkConfig)
+    env_help = f"A control task: {', '.join(BUILT_IN)}."
     examples = tuple(TASKS.values())
 
     def names(self) -> Collection[str]:
-        return TASKS
+        return BUILT_IN
 
     def find(self, env: object) -> Task | None:
-        return env if isinstance(env, Task) else TASKS.get(match(env, TASKS) or "")
+        return env if isinstance(env, Task) else BUILT_IN.get(match(env, BUILT_IN) or "")
+
+    def stored_environment(self, recorded: SettingValues) -> Task | None:
+        """A user's task may have the name of one of dm_control's, but records no action repeat."""
+        task = super().stored_environment(recorded)
+        return None if isinstance(task, SuiteTask) and "action_repeat" not in recorded else task
 
     def preset_values(self, environment: Task, preset: str) -> Values:
         return preset_values(environment, preset)
+
+    def complete(self, environment: Task, values: Values, given: Values) -> Values:
+        if values.get("videos") and not environment.has_backdrop:
+            raise InputError(
+                f"--videos does not apply to --env {environment.name}. Clips replace the sky and "
+                "the floor of a MuJoCo task."
+            )
+        if values.get("videos"):
+            return values
+        if "video_frames" in given:
+            raise InputError("--video-frames does not apply without --videos")
+        return {name: value for name, value in values.items() if name != "video_frames"}
+
+    def record(self, environment: Task, values: Values) -> SettingValues:
+        """The videos count by what they hold, so their folder may move."""
+        folder = config_from(VideoSetConfig, values).videos
+        facts: Values = {"videos": folder and survey(folder).fingerprint}
+        if isinstance(environment, SuiteTask):
+            facts = {**facts, "action_repeat": environment.action_repeat}
+        return super().record(environment, {**values, **facts})
 
     def check(self, settings: Settings[Task]) -> None:
         values, task = settings.values, settings.environment
@@ -52,9 +80,10 @@ class _Control(Family[Task]):
             check_layers(values, "actor_layers", side)
 
     def paper_values(self, environment: Task, method: Method, values: Values) -> Values:
-        """The paper has no image size for a user's task."""
+        """The paper has no image size for other tasks, and a test set changes no learning."""
         paper = super().paper_values(environment, method, values)
-        return {k: x for k, x in paper.items() if k != "image_size" or environment.name in TASKS}
+        free = {"videos", "video_frames", *(() if environment.name in TASKS else ["image_size"])}
+        return {name: value for name, value in paper.items() if name not in free}
 
     def run_name(self, values: Values) -> str:
         return super().run_name(values) + ("-shift" if values.get("random_shift") else "")

@@ -1,6 +1,6 @@
 """Scoring and filming an APRiL run's policies on its fixed sets of scenes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import jax
@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxrl_apdac.envs.control.tasks import Task
-from jaxrl_apdac.families.control.evaluation import ControlEvaluation
-from jaxrl_apdac.families.control.settings import TaskConfig
-from jaxrl_apdac.interface import Tree
+from jaxrl_apdac.envs.videos import COLOUR, Clips, cached_bank, survey
+from jaxrl_apdac.families.control.evaluation import ControlEvaluation, clips_in
+from jaxrl_apdac.families.control.settings import TaskConfig, VideoSetConfig
+from jaxrl_apdac.interface import InputError, Tree
 from jaxrl_apdac.networks.rebuilding import AprilActors
 from jaxrl_apdac.playback.film import Camera, attention_panels, gif, in_batches, newest_in_colour
 from jaxrl_apdac.playback.saved import Request, Saved, episode_rows
@@ -25,9 +26,13 @@ class ControlPlayer:
     def __init__(
         self, settings: Settings[Task], network: AprilActors, request: Request, execution: Execution
     ) -> None:
-        request.allow_only("a control task, whose scenes are fixed --sets")
+        request.allow_only("a control task, whose scenes are fixed --sets", "clips")
+        if request.clips and not settings.environment.has_backdrop:
+            raise InputError(f"--clips does not apply to {settings.env}, which has no sky or floor")
         self._request, self._settings = request, settings
-        self._evaluation = ControlEvaluation(settings, network, execution)
+        self._evaluation = ControlEvaluation(
+            settings, network, execution, _clips(settings, request)
+        )
         self.sets = request.chosen(self._evaluation.sets)
 
     def score(self, name: str, saved: Saved, episodes: int) -> list[Row]:
@@ -62,6 +67,22 @@ class ControlPlayer:
             return {"frame": frames}
         weights = self._evaluation.network.weights(saved.weights)
         return attention_panels(frames, *in_batches(partial(self._evaluation.maps, weights), obs))
+
+
+def _clips(settings: Settings[Task], request: Request) -> Callable[[], Clips] | None:
+    """No clip is trained on, so any that are given may take the place of the run's own."""
+    recorded = settings.recorded
+    frames = int(recorded.get("video_frames", VideoSetConfig.video_frames))
+    if request.clips:
+        survey(request.clips)  # a bad folder is refused before any set is played
+        return partial(clips_in, request.clips, frames)
+
+    def from_cache() -> Clips:
+        if (bank := cached_bank(str(recorded["videos"]), frames, COLOUR)) is None:
+            raise InputError("this run's videos are not in the cache. Give a folder with --clips.")
+        return bank.everything()
+
+    return from_cache if "videos" in recorded else None
 
 
 player = ControlPlayer

@@ -59,7 +59,7 @@ def preset_values(task: Task, preset: str) -> Values:
     }
     if (preset, task.name) == ("as-written", "walker"):
         values |= {**_PAPERS_WALKER, "steps": 1_000_000}
-    # A user's task takes the values of the built-in one whose episodes are more like its own.
+    # Any other task takes the values of the paper's task whose episodes are more like its own.
     like = task.name if task.name in TASKS else "jaco" if task.time_limit <= 50 else "walker"
     values |= _BY_TASK.get((preset, like), {})
     return values | ({"image_size": task.image_size} if task.image_shape else {})

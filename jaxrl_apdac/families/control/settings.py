@@ -1,6 +1,7 @@
 """The settings of a run on a control task, beside those of its agent and its replay."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
 from jaxrl_apdac.config import Config, Count, Range
@@ -16,6 +17,16 @@ class TaskConfig(Config):
     """The circumradius of NavWorld's objects."""
     clip_values: bool = True
     """Clip the critic's estimate of the next step's value to the returns that the task can give."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class VideoSetConfig(Config):
+    """The task"""
+
+    videos: Path | None = None
+    """A folder of your own clips. It adds the test set video, where they replace sky and floor."""
+    video_frames: Annotated[int, Range(2)] = 30_000
+    """The most frames to take from those clips, at 30 kB each."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,7 @@ _CURVES = (
         "Return with 4 and with 8 extra distractors",
         {"ext-4/return": "ext-4", "ext-8/return": "ext-8"},
     ),
+    ("video-curves", "Return with clips in place of sky and floor", {"video/return": "Video"}),
     (
         "both-agents",
         "Return on new scenes of the deployed policy, and of the state agent beside it",

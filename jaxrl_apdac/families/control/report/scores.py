@@ -11,7 +11,7 @@ from jaxrl_apdac.report.loading import Seed
 from jaxrl_apdac.report.scores import UNFINISHED, final_returns, score_caption
 from jaxrl_apdac.report.statistics import spread
 
-SETS = ("train", "inter", "ext-4", "ext-8")
+SETS = ("train", "inter", "ext-4", "ext-8", "video")
 _REGIONS = {"objects": "Task objects", "distractors": "Distractors", "background": "Background"}
 _LEAST_GAIN = 2  # standard errors by which training must have raised the return
 
@@ -46,7 +46,7 @@ def lost_table(cohort: Cohort) -> Table | str:
     rows: list[list[Cell]] = [
         [task, name, *(_share_lost(m.finished(task, "train", name), name) for m in cohort.methods)]
         for task in cohort.games
-        for name in SETS[2:]
+        for name in ("ext-4", "ext-8")
         if any(method.finished(task, name) for method in cohort.methods)
     ]
     if not rows:
@@ -83,7 +83,7 @@ def attention_table(cohort: Cohort) -> Table | str:
     rows: list[list[Cell]] = []
     for task in cohort.games:
         for method in cohort.methods:
-            for name in SETS[1::2]:
+            for name in ("inter", "ext-8", "video"):
                 found = [s.final.get("attention", {}).get(name, {}) for s in method.finished(task)]
                 cells = [
                     spread([means[key] for means in found if key in means]) for key in _REGIONS

@@ -1,5 +1,6 @@
 """Sampling a folder's clips into a bank of bounded size, and holding some of them out."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,10 +10,10 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import Progress
 
-from jaxrl_apdac.envs.atari.videos import cache
-from jaxrl_apdac.envs.atari.videos.cache import Bank, Index
-from jaxrl_apdac.envs.atari.videos.decode import DamagedClip, check_decoder, decode
-from jaxrl_apdac.envs.atari.videos.listing import Clip, Survey, content_mark
+from jaxrl_apdac.envs.videos import cache
+from jaxrl_apdac.envs.videos.cache import Bank, Index
+from jaxrl_apdac.envs.videos.decode import GREY, DamagedClip, FrameFormat, check_decoder, decode
+from jaxrl_apdac.envs.videos.listing import Clip, Survey, content_mark
 from jaxrl_apdac.interface import InputError
 
 # A clip normally gives this many frames, but fewer if the bank would hold too few clips otherwise.
@@ -21,14 +22,14 @@ _HOLD_OUT_ONE_IN = 5
 _SECONDS_BETWEEN_LINES = 10
 
 
-def cached_bank(fingerprint: str, max_frames: int) -> Bank | None:
+def cached_bank(fingerprint: str, max_frames: int, form: FrameFormat = GREY) -> Bank | None:
     """Find a cached bank without its clips. One that an earlier release wrote is accepted."""
-    paths = (cache.bank_path(fingerprint, max_frames, edition) for edition in cache.EDITIONS)
-    return next(filter(None, map(_read, paths)), None)
+    paths = (cache.bank_path(fingerprint, max_frames, form, edition) for edition in cache.EDITIONS)
+    return next(filter(None, (_read(path, form) for path in paths)), None)
 
 
-def _read(path: Path) -> Bank | None:
-    stored = cache.read_bank(path)
+def _read(path: Path, form: FrameFormat) -> Bank | None:
+    stored = cache.read_bank(path, form)
     if stored is None:
         return None
     bank, warnings = stored
@@ -37,32 +38,34 @@ def _read(path: Path) -> Bank | None:
     return bank
 
 
-def open_bank(survey: Survey, max_frames: int) -> Bank:
+def open_bank(survey: Survey, max_frames: int, form: FrameFormat = GREY) -> Bank:
     """Return a bank of at most `max_frames` frames. Only the first job to ask decodes them."""
     if max_frames < 2:
         raise InputError(f"--video-frames must be at least 2, got {max_frames}")
-    path = cache.bank_path(survey.fingerprint, max_frames)
-    if bank := _read(path):
+    path = cache.bank_path(survey.fingerprint, max_frames, form)
+    if bank := _read(path, form):
         return bank
     if any(clip.is_video for clip in survey.clips):
         check_decoder()
     try:
         with cache.locked(path):
-            if bank := _read(path):
+            if bank := _read(path, form):
                 return bank
-            cache.write_bank(path, lambda write: _fill(survey, max_frames, write))
-            if stored := cache.read_bank(path):
+            cache.write_bank(path, lambda write: _fill(survey, max_frames, form, write))
+            if stored := cache.read_bank(path, form):
                 return stored[0]
             raise OSError("the file does not read back as it was written")
     except OSError as error:
         raise OSError(
             f"cannot keep the decoded videos in {path.parent}: {error.strerror or error}. They "
-            f"take up to {max_frames * cache.FRAME_BYTES / 1e6:,.1f} MB. Make room, set "
+            f"take up to {max_frames * math.prod(form.shape) / 1e6:,.1f} MB. Make room, set "
             "XDG_CACHE_HOME to another folder, or lower --video-frames."
         ) from None
 
 
-def _fill(survey: Survey, max_frames: int, write: Callable[[bytes], None]) -> Index:
+def _fill(
+    survey: Survey, max_frames: int, form: FrameFormat, write: Callable[[bytes], None]
+) -> Index:
     kept, lengths, warnings = list[Clip](), list[int](), list[str]()
     room, share = max_frames, min(_FRAMES_PER_CLIP, max(max_frames // _FEWEST_CLIPS, 1))
     with _progress() as show:
@@ -70,7 +73,7 @@ def _fill(survey: Survey, max_frames: int, write: Callable[[bytes], None]) -> In
             limit = min(room, max(share, room // (len(survey.clips) - position)))
             length, damage = 0, None
             try:
-                for frame in decode(clip, limit):
+                for frame in decode(clip, limit, form):
                     write(frame.tobytes())
                     length += 1
                     show(max(1 - (room - length) / max_frames, position / len(survey.clips)))

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import math
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -13,16 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxrl_apdac.caching import cache_root
-from jaxrl_apdac.envs.atari.videos.decode import HEIGHT, WIDTH
+from jaxrl_apdac.envs.videos.decode import GREY, FrameFormat
 
-FRAME_BYTES = HEIGHT * WIDTH
 EDITIONS = ("-2", "")
 """Suffixes of banks' file names, newest first. Add one if the same clips give a different bank."""
 
 
 class Clips(NamedTuple):
     frames: NDArray[np.uint8]
-    """Grey frames of shape (F, 210, 160), in a read-only memory map that train and test share."""
+    """The frames, all of one `FrameFormat`, in a read-only memory map that train and test share."""
     starts: NDArray[np.int64]
     lengths: NDArray[np.int64]
 
@@ -31,6 +31,12 @@ class Bank(NamedTuple):
     train: Clips
     test: Clips
 
+    def everything(self) -> Clips:
+        """Return all the clips, for a task that trains on none of them."""
+        starts = np.concatenate([self.train.starts, self.test.starts])
+        lengths = np.concatenate([self.train.lengths, self.test.lengths])
+        return Clips(self.train.frames, starts, lengths)
+
 
 class Index(NamedTuple):
     lengths: list[int]
@@ -38,11 +44,14 @@ class Index(NamedTuple):
     warnings: list[str]
 
 
-def bank_path(fingerprint: str, max_frames: int, edition: str = EDITIONS[0]) -> Path:
-    return cache_root() / "videos" / f"{fingerprint}-{max_frames}{edition}.bank"
+def bank_path(
+    fingerprint: str, max_frames: int, form: FrameFormat, edition: str = EDITIONS[0]
+) -> Path:
+    kind = "" if form == GREY else f"-{form.height}x{form.width}{form.mode}"
+    return cache_root() / "videos" / f"{fingerprint}-{max_frames}{kind}{edition}.bank"
 
 
-def read_bank(path: Path) -> tuple[Bank, list[str]] | None:
+def read_bank(path: Path, form: FrameFormat) -> tuple[Bank, list[str]] | None:
     """Return the bank and its stored warnings, or None if the file is missing or damaged."""
     try:
         raw = np.memmap(path, np.uint8, "r")
@@ -50,9 +59,9 @@ def read_bank(path: Path) -> tuple[Bank, list[str]] | None:
         return None
     if len(raw) <= 12 or zlib.crc32(raw[:-4].data) != int.from_bytes(raw[-4:].tobytes()):
         return None
-    end = int.from_bytes(raw[-12:-4].tobytes()) * FRAME_BYTES
+    end = int.from_bytes(raw[-12:-4].tobytes()) * math.prod(form.shape)
     index = Index(**json.loads(raw[end:-12].tobytes()))
-    frames = raw[:end].reshape(-1, HEIGHT, WIDTH)
+    frames = raw[:end].reshape(-1, *form.shape)
     lengths, held_out = np.array(index.lengths, np.int64), np.array(index.held_out)
     starts = np.cumsum(lengths) - lengths
     train, test = (Clips(frames, starts[mask], lengths[mask]) for mask in (~held_out, held_out))

@@ -1,0 +1,110 @@
+"""Drawing a batch of MuJoCo scenes, with the distractors or the clips that a test set adds."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.spatial.transform import Rotation
+from numpy.typing import NDArray
+
+from jaxrl_apdac.envs.control.appearance import Sector, random_look
+from jaxrl_apdac.envs.control.task import MAX_EXTRA_DISTRACTORS, View
+from jaxrl_apdac.envs.episodes import Clock, Frames, Rows, episode_seed
+from jaxrl_apdac.envs.videos import Clips
+from jaxrl_apdac.ops.rows import map_rows
+from jaxrl_apdac.raycast.scene import Camera, Geoms, Look, Shape, render, trace
+
+type Scene = tuple[Geoms, Camera, Look]
+type SceneBuilder = Callable[[Clock, Array, Array, View], Scene]
+"""(clock, geom positions, geom rotations, view) -> the scene to draw for one environment."""
+
+# Distractors are drawn in a scene of their own, whose image spans -1 to 1 along x and y.
+_FOVY = 20.0
+_CAMERA_HEIGHT = 1 / np.tan(np.deg2rad(_FOVY / 2))
+_ABOVE = Sector(distance=(1, 1), elevation=(0, 90), azimuth=(0, 360))
+_CELLS = 2 / 3 * np.array([(x, y, 0) for x in (-1, 0, 1) for y in (-1, 0, 1) if x or y], np.float32)
+"""The centres of a grid of three by three, but for the middle cell, where the robot usually is."""
+_JITTER = 0.14
+_HALF_SIZES = {Shape.BOX: 0.11, Shape.DIAMOND: 0.19}
+"""Spheres and capsules are left out, because they could be mistaken for a ball or a limb."""
+
+
+class Painter(NamedTuple):
+    """Draws the scenes of one task from the poses of their geoms."""
+
+    build_scene: SceneBuilder
+    view: View
+    objects: int | None
+    """The highest label in a scene. It is None if `build_scene` adds the extra distractors."""
+
+    def draw(
+        self,
+        rows: Rows,
+        clock: Clock,
+        position: NDArray[np.floating],
+        rotation: NDArray[np.floating],
+    ) -> Frames:
+        poses = position.astype(np.float32), rotation.astype(np.float32)
+        backdrops = None if self.view.clips is None else _clip_frames(self.view.clips, clock)
+        without_clips = self._replace(view=self.view._replace(clips=None))
+        frames: Frames = draw_rows(rows, clock, poses, backdrops, without_clips)
+        return frames
+
+
+@partial(jax.jit, static_argnames="painter")
+def draw_rows(
+    rows: Array, clock: Clock, poses: tuple[Array, Array], backdrops: Array | None, painter: Painter
+) -> Frames:
+    view, side = painter.view, painter.view.image_size
+
+    def draw_row(row: tuple[Clock, tuple[Array, Array], Array | None]) -> Frames:
+        clock, (position, rotation), backdrop = row
+        geoms, camera, look = painter.build_scene(clock, position, rotation.reshape(-1, 3, 3), view)
+        image, hit = trace(geoms, camera, look, height=side, width=side)
+        labels = jnp.append(geoms.label, 0).astype(jnp.uint8)[hit]
+        if backdrop is not None:
+            is_floor_or_sky = jnp.append((geoms.shape == Shape.PLANE) & (geoms.label == 0), True)
+            resized = jax.image.resize(backdrop.astype(jnp.float32), image.shape, "linear")
+            image = jnp.where(is_floor_or_sky[hit, None], resized.round().astype(jnp.uint8), image)
+        if view.extra_distractors and painter.objects is not None:
+            extra_image, extra_labels = _draw_distractors(clock, view, painter.objects + 1)
+            shown = (labels == 0) & (extra_labels > 0)
+            image = jnp.where(shown[..., None], extra_image, image)
+            labels = jnp.where(shown, extra_labels, labels)
+        return image, labels
+
+    frames: Frames = map_rows(draw_row, rows, (clock, poses, backdrops))
+    return frames
+
+
+def _draw_distractors(clock: Clock, view: View, first_label: int) -> Frames:
+    """Place all possible distractors and draw the first few, so that more move no others."""
+    count, side = MAX_EXTRA_DISTRACTORS, view.image_size
+    order, shift, kind, turn, paint = jax.random.split(jax.random.fold_in(clock.keys()[0], 1), 5)
+    kinds = jax.random.randint(kind, (count,), 0, len(_HALF_SIZES), jnp.int32)
+    jitter = jax.random.uniform(shift, (count, 3), jnp.float32, -_JITTER, _JITTER)
+    geoms = Geoms(
+        shape=jnp.array(list(_HALF_SIZES))[kinds],
+        size=jnp.array([[half] * 3 for half in _HALF_SIZES.values()])[kinds],
+        position=jax.random.permutation(order, _CELLS) + jitter,
+        rotation=Rotation.from_quat(jax.random.normal(turn, (count, 4), jnp.float32)).as_matrix(),
+        label=first_label + jnp.arange(count),
+    )
+    _, look = random_look(paint, 1 + count, _ABOVE, jnp.zeros(3))  # the first material is a floor's
+    geoms = jax.tree.map(lambda x: x[: view.extra_distractors], geoms)
+    materials = jax.tree.map(lambda x: x[1 : 1 + view.extra_distractors], look.materials)
+    camera = Camera(jnp.array([0, 0, _CAMERA_HEIGHT]), jnp.eye(3), _FOVY)
+    return render(geoms, camera, look._replace(materials=materials), height=side, width=side)
+
+
+def _clip_frames(clips: Clips, clock: Clock) -> NDArray[np.uint8]:
+    """Each episode plays one clip from a random frame, a frame per step, forwards and then back."""
+    seeds = list(map(episode_seed, clock.stream.tolist(), clock.episode.tolist()))
+    start, clip = np.divmod(seeds, len(clips.starts))
+    last = clips.lengths[clip] - 1
+    frame = np.abs((start + clock.step) % np.maximum(2 * last, 1) - last)
+    return np.asarray(clips.frames[clips.starts[clip] + frame])
