@@ -39,7 +39,7 @@ def rollout_programs(
     shape, key, obs = (trainer.length, trainer.num_envs), _key(), _rows(obs, trainer.num_envs)
     state, frames, keys = _packed(acting, seeds, (trainer.template, obs, key))
     buffer = jax.eval_shape(trainer.new_buffer, state, frames, keys)
-    arguments = (buffer, jax.tree.leaves(state), frames, keys)
+    arguments = (buffer, trainer.acting_leaves(state, frames), frames, keys)
     yield Program("act", "acting", trainer.act, arguments, _in_a_pack(acting, seeds), shape[1])
 
     seen, action, extras = jax.eval_shape(lambda rows: acting.unpack([rows])[0], buffer[1])
