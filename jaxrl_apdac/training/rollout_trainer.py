@@ -88,7 +88,8 @@ class RolloutTrainer:
         if not self._is_read:
             seed_axes = int(self.execution.acting.mode == "vmap")
             rows = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[seed_axes:], x.dtype), obs)
-            read = _arguments_read(self._choose, self.template, rows, key_for(0, "act"))
+            key = jax.eval_shape(lambda: key_for(0, "act"))
+            read = _arguments_read(self._choose, self.template, rows, key)
             self._is_read = jax.tree.leaves(read[0])
         leaves = jax.tree.leaves(state)
         return [x if read else None for x, read in zip(leaves, self._is_read, strict=True)]
