@@ -6,7 +6,7 @@ from functools import partial
 from jaxrl_apdac.benchmark.isolation import Result, isolated
 from jaxrl_apdac.benchmark.parts import Setup, Sizes, count_seeds
 from jaxrl_apdac.benchmark.timing import measured, seconds_per_call, seeds_that_fit
-from jaxrl_apdac.envs.control.task import Task
+from jaxrl_apdac.envs.control.tasks import TASKS, Task
 from jaxrl_apdac.families.control.experiment import build
 from jaxrl_apdac.families.control.family import CONTROL
 from jaxrl_apdac.interface import InputError
@@ -18,7 +18,7 @@ from jaxrl_apdac.training.replay_trainer import ReplayTrainer
 def iterations(setup: Setup, sizes: Sizes) -> Iterator[Result]:
     """One seed of `small` on a CPU, and the paper's five of `full` elsewhere."""
     preset, seeds = ("small", 1) if setup.cpu else ("full", min(sizes.seeds, 5))
-    for task in CONTROL.names():
+    for task in TASKS:
         name = f"APRiL {preset}, {task}"
         try:
             yield isolated(partial(_iteration, name, task, preset, seeds, setup.execution))
