@@ -173,7 +173,7 @@ class Replay:
 
         def write_frames(table: Array, frames: Array) -> Array:
             # If XLA fuses the reshape with its neighbours, a CPU copies the frames byte by byte.
-            apart = jax.lax.optimization_barrier
+            apart: Callable[[Array], Array] = jax.lax.optimization_barrier
             frames = apart(jnp.asarray(frames, table.dtype))
             flat = apart(frames.reshape(self.num_envs, *table.shape[1:]))
             return table.at[row * self.num_envs + jnp.arange(self.num_envs)].set(flat, mode="drop")
