@@ -58,7 +58,7 @@ def advise(experiment: Experiment, plan: Plan) -> None:
         trial = command_line(*experiment.short_run, "--out", f"{plan.options.out.absolute()}-try")
         print(
             f"On this CPU the whole run takes roughly {duration(seconds)}; a GPU or TPU is far "
-            f"faster. To try a few minutes:\n  {trial}\n",
+            f"faster. To try a much shorter run:\n  {trial}\n",
             flush=True,
         )
 

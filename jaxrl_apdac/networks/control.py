@@ -18,7 +18,7 @@ from jaxrl_apdac.kernels.fusing import weigh_channels
 from jaxrl_apdac.kernels.strides import depth_to_space
 from jaxrl_apdac.networks.layers import Conv, NormRelu, linear
 from jaxrl_apdac.networks.outputs import checked_output, weights_only
-from jaxrl_apdac.ops.images import median_colour
+from jaxrl_apdac.ops.images import masked, median_colour
 from jaxrl_apdac.ops.moments import Moments
 
 _OUTPUT_LIMIT = 0.003
@@ -135,13 +135,16 @@ class PixelActor(nn.Module):
     centre: bool = True
     dtype: DTypeLike = jnp.float32
     kernels: Kernels | None = None
+    mask_channel: bool = False
+    """Also read the mask itself, which shows an object's outline whatever its colour."""
 
     @nn.compact
     def __call__(
         self, image: UInt8[Array, "B H W C"], attention: Float[Array, "B H W"] | None
     ) -> Float[Array, "B A"]:
         x = _pixels(image, centre=self.centre)
-        x = x if attention is None else attention[..., None] * x
+        if attention is not None:
+            x = masked(x, attention, append_mask=self.mask_channel)
         # A local norm would amplify what the mask has dimmed.
         x = _convolve(self, x, "valid", local=False).reshape(x.shape[0], -1)
         return output_layer(_hidden(x, self.hidden, self.dtype), self.num_actions)

@@ -71,7 +71,9 @@ def standard_of(description: Description) -> Description:
 def same_networks(first: Any, second: Any) -> bool:
     """Whether two entries agree in all that both record. A later release may record more."""
     if isinstance(first, Mapping) and isinstance(second, Mapping):
-        return all(
+        # An entry from before there were mask channels describes an actor without one.
+        channels = {entry.get("mask_channel", False) for entry in (first, second)}
+        return len(channels) == 1 and all(
             (_same_outputs if key == "outputs" else same_networks)(first[key], second[key])
             for key in first.keys() & second.keys()
         )
@@ -136,7 +138,9 @@ def _control(standard: Description, dtype: DTypeLike, kernels: Kernels | None) -
         parts["state_attention"] = StateAttention(hidden)
     if pixel := standard.get("pixel"):
         sizes = standard["num_actions"], _layers(pixel["layers"]), tuple(pixel["hidden"])
-        parts["pixel_actor"] = PixelActor(*sizes, pixel["centre"], dtype, kernels)
+        parts["pixel_actor"] = PixelActor(
+            *sizes, pixel["centre"], dtype, kernels, pixel.get("mask_channel", False)
+        )
         parts["pixel_attention"] = _attention(pixel, dtype, kernels)
     return AprilNetworks(**parts)
 

@@ -13,6 +13,7 @@ from jaxrl_apdac.interface import Tree
 from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.networks.control import Actor, Layers, output_layer
 from jaxrl_apdac.networks.layers import Conv, linear
+from jaxrl_apdac.ops.images import masked
 from jaxrl_apdac.ops.value_losses import dueling_values
 
 
@@ -63,4 +64,4 @@ class Greedy(Actor):
 
     def _arguments(self, inputs: Array, attention: Array | None) -> tuple[Array | None, ...]:
         x = inputs.astype(jnp.float32) / 255
-        return (x if attention is None else attention[..., None] * x,)
+        return (x if attention is None else masked(x, attention),)

@@ -20,6 +20,18 @@ def object_weights(
     return weights / jnp.where(weights.max() == 0, 1, weights.max()) if rescale else weights
 
 
+def saturated_weights(
+    attention: Float[Array, " S"], object_matrix: Float[Array, "N S"]
+) -> Float[Array, " N"]:
+    """Return each object's attention as a fraction of what uniform attention gives it, up to 1.
+
+    A softmax can pile most of its weight on one entry although the policy needs many. Divided by
+    that entry's weight, the other needed objects would be nearly as dark as the distractors.
+    """
+    even_shares = jnp.maximum(object_matrix.sum(1), 1) / len(attention)
+    return jnp.minimum(object_weights(attention, object_matrix, rescale=False) / even_shares, 1)
+
+
 def attention_target(
     weights: Float[Array, " N"], labels: Integer[Array, "H W"]
 ) -> Float[Array, "H W"]:
@@ -47,16 +59,23 @@ def area_shares(labels: Integer[Array, "H W"], objects: int) -> Float[Array, "H 
 
 
 def alignment_loss(
-    attention: Float[Array, "H W"], labels: Integer[Array, "H W"], weights: Float[Array, " N"]
+    attention: Float[Array, "H W"],
+    labels: Integer[Array, "H W"],
+    weights: Float[Array, " N"],
+    background_weight: float = 1.0,
 ) -> Float[Array, ""]:
     """Return the squared distance to the target, with small objects counting as much as large.
 
     This is the first term of APRiL's eq. 4. No gradient reaches `weights`. A label that has no
-    weight, such as an extra distractor's, counts as an object of weight 0.
+    weight, such as an extra distractor's, counts as an object of weight 0. The background counts
+    as much as `background_weight` objects.
     """
     chex.assert_equal_shape([attention, labels])  # a stray channel axis would broadcast
     errors = attention - attention_target(weights, labels)
-    return 0.5 * jnp.sum(errors**2 / area_shares(labels, len(weights)))
+    shares = area_shares(labels, len(weights))
+    if background_weight != 1:
+        shares = jnp.where(labels == 0, shares / background_weight, shares)
+    return 0.5 * jnp.sum(errors**2 / shares)
 
 
 def mask_loss(attention: Float[Array, "B H W"], target: Float[Array, "B H W"]) -> Float[Array, ""]:

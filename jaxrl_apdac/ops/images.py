@@ -1,9 +1,9 @@
-"""Augmenting and centring images."""
+"""Augmenting, masking and centring images."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Shaped, UInt8
+from jaxtyping import Float, Shaped, UInt8
 
 
 def random_shift(image: Shaped[Array, "H W ..."], key: Array, most: int) -> Array:
@@ -15,6 +15,15 @@ def random_shift(image: Shaped[Array, "H W ..."], key: Array, most: int) -> Arra
     padded = jnp.pad(image, [(most, most)] * 2 + [(0, 0)] * (image.ndim - 2), mode="edge")
     rows = jax.lax.dynamic_slice_in_dim(padded, most - down, image.shape[0], 0)
     return jax.lax.dynamic_slice_in_dim(rows, most - right, image.shape[1], 1)
+
+
+def masked(
+    images: Float[Array, "B H W C"], mask: Float[Array, "B H W"], *, append_mask: bool = False
+) -> Float[Array, "B H W _"]:
+    """Multiply each channel by the mask. With `append_mask`, the mask is one more channel."""
+    # A broadcast's gradient is a sum over a short last axis, which takes a CPU many times longer.
+    channels = [mask * channel for channel in jnp.unstack(images, axis=-1)]
+    return jnp.stack([*channels, mask] if append_mask else channels, -1)
 
 
 def median_colour(images: UInt8[Array, "B H W C"]) -> UInt8[Array, "B 1 1 C"]:

@@ -116,6 +116,18 @@ def test_every_loss_matches_a_hand_calculation_on_constant_networks():
     assert {name: float(metrics[name]) for name in expected} == pytest.approx(expected, rel=1e-5)
 
 
+def test_a_saturated_target_and_a_heavier_background_reach_the_masks_loss():
+    april = variant("april", saturate_target=True, background_weight=10.0)
+    state = jax.tree.map(np.zeros_like, april.state())
+    # The agent has half of the attention, and each other object 0.125 where 0.2 would be even.
+    state.learners["state"].params["attention"]["out"]["bias"][:2] = math.log(4)
+    labels = np.zeros((4, 12, 12), np.uint8)
+    labels[:, 0], labels[:, 1:4] = 1, 3
+    metrics = april.step(state, transitions()._replace(obs=observations(0) | {"labels": labels}))[1]
+    expected = 144 * (10 * 0.5**2 + 0.5**2 + (0.625 - 0.5) ** 2) / 2
+    assert float(metrics["pixel/loss/attention"]) == pytest.approx(expected, rel=1e-5)
+
+
 def test_the_critic_discounts_each_of_several_steps_and_then_the_value_after_them():
     april = variant("state")
     state = jax.tree.map(np.zeros_like, april.state())

@@ -45,6 +45,15 @@ def test_a_flag_overrides_its_preset_even_with_zero_or_false():
     assert (settings.values["entropy_delay"], settings.values["clip_values"]) == (0, False)
 
 
+def test_a_presets_annealing_stretches_to_a_longer_run_but_a_given_one_does_not():
+    usual = resolved(preset="lean").recorded
+    assert resolved(preset="lean", steps=10_000).recorded == usual
+    assert resolved(preset="lean", steps=2_000_000).recorded["anneal_steps"] == 2_000_000
+    assert "anneal_steps" not in resolved(preset="small", steps=2_000_000).recorded
+    with pytest.raises(InputError, match="lowers the learning rate to zero at step 400,000"):
+        resolved(preset="lean", steps=2_000_000, anneal_steps=400_000)
+
+
 def test_names_ignore_case_dashes_and_underscores():
     settings = resolved(env="Nav_World", algo="NoSup", preset="As_Written")
     assert (settings.env, settings.values["algo"], settings.values["preset"]) == (
@@ -61,6 +70,9 @@ def test_names_ignore_case_dashes_and_underscores():
         ({"algo": "baseline", "entropy_coef": 0.1}, "--entropy-coef does not apply to --algo base"),
         ({"algo": "state", "random_shift": 4}, "--random-shift does not apply to --algo state"),
         ({"env": "jaco", "object_radius": 0.2}, "--object-radius does not apply to --env jaco"),
+        ({"algo": "no-sup", "background_weight": 2}, "--background-weight does not apply"),
+        ({"algo": "no-back", "saturate_target": True}, "--saturate-target does not apply"),
+        ({"background_weight": 0}, "background_weight must be above 0"),
         ({"num_envs": 5}, "num_envs must be even"),
         ({"replay_size": 100}, "--replay-size must be at least 1,152"),
         ({"return_steps": 21}, "return_steps must not exceed the time limit of 20"),

@@ -6,7 +6,14 @@ import pytest
 from jaxrl_apdac.families.control.family import CONTROL
 from jaxrl_apdac.families.control.trainer import control_trainer
 from jaxrl_apdac.kernels.choices import Kernels
-from jaxrl_apdac.networks.control import Layer, PixelAttention, StateActor, normalize_state
+from jaxrl_apdac.networks.control import (
+    Layer,
+    PixelActor,
+    PixelAttention,
+    StateActor,
+    normalize_state,
+)
+from jaxrl_apdac.networks.descriptions import same_networks
 from jaxrl_apdac.ops.moments import Moments
 from jaxrl_apdac.ops.trees import size_of
 from jaxrl_apdac.training.execution import Execution
@@ -50,3 +57,18 @@ def test_the_full_networks_have_the_papers_sizes(env, flattened, attention):
     shapes = control_trainer(CONTROL.resolve(env), Execution.choose())[0].shapes["pixel"]
     assert shapes["actor"]["dense1"]["kernel"].shape == (flattened, 256)
     assert size_of(shapes["attention"]) // 1000 == attention
+
+
+@pytest.mark.parametrize("mask_channel", [True, False])
+def test_only_a_mask_channel_shows_an_object_that_has_the_backgrounds_colour(mask_channel):
+    actor = PixelActor(2, (Layer(4, 3),), (8,), kernels=Kernels(), mask_channel=mask_channel)
+    images, masks = np.full((2, 6, 6, 3), 90, np.uint8), np.zeros((2, 6, 6), np.float32)
+    masks[0, 1, 1] = masks[1, 4, 4] = 1
+    first, second = jax.jit(actor.apply)(random_weights(actor, images, masks), images, masks)
+    assert np.allclose(first, second) != mask_channel
+
+
+def test_an_actor_that_records_no_mask_channel_has_none():
+    older = {"pixel": {"centre": True}}
+    assert same_networks(older, {"pixel": {"centre": True, "mask_channel": False}})
+    assert not same_networks(older, {"pixel": {"centre": True, "mask_channel": True}})

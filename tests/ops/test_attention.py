@@ -32,6 +32,13 @@ def test_rescaling_leaves_zeros_when_no_object_has_any_attention():
     assert np.isfinite(jax.jacrev(weights)(attention)).all()
 
 
+def test_saturation_compares_each_object_with_its_even_share_and_stops_at_one():
+    stateless = jnp.pad(MATRIX, [(0, 1), (0, 0)])
+    weights = ops.saturated_weights(jnp.array([0.1, 0.1, 0.05, 0.75]), stateless)
+    np.testing.assert_allclose(weights, [0.4, 0.2, 1, 0], rtol=1e-6)
+    np.testing.assert_allclose(ops.saturated_weights(jnp.full(4, 0.25), MATRIX), 1)
+
+
 def test_the_target_paints_objects_and_leaves_background_and_extra_distractors_dark():
     labels = jnp.array([[0, 1], [3, 4]], jnp.uint8)
     target = ops.attention_target(jnp.array([0.5, 0.25, 0.75]), labels)
@@ -47,6 +54,12 @@ def test_alignment_divides_each_error_by_the_area_of_its_object():
     labels, attention = jnp.array([[0, 0], [0, 1]]), jnp.array([[0.3, 0.0], [0.0, 0.5]])
     # (0.3² / 0.75 + 0.5² / 0.25) / 2; the second object is out of view, and adds nothing.
     assert ops.alignment_loss(attention, labels, jnp.array([1.0, 0.7])) == pytest.approx(0.56)
+
+
+def test_the_background_weight_multiplies_only_the_backgrounds_error():
+    labels, attention = jnp.array([[0, 0], [0, 1]]), jnp.array([[0.3, 0.0], [0.0, 0.5]])
+    loss = ops.alignment_loss(attention, labels, jnp.array([1.0]), background_weight=10)
+    assert loss == pytest.approx((10 * 0.3**2 / 0.75 + 0.5**2 / 0.25) / 2)
 
 
 _alignments = jax.jit(jax.vmap(jax.value_and_grad(ops.alignment_loss), (0, 0, None)))

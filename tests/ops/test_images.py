@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 
-from jaxrl_apdac.ops.images import median_colour, random_shift
+from jaxrl_apdac.ops.images import masked, median_colour, random_shift
 
 
 def test_shifts_cover_every_offset_within_the_limit_and_repeat_the_edge():
@@ -18,3 +18,12 @@ def test_the_median_colour_is_numpys_on_every_fourth_row_and_column():
     images[0], images[1] = 0, 255
     expected = np.median(images[:, ::4, ::4], axis=(1, 2), keepdims=True)
     np.testing.assert_array_equal(jax.jit(median_colour)(images), expected)
+
+
+def test_a_mask_dims_every_channel_and_can_follow_as_one_more():
+    rng = np.random.default_rng(0)
+    images, mask = rng.random((2, 3, 4, 6), np.float32), rng.random((2, 3, 4), np.float32)
+    dimmed = mask[..., None] * images
+    np.testing.assert_array_equal(masked(images, mask), dimmed)
+    expected = np.concatenate([dimmed, mask[..., None]], -1)
+    np.testing.assert_array_equal(masked(images, mask, append_mask=True), expected)

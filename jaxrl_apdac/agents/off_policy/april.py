@@ -27,7 +27,7 @@ from jaxrl_apdac.agents.off_policy.pair import (
 from jaxrl_apdac.checks import check_arrays
 from jaxrl_apdac.interface import Agent, EnvSpec, InputError, Metrics, Rollout, Transition, Tree
 from jaxrl_apdac.networks.control import Actor, AprilNetworks
-from jaxrl_apdac.ops.attention import alignment_loss, entropy, object_weights
+from jaxrl_apdac.ops.attention import alignment_loss, entropy, object_weights, saturated_weights
 from jaxrl_apdac.ops.images import random_shift
 from jaxrl_apdac.ops.moments import Moments
 
@@ -70,7 +70,13 @@ def april(
         if matrix.shape[1:] != columns:
             got = None if object_matrix is None else matrix.shape
             raise InputError(f"object_matrix must have shape (objects, {columns[0]}), got {got}")
-        taught_by = Teacher(teacher, matrix, len(matrix) - distractors, config.rescale_target)
+        taught_by = Teacher(
+            teacher,
+            matrix,
+            len(matrix) - distractors,
+            config.rescale_target,
+            config.saturate_target,
+        )
     if "pixel" not in learners:
         spec = spec._replace(obs={"state": spec.obs["state"]})
     return _DDPGPair(config, learners, spec, taught_by).agent()
@@ -84,15 +90,17 @@ class Teacher:
     object_matrix: NDArray[np.float32]
     task_objects: int
     rescale: bool
+    saturate: bool = False
 
     def weights(self, policy: Actor, params: Tree, state: Array) -> Float[Array, "B N"]:
         """Return each object's weight, for a batch of normalised states."""
         if self.kind == "foreground":
             return jnp.ones((len(state), len(self.object_matrix)), jnp.float32)
-        weigh = partial(
-            object_weights, object_matrix=jnp.asarray(self.object_matrix), rescale=self.rescale
+        weigh = (
+            saturated_weights if self.saturate else partial(object_weights, rescale=self.rescale)
         )
-        return jax.vmap(weigh)(jnp.asarray(policy.attend(params, state)))
+        attention = jnp.asarray(policy.attend(params, state))
+        return jax.vmap(weigh, (0, None))(attention, jnp.asarray(self.object_matrix))
 
 
 @dataclass(frozen=True)
@@ -150,7 +158,8 @@ class _DDPGPair(Pair):
         objects, distractors = jnp.split(weights, [self.teacher.task_objects], axis=1)
         groups = {"target/objects": objects, "target/distractors": distractors}
         means = {group: values.mean() for group, values in groups.items() if values.size}
-        return lambda mask: jax.vmap(alignment_loss)(mask, obs["labels"], weights).mean(), means
+        loss = jax.vmap(partial(alignment_loss, background_weight=self.config.background_weight))
+        return lambda mask: loss(mask, obs["labels"], weights).mean(), means
 
 
 def shift_images(batch: Transition, key: Array, most: int) -> Transition:

@@ -16,7 +16,7 @@ from jaxrl_apdac.agents.off_policy.learner import (
     OffPolicyConfig,
     Params,
 )
-from jaxrl_apdac.config import CountFromZero, NonNegative, Range
+from jaxrl_apdac.config import CountFromZero, NonNegative, Positive, Range
 from jaxrl_apdac.interface import Metrics, Transition, Tree
 from jaxrl_apdac.networks.outputs import checked_output, weights_only
 from jaxrl_apdac.ops import exploration
@@ -54,6 +54,10 @@ class AprilConfig(OffPolicyConfig):
     """How many updates pass before that loss applies."""
     rescale_target: bool = True
     """Divide the objects' weights in the attention target by the largest."""
+    saturate_target: bool = False
+    """Give full weight, instead, to each object that has its even share of the state attention."""
+    background_weight: Positive = 1.0
+    """In the pixel attention's loss, the background counts as much as this many objects."""
     random_shift: CountFromZero = 0
     """Shift replayed images by up to this many pixels; 0 turns it off."""
 

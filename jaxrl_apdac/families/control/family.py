@@ -14,6 +14,7 @@ from jaxrl_apdac.families.family import Family
 from jaxrl_apdac.families.off_policy.settings import (
     AttentionConfig,
     ReplayConfig,
+    annealing_to_the_end,
     check_layers,
     check_replay,
     widths,
@@ -47,6 +48,7 @@ class _Control(Family[Task]):
         return preset_values(environment, preset)
 
     def complete(self, environment: Task, values: Values, given: Values) -> Values:
+        values = annealing_to_the_end(values, given)
         if values.get("videos") and not environment.has_backdrop:
             raise InputError(
                 f"--videos does not apply to --env {environment.name}. Clips replace the sky and "

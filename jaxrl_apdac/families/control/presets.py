@@ -33,6 +33,38 @@ PRESETS: dict[str, Values] = {
         "attention_layers": "16x4/2,16x3,16x3",
         "attention_learning_rate": 3e-3,
     },
+    "lean": {
+        "steps": 300_000,
+        "anneal_steps": 330_000,
+        "eval_every": 30_000,
+        "batch_size": 32,
+        "polyak": 0.99,
+        "state_learning_rate": 3e-4,
+        "state_saturation_coef": 0.01,
+        "entropy_delay": 3_000,
+        "image_size": 40,
+        "mask_channel": True,
+        "actor_layers": "16x4/2,32x3/2,32x3/2",
+        "actor_hidden": "256",
+        "actor_learning_rate": 1e-3,
+        "attention_layers": "16x4/2,16x3,16x3",
+        "attention_learning_rate": 6e-3,
+    },
+}
+_LEAN_JACO: Values = {
+    "steps": 200_000,
+    "anneal_steps": 200_000,
+    "updates": 150,
+    "batch_size": 16,
+    "replay_size": 30_000,
+    "entropy_coef": 0.007,
+    "saturate_target": True,
+    "background_weight": 10.0,
+    "image_size": 96,
+    "actor_layers": "16x4/4,32x3/2,32x3/2",
+    "actor_hidden": "256,256",
+    "attention_layers": "16x4/2,16x4/2,16x3,16x3",
+    "attention_learning_rate": 1e-2,
 }
 _PAPERS_WALKER: Values = {
     "replay_size": 200_000,
@@ -45,6 +77,9 @@ _BY_TASK: dict[tuple[str, str], Values] = {
     ("small", "walker"): _LONG_EPISODES,
     ("small", "navworld"): {"object_radius": 0.22},
     ("small", "jaco"): {"image_size": 48},
+    ("lean", "navworld"): {"object_radius": 0.22},
+    ("lean", "jaco"): _LEAN_JACO,
+    ("lean", "walker"): _LONG_EPISODES | {"return_steps": 3},
 }
 _CURVE_STEPS = 1000  # for each seed and set, which keeps the curves a small share of a run
 

@@ -41,6 +41,8 @@ class NetworkConfig(Config):
     """Multiply the state's softmax attention by the state's size."""
     centre_images: bool = True
     """Subtract each image's median colour."""
+    mask_channel: bool = False
+    """Give the pixel actor the mask as a further channel, beside the masked image."""
     actor_layers: str = "18x7,32x5,32x3"
     """The pixel actor's convolutions, written like --attention-layers."""
     actor_hidden: str = "256"

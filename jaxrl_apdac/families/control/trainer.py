@@ -79,6 +79,7 @@ def _describe_network(settings: Settings[Task]) -> Description:
             "hidden": widths(values, "actor_hidden"),
             "attention": layers(values, "attention_layers") or None,
             "local_norm": values.get("local_norm"),
+            "mask_channel": values.get("mask_channel", False),
         }
     if "state" in agents:
         description["state"] = {
@@ -94,5 +95,7 @@ def teacher(settings: Settings[Task]) -> Teacher | None:
     method, task = method_of(settings), settings.environment
     if len(method.agents) < 2:
         return None
-    rescale = settings.section(method.config).rescale_target
-    return Teacher(method.teacher or "attention", task.object_matrix, task.task_objects, rescale)
+    config = settings.section(method.config)
+    objects = task.object_matrix, task.task_objects
+    scaling = config.rescale_target, config.saturate_target
+    return Teacher(method.teacher or "attention", *objects, *scaling)

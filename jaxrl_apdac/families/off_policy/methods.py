@@ -15,8 +15,14 @@ class AprilMethod(Method):
     """Whether each agent also learns from what the other has played."""
 
 
-def ablations(april: AprilMethod, *untaught: str) -> list[AprilMethod]:
-    """The paper's three. `untaught` names the settings that need the state agent as teacher."""
+def ablations(
+    april: AprilMethod, *untaught: str, aligning: tuple[str, ...] = ()
+) -> list[AprilMethod]:
+    """The paper's three.
+
+    `untaught` names the settings that need the state agent as teacher, and `aligning` those that
+    need a target for the mask of any kind.
+    """
     return [
         replace(
             april,
@@ -24,7 +30,7 @@ def ablations(april: AprilMethod, *untaught: str) -> list[AprilMethod]:
             label="No-sup",
             style=Style(ORANGE, "v"),
             teacher=None,
-            omits=untaught,
+            omits=(*untaught, *aligning),
         ),
         replace(
             april, name="no-share", label="No-share", style=Style(GREEN, "^"), shares_replay=False

@@ -5,7 +5,15 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from jaxrl_apdac.config import Config, Count, Range, SettingError, Values, config_from
+from jaxrl_apdac.config import (
+    LARGEST_COUNT,
+    Config,
+    Count,
+    Range,
+    SettingError,
+    Values,
+    config_from,
+)
 from jaxrl_apdac.families.off_policy.methods import AprilMethod
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.networks.control import Layer
@@ -43,6 +51,14 @@ class AttentionConfig(Config):
 def method_of(settings: Settings[Any]) -> AprilMethod:
     assert isinstance(settings.method, AprilMethod)
     return settings.method
+
+
+def annealing_to_the_end(values: Values, given: Values) -> Values:
+    """A preset's annealing stretches to fit a run that is longer than the preset's own."""
+    end, steps = values.get("anneal_steps"), given.get("steps")
+    if "anneal_steps" in given or not isinstance(end, int) or not isinstance(steps, int):
+        return values
+    return {**values, "anneal_steps": max(end, min(steps, LARGEST_COUNT))}
 
 
 def widths(values: Values, name: str) -> list[int]:
