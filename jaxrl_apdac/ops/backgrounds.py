@@ -25,6 +25,11 @@ def noise(key: Array, shape: tuple[int, int]) -> UInt8[Array, "H W"]:
     return jax.lax.bitcast_convert_type(words, jnp.uint8).ravel()[: math.prod(shape)].reshape(shape)
 
 
+def add_noise(frame: UInt8[Array, "H W"], levels: UInt8[Array, "H W"]) -> UInt8[Array, "H W"]:
+    """Move each pixel by its level of `noise` less mid-grey, and stop at black and at white."""
+    return jnp.clip(frame.astype(jnp.int16) + levels - 128, 0, 255).astype(jnp.uint8)
+
+
 def swap_background(
     frame: UInt8[Array, "H W"], background: UInt8[Array, "H W"]
 ) -> UInt8[Array, "H W"]:

@@ -46,6 +46,17 @@ def test_a_background_changes_no_sprite_and_leaves_no_clean_halo(background):
     assert (image != clean)[(sprites > 0) & (sprites < 200)].mean() > 0.9
 
 
+def test_pongs_paddles_stand_out_from_added_noise_far_more_than_from_replacing_noise():
+    contrasts = {}
+    for background in ("noise", "added-noise"):
+        obs = play(Atari(Rules(game="pong"), background, STREAMS, VIEWS), 30)[-1].obs
+        image, clean, sprites = (np.asarray(obs[view], int)[:, 14:77] for view in VIEWS)
+        assert (image == clean)[sprites == 255].all()
+        paddles, behind = image[(sprites == 255) & (clean < 200)], image[sprites == 0]
+        contrasts[background] = (paddles.mean() - behind.mean()) / behind.std()
+    assert contrasts == pytest.approx({"noise": 0.7, "added-noise": 2.1}, abs=0.1)
+
+
 def test_noise_differs_by_step_and_stream_but_not_by_company():
     pair = play(Atari(Rules(game="pong"), "noise", STREAMS, VIEWS), 1)[-1].obs["image"]
     swapped = play(Atari(Rules(game="pong"), "noise", STREAMS[::-1].copy(), VIEWS), 0)[0].obs

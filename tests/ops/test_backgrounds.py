@@ -3,7 +3,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxrl_apdac.ops.backgrounds import noise, shrink, swap_background
+from jaxrl_apdac.ops.backgrounds import add_noise, noise, shrink, swap_background
 
 
 @given(st.integers(0, 255), st.integers(0, 2**32 - 1))
@@ -25,3 +25,8 @@ def test_shrinking_weighs_each_pixel_by_the_area_that_it_covers():
 def test_noise_covers_all_grey_levels_evenly():
     counts = np.bincount(np.ravel(noise(jax.random.key(0), (210, 160))), minlength=256)
     assert 85 < counts.min() <= counts.max() < 180  # 131 ± 4 deviations
+
+
+def test_added_noise_is_centred_on_the_pixel_and_does_not_wrap_round():
+    frame, levels = np.uint8([[87, 87, 87, 87, 200]]), np.uint8([[128, 100, 255, 0, 255]])
+    assert jax.jit(add_noise)(frame, levels).tolist() == [[87, 59, 214, 0, 255]]

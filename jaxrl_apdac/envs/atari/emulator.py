@@ -95,14 +95,14 @@ class Atari:
     def __init__(
         self,
         rules: Rules,
-        background: Literal["none", "noise"] | Clips,
+        background: Literal["none", "noise", "added-noise"] | Clips,
         streams: NDArray[np.int32],
         views: tuple[str, ...] = ("image",),
         threads: int = 1,
     ) -> None:
         self._rules, self._pool, self._streams = rules, rules.pool(streams, threads), streams
         self._playheads = Playheads(background, streams) if isinstance(background, Clips) else None
-        self._push = partial(_push, noisy=self._playheads is None and background == "noise")
+        self._push = partial(_push, kind="natural" if self._playheads else background)
         blank = jnp.zeros((len(streams), SIDE, SIDE, STACK), jnp.uint8)
         self._stacks = dict.fromkeys(views, blank)
         self._lives = self._game_steps = np.zeros(len(streams), np.int32)
@@ -153,7 +153,7 @@ class Atari:
         return stacks
 
 
-@partial(jax.jit, static_argnames="noisy")
+@partial(jax.jit, static_argnames="kind")
 def _push(
     stacks: Stacks,
     screens: Array,
@@ -162,15 +162,17 @@ def _push(
     streams: Array,
     time: Array,
     *,
-    noisy: bool,
+    kind: str,
 ) -> Stacks:
     def push_for_one_env(
         stacks: Stacks, screen: Array, backdrop: Array | None, restart: Array, stream: Array
     ) -> Stacks:
-        if noisy:
+        if kind in ("noise", "added-noise"):
             words = jnp.stack([stream.astype(jnp.uint32), time])
             key = jax.random.wrap_key_data(words, impl="threefry2x32")
             backdrop = backgrounds.noise(key, SCREEN)
+            if kind == "added-noise":
+                backdrop = backgrounds.add_noise(screen, backdrop)
         views = {
             "image": screen if backdrop is None else backgrounds.swap_background(screen, backdrop),
             "clean": screen,

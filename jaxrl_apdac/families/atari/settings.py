@@ -36,7 +36,7 @@ PRESETS: dict[str, Values] = {"full": _FULL, "fast": _FAST, "small": _SMALL}
 class BackgroundConfig(Config):
     """The game"""
 
-    background: Literal["none", "noise", "natural"] = "noise"
+    background: Literal["none", "noise", "added-noise", "natural"] = "noise"
     """What replaces the game's background. With --videos it is natural."""
     videos: Path | None = None
     """A folder of your own clips, for the natural background."""

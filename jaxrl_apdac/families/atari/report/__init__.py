@@ -26,7 +26,7 @@ _CURVES = (
     ),
 )
 _HELD_OUT = (
-    "Only natural backgrounds have held-out clips. Under none and noise, test is further episodes "
+    "Only natural backgrounds have held-out clips. Under the others, test is further episodes "
     "of the training task."
 )
 

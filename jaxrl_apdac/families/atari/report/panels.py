@@ -11,7 +11,7 @@ from jaxrl_apdac.report.words import literal, printable
 BANK = ("videos", "video_frames")
 """The settings that decide which frames a natural background shows."""
 
-_ORDER = ("none", "noise", "natural")
+_ORDER = ("none", "noise", "added-noise", "natural")
 _SWEPT = re.compile(r",(background|videos|video[-_]frames)=.*?(?=,[\w-]+=|$)")
 
 
