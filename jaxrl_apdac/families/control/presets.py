@@ -1,6 +1,7 @@
 """How each preset differs from the declared defaults, which are those of `full` on NavWorld."""
 
 from jaxrl_apdac.config import Values
+from jaxrl_apdac.envs.control.suite.tasks import SuiteTask
 from jaxrl_apdac.envs.control.tasks import TASKS, Task
 
 PRESETS: dict[str, Values] = {
@@ -66,6 +67,15 @@ _LEAN_JACO: Values = {
     "attention_layers": "16x4/2,16x4/2,16x3,16x3",
     "attention_learning_rate": 1e-2,
 }
+_LEAN_SUITE: Values = {
+    "steps": 500_000,
+    "anneal_steps": 520_000,
+    "eval_every": 50_000,
+    "saturate_target": True,
+    "background_weight": 10.0,
+    "image_size": 48,
+    "actor_learning_rate": 5e-4,
+}
 _PAPERS_WALKER: Values = {
     "replay_size": 200_000,
     "critic_hidden": "400,300",
@@ -97,4 +107,7 @@ def preset_values(task: Task, preset: str) -> Values:
     # Any other task takes the values of the paper's task whose episodes are more like its own.
     like = task.name if task.name in TASKS else "jaco" if task.time_limit <= 50 else "walker"
     values |= _BY_TASK.get((preset, like), {})
+    if preset == "lean" and isinstance(task, SuiteTask):
+        # Cartpole repeats an action eight times, so a few steps look far enough ahead.
+        values |= _LEAN_SUITE | ({"gamma": 0.95} if task.name.startswith("cartpole") else {})
     return values | ({"image_size": task.image_size} if task.image_shape else {})
