@@ -74,6 +74,14 @@ def test_a_presets_values_for_each_task_do_not_split_a_method(add, report, walke
     assert len(report().table("protocol").header) == 1 + methods
 
 
+def test_leans_values_for_dm_controls_tasks_do_not_split_a_method(add, report):
+    for env in ("walker", "cartpole-balance", "finger-spin"):
+        settings = CONTROL.resolve(env, preset="lean")
+        record = {"settings": settings.recorded, "departures": settings.departures}
+        add(env, "april", record=record | {"study": "april"})
+    assert len(report().table("protocol").header) == 2
+
+
 def test_a_users_own_task_is_scored_and_drawn_but_has_no_published_row(add, report, monkeypatch):
     pictures = np.zeros((6, 4, 4, 3), np.uint8)
     panels = {"inter": {"frame": pictures, "attention": pictures}}

@@ -66,7 +66,8 @@ def _chosen(seed: Seed) -> list[str]:
     Our presets depart from the paper differently on each task, so not every departure is a choice
     of the user's.
     """
-    tasks = [TASKS[seed.env]] if seed.env in TASKS else TASKS.values()
+    built_in = CONTROL.stored_environment({**seed.settings, "env": seed.env})
+    tasks = [built_in] if built_in else TASKS.values()
     try:
         method = METHODS[seed.record.get("origin", {}).get("derived_from", seed.algo)]
         preset = seed.settings["preset"]
