@@ -73,9 +73,7 @@ def alignment_loss(
     chex.assert_equal_shape([attention, labels])  # a stray channel axis would broadcast
     errors = attention - attention_target(weights, labels)
     shares = area_shares(labels, len(weights))
-    if background_weight != 1:
-        shares = jnp.where(labels == 0, shares / background_weight, shares)
-    return 0.5 * jnp.sum(errors**2 / shares)
+    return 0.5 * jnp.sum(errors**2 / jnp.where(labels == 0, shares / background_weight, shares))
 
 
 def mask_loss(attention: Float[Array, "B H W"], target: Float[Array, "B H W"]) -> Float[Array, ""]:

@@ -89,7 +89,7 @@ _BY_TASK: dict[tuple[str, str], Values] = {
     ("small", "jaco"): {"image_size": 48},
     ("lean", "navworld"): {"object_radius": 0.22},
     ("lean", "jaco"): _LEAN_JACO,
-    ("lean", "walker"): _LONG_EPISODES | {"return_steps": 3},
+    ("lean", "walker"): {**_LONG_EPISODES, "return_steps": 3},
 }
 _CURVE_STEPS = 1000  # for each seed and set, which keeps the curves a small share of a run
 
@@ -109,5 +109,5 @@ def preset_values(task: Task, preset: str) -> Values:
     values |= _BY_TASK.get((preset, like), {})
     if preset == "lean" and isinstance(task, SuiteTask):
         # Cartpole repeats an action eight times, so a few steps look far enough ahead.
-        values |= _LEAN_SUITE | ({"gamma": 0.95} if task.name.startswith("cartpole") else {})
+        values |= {**_LEAN_SUITE, **({"gamma": 0.95} if task.name.startswith("cartpole") else {})}
     return values | ({"image_size": task.image_size} if task.image_shape else {})
