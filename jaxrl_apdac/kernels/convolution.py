@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import CustomVJPPrimal
 from jax.interpreters import ad
@@ -26,6 +27,16 @@ def convolution(
     if form.kernels.written_gradient:
         return _convolution(x, *weights, form)
     return plain.convolution(x, *weights, form=form, for_gradient=False)[:2]
+
+
+def product_at_each_pixel(
+    x: Float[Array, "B H W C"], kernel: Float[Array, "C D"], *_: object, form: Form, **__: object
+) -> Float[Array, "B H W D"]:
+    """`x @ kernel` as a 1×1 convolution, for the `dot_general` of a dense layer.
+
+    On a CPU, the gradient of XLA's matrix product first copies the whole map into another layout.
+    """
+    return convolution(x, (kernel[None, None], jnp.zeros_like(kernel[0])), form)[0]
 
 
 def residual(

@@ -32,6 +32,15 @@ def add_bias(
     return _add_fusably(y, bias, skip) if kernels.fusing else _add(y, bias, skip)
 
 
+def computed_once(x: Array, kernels: Kernels) -> Array:
+    """Keep a CPU from fusing the steps that make `x` into those that read it.
+
+    Behind a transpose or a stack, it would repeat them for each reader, one number at a time.
+    """
+    apart: Callable[[Array], Array] = jax.lax.optimization_barrier
+    return apart(x) if kernels.native else x
+
+
 def weigh_channels(
     x: Float[Array, "... C"], kernel: Float[Array, "C 1"], *_: object, **__: object
 ) -> Float[Array, "... 1"]:

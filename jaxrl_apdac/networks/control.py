@@ -1,8 +1,9 @@
 """APRiL's networks for continuous control: attention, actors and the critic."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
@@ -14,7 +15,9 @@ from jaxtyping import Float, UInt8
 
 from jaxrl_apdac.interface import Tree
 from jaxrl_apdac.kernels.choices import Kernels
-from jaxrl_apdac.kernels.fusing import weigh_channels
+from jaxrl_apdac.kernels.convolution import product_at_each_pixel
+from jaxrl_apdac.kernels.fusing import computed_once, weigh_channels
+from jaxrl_apdac.kernels.plain import Form
 from jaxrl_apdac.kernels.strides import depth_to_space
 from jaxrl_apdac.networks.layers import Conv, NormRelu, linear
 from jaxrl_apdac.networks.outputs import checked_output, weights_only
@@ -121,9 +124,18 @@ class PixelAttention(nn.Module):
     def __call__(self, image: UInt8[Array, "B H W C"]) -> Float[Array, "B H W"]:
         block = math.prod(stride for _, _, stride in self.layers)
         features = _convolve(self, _pixels(image, centre=self.centre), "same", self.local_norm)
-        summed = block == 1 and (self.kernels or Kernels.for_this_device()).fusing
-        logits = output_layer(features, block**2, dot_general=weigh_channels if summed else None)
-        return nn.sigmoid(depth_to_space(logits, block)[:, : image.shape[1], : image.shape[2], 0])
+        kernels = self.kernels or Kernels.for_this_device()
+        logits = output_layer(features, block**2, dot_general=_last_product(block, kernels))
+        blocks = computed_once(nn.sigmoid(logits), kernels)
+        mask = depth_to_space(blocks, block)[:, : image.shape[1], : image.shape[2], 0]
+        return computed_once(mask, kernels)
+
+
+def _last_product(block: int, kernels: Kernels) -> Callable[..., Array] | None:
+    """The fastest way to multiply in the attention's output layer. None is a matrix product."""
+    if block == 1:
+        return weigh_channels if kernels.fusing else None
+    return partial(product_at_each_pixel, form=Form(kernels=kernels)) if kernels.native else None
 
 
 class PixelActor(nn.Module):
