@@ -21,7 +21,7 @@ from jaxrl_apdac.kernels.plain import Form
 from jaxrl_apdac.kernels.strides import depth_to_space
 from jaxrl_apdac.networks.layers import Conv, NormRelu, linear
 from jaxrl_apdac.networks.outputs import checked_output, weights_only
-from jaxrl_apdac.ops.images import masked, median_colour
+from jaxrl_apdac.ops.images import masked, scaled_pixels
 from jaxrl_apdac.ops.moments import Moments
 
 _OUTPUT_LIMIT = 0.003
@@ -92,11 +92,6 @@ class StateActor(nn.Module):
         return output_layer(_hidden(gain * attention * state, self.hidden), self.num_actions)
 
 
-def _pixels(image: UInt8[Array, "B H W C"], *, centre: bool) -> Float[Array, "B H W C"]:
-    x = image.astype(jnp.float32)
-    return (x - median_colour(image).astype(x.dtype) if centre else x) / 255
-
-
 def _convolve(
     module: "PixelAttention | PixelActor", x: Array, padding: Literal["same", "valid"], local: bool
 ) -> Array:
@@ -123,7 +118,8 @@ class PixelAttention(nn.Module):
     @nn.compact
     def __call__(self, image: UInt8[Array, "B H W C"]) -> Float[Array, "B H W"]:
         block = math.prod(stride for _, _, stride in self.layers)
-        features = _convolve(self, _pixels(image, centre=self.centre), "same", self.local_norm)
+        x = scaled_pixels(image, centre=self.centre)
+        features = _convolve(self, x, "same", self.local_norm)
         kernels = self.kernels or Kernels.for_this_device()
         logits = output_layer(features, block**2, dot_general=_last_product(block, kernels))
         blocks = computed_once(nn.sigmoid(logits), kernels)
@@ -154,7 +150,7 @@ class PixelActor(nn.Module):
     def __call__(
         self, image: UInt8[Array, "B H W C"], attention: Float[Array, "B H W"] | None
     ) -> Float[Array, "B A"]:
-        x = _pixels(image, centre=self.centre)
+        x = scaled_pixels(image, centre=self.centre)
         if attention is not None:
             x = masked(x, attention, append_mask=self.mask_channel)
         # A local norm would amplify what the mask has dimmed.

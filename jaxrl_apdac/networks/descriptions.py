@@ -34,6 +34,8 @@ type Change = Callable[[Any], Any]
 """Makes a method's networks from the standard ones."""
 
 _OPTIONS = ("shared_stages", "width", "pooling", "embedding", "attention", "num_actions")
+# An entry from before one of these options existed describes a network without it.
+_OFF_UNLESS_RECORDED = dict.fromkeys(("mask_channel", "centre", "layer_norm"), False)
 _TOLERANCE = 0.01  # devices round differently, which moves an output by far less than this
 
 
@@ -71,9 +73,8 @@ def standard_of(description: Description) -> Description:
 def same_networks(first: Any, second: Any) -> bool:
     """Whether two entries agree in all that both record. A later release may record more."""
     if isinstance(first, Mapping) and isinstance(second, Mapping):
-        # An entry from before there were mask channels describes an actor without one.
-        channels = {entry.get("mask_channel", False) for entry in (first, second)}
-        return len(channels) == 1 and all(
+        first, second = ({**_OFF_UNLESS_RECORDED, **entry} for entry in (first, second))
+        return all(
             (_same_outputs if key == "outputs" else same_networks)(first[key], second[key])
             for key in first.keys() & second.keys()
         )
@@ -94,7 +95,8 @@ def make_modules(
             usual = _control(standard, dtype, kernels)
         case "dueling":
             layers, hidden = _layers(standard["layers"]), tuple(standard["hidden"])
-            values = DuelingNetwork(standard["num_actions"], layers, hidden, dtype, kernels)
+            sizes = standard["num_actions"], layers, hidden
+            values = DuelingNetwork(*sizes, dtype, kernels, standard.get("layer_norm", False))
             usual = AtariNetworks(values, _attention(standard, dtype, kernels))
         case "own":
             usual = None

@@ -1,6 +1,7 @@
 """APRiL's networks for Atari: a dueling Q-network, alone or behind an attention."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -12,8 +13,8 @@ from jaxtyping import Float, Int
 from jaxrl_apdac.interface import Tree
 from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.networks.control import Actor, Layers, output_layer
-from jaxrl_apdac.networks.layers import Conv, linear
-from jaxrl_apdac.ops.images import masked
+from jaxrl_apdac.networks.layers import Conv, NormRelu, linear
+from jaxrl_apdac.ops.images import masked, scaled_pixels
 from jaxrl_apdac.ops.value_losses import dueling_values
 
 
@@ -27,14 +28,19 @@ class DuelingNetwork(nn.Module):
     dtype: DTypeLike = jnp.float32
     """Of the hidden layers."""
     kernels: Kernels | None = None
+    layer_norm: bool = False
+    """Put a layer norm before every ReLU."""
 
     @nn.compact
     def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B A"]:
         kernels = self.kernels or Kernels.for_this_device()
         for number, (channels, size, stride) in enumerate(self.layers, 1):
             conv = Conv(channels, size, "valid", self.dtype, kernels, stride, name=f"conv{number}")
-            x = conv(x, relu=number > 1)
-        x = (nn.relu(x) if self.layers else x).reshape(x.shape[0], -1)
+            if self.layer_norm:
+                x = NormRelu(False, kernels, name=f"norm_conv{number}")(conv(x))
+            else:  # Each ReLU runs inside the next convolution.
+                x = conv(x, relu=number > 1)
+        x = (nn.relu(x) if self.layers and not self.layer_norm else x).reshape(x.shape[0], -1)
         value = self._stream(x, "value", 1)[:, 0]
         return dueling_values(value, self._stream(x, "advantage", self.num_actions))
 
@@ -42,7 +48,8 @@ class DuelingNetwork(nn.Module):
         init = nn.initializers.glorot_uniform()
         for number, width in enumerate(self.hidden, 1):
             dense = linear(width, kernel_init=init, dtype=self.dtype, name=f"{name}{number}")
-            x = nn.relu(dense(x))
+            x = dense(x)
+            x = nn.relu(nn.LayerNorm(name=f"norm_{name}{number}")(x) if self.layer_norm else x)
         return output_layer(x, outputs, f"{name}_out")
 
 
@@ -55,13 +62,17 @@ class AtariNetworks(NamedTuple):
     """(uint8 images) -> (batch, height, width), from 0 to 1."""
 
 
+@dataclass(frozen=True)
 class Greedy(Actor):
     """An `Actor` whose network gives each action's value, and sees only the masked image."""
+
+    centre: bool = False
+    """Subtract each frame's median before masking it."""
 
     def act(self, params: Tree, inputs: Array) -> Int[Array, " B"]:
         values = self.output(params, inputs, self.attend(params, inputs))
         return values.argmax(-1).astype(jnp.int32)
 
     def _arguments(self, inputs: Array, attention: Array | None) -> tuple[Array | None, ...]:
-        x = inputs.astype(jnp.float32) / 255
+        x = scaled_pixels(inputs, centre=self.centre)
         return (x if attention is None else masked(x, attention),)

@@ -183,7 +183,8 @@ def _assemble(
     actors: dict[str, Actor] = {}
     inputs = {}
     if standard["kind"] == "dueling":
-        actors = dict.fromkeys(standard["agents"], Greedy(*modules))
+        policy = Greedy(modules.q_network, modules.attention, standard.get("centre", False))
+        actors = dict.fromkeys(standard["agents"], policy)
         inputs = dict.fromkeys(actors, jax.ShapeDtypeStruct(standard["shape"], jnp.uint8))
     elif standard["kind"] == "control":
         if state := standard.get("state"):

@@ -26,6 +26,12 @@ def masked(
     return jnp.stack([*channels, mask] if append_mask else channels, -1)
 
 
+def scaled_pixels(images: UInt8[Array, "B H W C"], *, centre: bool) -> Float[Array, "B H W C"]:
+    """Divide by 255. With `centre`, first subtract each image's `median_colour`."""
+    x = images.astype(jnp.float32)
+    return (x - median_colour(images).astype(x.dtype) if centre else x) / 255
+
+
 def median_colour(images: UInt8[Array, "B H W C"]) -> UInt8[Array, "B 1 1 C"]:
     """Return each channel's median, taken over every fourth row and column.
 

@@ -14,6 +14,7 @@ from jaxrl_apdac.families.atari.methods import METHODS
 from jaxrl_apdac.families.atari.trainer import AtariGames, atari_trainer
 from jaxrl_apdac.interface import EnvSpec, Rollout, Transition
 from jaxrl_apdac.networks.dueling import DuelingNetwork
+from jaxrl_apdac.networks.rebuilding import rebuild
 from jaxrl_apdac.ops.attention import mask_loss
 from jaxrl_apdac.ops.value_losses import double_q_target
 from jaxrl_apdac.training.execution import Execution
@@ -36,6 +37,14 @@ def test_the_dueling_head_adds_the_value_to_centred_advantages():
     q = network.apply({"params": {"value_out": value, "advantage_out": advantage}}, x)
     # V = 11, and A = (0, 2, 7) has the mean 3
     assert q.tolist() == [[8, 10, 15]]
+
+
+@pytest.mark.parametrize("layer_norm", [True, False])
+def test_only_layer_norms_make_the_values_independent_of_contrast(layer_norm):
+    network = DuelingNetwork(3, layers=[(4, 2, 1)], hidden=[8], layer_norm=layer_norm)
+    x = np.random.default_rng(0).normal(size=(1, 4, 4, 2)).astype(np.float32)
+    faint, strong = jax.jit(network.apply)(network.init(KEY, x), np.r_[x, 5 * x])
+    assert np.allclose(faint, strong, atol=1e-5) == layer_norm
 
 
 def test_the_mask_loss_sums_over_pixels_and_sends_no_gradient_to_its_target():
@@ -153,6 +162,20 @@ def random_batches(own, seed):
 
     outcome = (random.integers(6, size=3, dtype=np.int32), np.float32([1, 0, -1]), np.eye(3)[0] > 0)
     return dict.fromkeys(own.sources, Transition(obs(), *outcome, obs()))
+
+
+@pytest.mark.parametrize("centre", [True, False])
+def test_a_stored_policy_acts_as_its_agent_did_and_ignores_brightness_only_if_centred(centre):
+    games = AtariGames.for_training(tiny(centre_images=centre, q_norm=True))
+    network, own = atari_trainer(games, Execution.choose())
+    state, stored = own.init(KEY), rebuild(network.description)
+    weights = own.policy_of(state)
+    dark = np.random.default_rng(0).integers(0, 100, (8, 84, 84, 4), np.uint8)
+    frames = np.r_[dark, dark + 150]
+    values = jax.jit(stored.predict)(weights, frames).logits
+    assert np.allclose(values[:8], values[8:], atol=1e-6) == centre
+    actions, _ = own.agent.act(state, dict.fromkeys(own.replay.obs, frames), KEY, explore=False)
+    assert actions.tolist() == values.argmax(-1).tolist()
 
 
 def test_a_vmapped_update_matches_single_seeds():

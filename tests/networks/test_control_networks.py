@@ -1,3 +1,4 @@
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -68,7 +69,24 @@ def test_only_a_mask_channel_shows_an_object_that_has_the_backgrounds_colour(mas
     assert np.allclose(first, second) != mask_channel
 
 
-def test_an_actor_that_records_no_mask_channel_has_none():
-    older = {"pixel": {"centre": True}}
-    assert same_networks(older, {"pixel": {"centre": True, "mask_channel": False}})
-    assert not same_networks(older, {"pixel": {"centre": True, "mask_channel": True}})
+@pytest.mark.parametrize("option", ["mask_channel", "centre", "layer_norm"])
+def test_a_network_that_does_not_record_a_later_option_does_not_have_it(option):
+    older = {"standard": {"hidden": [8]}}
+    assert same_networks(older, {"standard": {"hidden": [8], option: False}})
+    assert not same_networks(older, {"standard": {"hidden": [8], option: True}})
+
+
+@pytest.mark.parametrize("stride", [1, 3])
+def test_the_mask_and_its_gradient_on_a_cpu_equal_those_of_plain_jax(stride):
+    image = np.random.default_rng(0).integers(0, 256, (2, 10, 10, 3), np.uint8)
+    plain, tuned = (
+        PixelAttention((Layer(4, 3, stride),), kernels=kernels)
+        for kernels in (Kernels(), Kernels.for_platform("cpu"))
+    )
+
+    def mask_and_gradient(module):
+        mask, pull_back = jax.vjp(lambda w: module.apply(w, image), random_weights(plain, image))
+        return mask, pull_back(jnp.float32(image[..., 0] / 255))
+
+    results = [jax.jit(mask_and_gradient, static_argnums=0)(module) for module in (plain, tuned)]
+    chex.assert_trees_all_close(*results, rtol=1e-3, atol=1e-4)

@@ -70,13 +70,7 @@ def april(
         if matrix.shape[1:] != columns:
             got = None if object_matrix is None else matrix.shape
             raise InputError(f"object_matrix must have shape (objects, {columns[0]}), got {got}")
-        taught_by = Teacher(
-            teacher,
-            matrix,
-            len(matrix) - distractors,
-            config.rescale_target,
-            config.saturate_target,
-        )
+        taught_by = Teacher(teacher, matrix, len(matrix) - distractors, config)
     if "pixel" not in learners:
         spec = spec._replace(obs={"state": spec.obs["state"]})
     return _DDPGPair(config, learners, spec, taught_by).agent()
@@ -89,16 +83,14 @@ class Teacher:
     kind: Literal["attention", "foreground"]
     object_matrix: NDArray[np.float32]
     task_objects: int
-    rescale: bool
-    saturate: bool = False
+    config: AprilConfig
 
     def weights(self, policy: Actor, params: Tree, state: Array) -> Float[Array, "B N"]:
         """Return each object's weight, for a batch of normalised states."""
         if self.kind == "foreground":
             return jnp.ones((len(state), len(self.object_matrix)), jnp.float32)
-        weigh = (
-            saturated_weights if self.saturate else partial(object_weights, rescale=self.rescale)
-        )
+        shares = partial(object_weights, rescale=self.config.rescale_target)
+        weigh = saturated_weights if self.config.saturate_target else shares
         attention = jnp.asarray(policy.attend(params, state))
         return jax.vmap(weigh, (0, None))(attention, jnp.asarray(self.object_matrix))
 

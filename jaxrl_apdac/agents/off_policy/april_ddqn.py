@@ -35,7 +35,7 @@ def ddqn(
     `network` maps images scaled to [0, 1] to each action's value. An `attention` maps the uint8
     images to a mask for them, and learns from the same loss. An `optimizer` replaces Adam.
     """
-    learner = DDQN("pixel", config, optimizer, Greedy(network, attention))
+    learner = DDQN("pixel", config, optimizer, Greedy(network, attention, config.centre_images))
     return _DDQNPair(config, {"pixel": learner}, spec, None).agent()
 
 
@@ -53,7 +53,7 @@ def april_ddqn(
     needed = {"image", "foreground"} if teacher == "foreground" else {"image"}
     if not isinstance(spec.obs, Mapping) or not spec.obs.keys() >= needed:
         raise InputError(f"spec.obs must hold {' and '.join(sorted(needed))}, got {spec.obs}")
-    policy = Greedy(network, attention)
+    policy = Greedy(network, attention, config.centre_images)
     learners = {name: DDQN(name, config, optimizer, policy) for name in ("state", "pixel")}
     return _DDQNPair(config, learners, spec, teacher).agent()
 

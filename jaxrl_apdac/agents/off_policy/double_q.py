@@ -35,6 +35,8 @@ class DDQNConfig(OffPolicyConfig):
     """Learn from rewards clipped to [-1, 1]. Scores stay raw."""
     sparsity_coef: NonNegative = 0.0
     """Weight of a cost on the state agent's mean attention."""
+    centre_images: bool = False
+    """Subtract each image's median colour."""
 
 
 @dataclass(frozen=True)

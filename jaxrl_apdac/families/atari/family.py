@@ -12,6 +12,7 @@ from jaxrl_apdac.families.family import Family
 from jaxrl_apdac.families.off_policy.settings import (
     AttentionConfig,
     ReplayConfig,
+    annealing_to_the_end,
     check_layers,
     check_replay,
     widths,
@@ -40,6 +41,7 @@ class _Atari(Family[str]):
         return match(bare_name(env), games()) if isinstance(env, str) else None
 
     def complete(self, environment: str, values: Values, given: Values) -> Values:
+        values = annealing_to_the_end(values, given)
         background = given.get(
             "background", "natural" if values["videos"] else values["background"]
         )

@@ -52,3 +52,5 @@ class NetworkConfig(Config):
     """The Q-network's convolutions, written like --attention-layers."""
     q_hidden: str = "512"
     """The widths of the dense layers that lead to its value, and of those to its advantages."""
+    q_norm: bool = False
+    """Put a layer norm before every ReLU of the Q-network."""

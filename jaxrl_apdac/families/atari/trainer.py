@@ -110,4 +110,6 @@ def _describe_network(settings: Settings[str], spec: EnvSpec) -> Description:
         "hidden": widths(settings.values, "q_hidden"),
         "attention": layers(settings.values, "attention_layers") or None,
         "local_norm": settings.values.get("local_norm"),
+        "centre": settings.values["centre_images"],
+        "layer_norm": settings.values["q_norm"],
     }

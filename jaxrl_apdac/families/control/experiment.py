@@ -38,8 +38,8 @@ def build(settings: Settings[Task], execution: Execution) -> Experiment:
         sets={"sets": evaluation.sets},
         remedy=(
             f"Each seed's replay takes {gigabytes(bytes_of(replay))} (--replay-size) and its "
-            f"weights {gigabytes(bytes_of(agent))} (--preset lean has fewer). Lower one of these "
-            "or --batch-size."
+            f"weights {gigabytes(bytes_of(agent))} (--actor-layers, --actor-hidden). Lower one of "
+            "these or --batch-size."
         ),
         short_run=["april", *settings.choice, "--preset", "lean"],
         prepare=clips or (lambda: None),

@@ -95,7 +95,5 @@ def teacher(settings: Settings[Task]) -> Teacher | None:
     method, task = method_of(settings), settings.environment
     if len(method.agents) < 2:
         return None
-    config = settings.section(method.config)
-    objects = task.object_matrix, task.task_objects
-    scaling = config.rescale_target, config.saturate_target
-    return Teacher(method.teacher or "attention", *objects, *scaling)
+    kind, config = method.teacher or "attention", settings.section(method.config)
+    return Teacher(kind, task.object_matrix, task.task_objects, config)
