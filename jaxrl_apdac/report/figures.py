@@ -21,6 +21,7 @@ from jaxrl_apdac.report.words import short
 _PAGE_WIDTH = 7.0
 _GREY = "#555555"
 _DASHES = (0, (3, 1.5))
+_REFERENCE = Style("black", "x")
 _RC: dict[str, Any] = {
     "axes.edgecolor": _GREY,
     "axes.grid": True,
@@ -56,6 +57,25 @@ class Line(NamedTuple):
     dashed: bool = False
     extremes: bool = False
     """Whether to shade from the worst seed to the best, in place of a standard deviation."""
+
+
+class Milestones(NamedTuple):
+    """A mean and a standard deviation over runs, at a few steps."""
+
+    steps: Floats
+    mean: Floats
+    std: Floats
+
+
+class Reference(NamedTuple):
+    """Someone else's learning curves, to be drawn behind the user's."""
+
+    label: str
+    citation: str
+    """The sentences that the figure's caption ends with."""
+    panels: Mapping[str, Milestones]
+    joined_up_to: float
+    """A line joins the milestones up to this step, and any later ones stand alone."""
 
 
 class PanelLayout(NamedTuple):
@@ -94,6 +114,7 @@ def curve_grid(
     budget: int,
     dashes: Sequence[str] = (),
     layout: PanelLayout | None = None,
+    behind: Reference | None = None,
 ) -> Figure:
     """Draw a panel of curves per game. `dashes` labels the solid and the dashed lines."""
     layout = layout or PanelLayout([""], {title: [title] for title in panels})
@@ -117,12 +138,14 @@ def curve_grid(
             axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
             for line in panels.get(name, ()):
                 _draw_band(axes, line, list(styles).index(line.label) / len(styles))
+            if behind and name in behind.panels:
+                _draw_milestones(axes, behind.panels[name], behind.joined_up_to)
             if name not in panels:
                 axes.grid(visible=False)
                 axes.text(0.5, 0.5, "no data", color=_GREY, ha="center", transform=axes.transAxes)
     figure.supxlabel("Environment steps")
     below_legend = figure.get_figheight()
-    _add_legend(figure, styles, dashes)
+    _add_legend(figure, styles | ({behind.label: _REFERENCE} if behind else {}), dashes)
     figure.supylabel(ylabel, y=(below_legend / 2 + 0.1) / figure.get_figheight())
     return figure
 
@@ -202,6 +225,14 @@ def _draw_band(axes: Axes, line: Line, offset: float) -> None:
             markeredgewidth=0.6,
             **line_style,
         )
+
+
+def _draw_milestones(axes: Axes, milestones: Milestones, joined_up_to: float) -> None:
+    (steps, mean, std), joined = milestones, milestones.steps <= joined_up_to
+    style: dict[str, Any] = {"color": _REFERENCE.colour, "alpha": 0.7, "zorder": 1.5}
+    axes.plot(steps[joined], mean[joined], linewidth=0.6, **style)
+    axes.plot(steps, mean, _REFERENCE.marker, markeredgewidth=0.6, **style)
+    axes.vlines(steps, mean - std, mean + std, linewidth=0.6, **style)
 
 
 def _marker_points(points: int, offset: float) -> list[int]:

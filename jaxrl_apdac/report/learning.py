@@ -1,6 +1,7 @@
 """Figures of learning curves, for any family of environments."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from jaxrl_apdac.report import figures
 from jaxrl_apdac.report.cohorts import Cohort, Options
@@ -18,6 +19,7 @@ def curve_figure(
     metrics: Mapping[str, str],
     layout: figures.PanelLayout | None = None,
     extremes: bool = False,
+    behind: figures.Reference | None = None,
 ) -> Picture | Note:
     """Draw a panel per game with one metric, or with two of which the second is dashed.
 
@@ -44,9 +46,10 @@ def curve_figure(
     )
     if not all(line.band.complete.all() for lines in panels.values() for line in lines):
         caption += " A line is thin where only some of its seeds have data."
-    return figures.render(
-        name, caption, lambda: figures.curve_grid(panels, ylabel, cohort.budget, dashes, layout)
-    )
+    if behind:
+        caption += f" {behind.citation}"
+    draw = partial(figures.curve_grid, panels, ylabel, cohort.budget, dashes, layout, behind)
+    return figures.render(name, caption, draw)
 
 
 def smoothing(cohort: Cohort, options: Options) -> str:

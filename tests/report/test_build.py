@@ -291,10 +291,35 @@ def test_each_method_keeps_one_colour_of_its_own_in_every_figure(add, report, dr
             pairs = zip(legend.get_texts(), legend.legend_handles, strict=True)
             legends[name] = {text.get_text(): line.get_color() for text, line in pairs}
     colours = legends["test-curves"]
-    assert len(set(colours.values())) == 6
+    assert len(set(colours.values())) == 7  # with OpenAI's PPO
     assert list(legends["ablation"]) == ["PPO", "PDAC", "APDAC"]
     for found in legends.values():
         assert all(found[label] == colours[label] for label in found.keys() & colours.keys())
+
+
+@pytest.mark.parametrize(
+    ("change", "figure", "last_points"),
+    [
+        ({}, "train-curves", [[4e6, 4.9], [25e6, 11.86]]),
+        ({"steps": 999_424}, "test-curves", [[5e5, 1.12], [1e6, 1.63]]),
+        ({"steps": 10**5}, "test-curves", None),
+        ({"num_levels": 500}, "test-curves", None),
+        ({"difficulty": "hard"}, "train-curves", None),
+        ({"restrict_themes": True}, "test-curves", None),
+    ],
+)
+def test_openais_curve_is_drawn_and_cited_only_as_far_as_it_applies(
+    add, report, drawings, change, figure, last_points
+):
+    add(**change)
+    cited = "github.com/openai/train-procgen" in report().pictures()[figure].caption
+    [axes] = dict(drawings)[figure]().axes
+    _, *theirs = axes.lines
+    assert cited == bool(theirs) == bool(last_points)
+    if last_points:
+        line, crosses = theirs
+        assert crosses.get_xydata().tolist()[-2:] == last_points
+        assert max(line.get_xdata()) <= 4e6
 
 
 def test_the_curve_figure_plots_the_logged_test_returns(add, report, drawings):
@@ -324,7 +349,7 @@ def test_a_sweeps_values_label_its_lines_in_order_and_each_has_its_own_colour(
         for widths in ("8,8", "16,8")
     ]
     [axes] = dict(drawings)["train-curves"]().axes
-    assert len({line.get_color() for line in axes.lines}) == 10
+    assert len({line.get_color() for line in axes.lines[:10]}) == 10
 
 
 def test_gymnasium_runs_get_curves_and_scores(add, report):

@@ -40,7 +40,7 @@ def test_a_leading_underscore_stays_in_the_legend(add, report, drawings):
     add(name="_mine", algo="ppo")
     report()
     [legend] = drawings[0][1]().legends
-    assert [text.get_text() for text in legend.get_texts()] == ["_mine"]
+    assert [text.get_text() for text in legend.get_texts()] == ["_mine", "OpenAI's PPO"]
 
 
 @pytest.mark.usefixtures("drawings")

@@ -3,6 +3,7 @@
 from jaxrl_apdac.envs.procgen import SWITCHES
 from jaxrl_apdac.families.procgen.methods import METHODS
 from jaxrl_apdac.families.procgen.report.aggregates import aggregate_sections
+from jaxrl_apdac.families.procgen.report.published_curves import openai_ppo
 from jaxrl_apdac.families.procgen.report.scores import score_sections
 from jaxrl_apdac.report.cohorts import Cohort, FamilyReport, Options
 from jaxrl_apdac.report.content import Note, Picture, Section
@@ -24,11 +25,11 @@ def _describe(settings: SettingValues) -> str:
 
 def _sections(cohort: Cohort, options: Options) -> list[Section]:
     curves = [
-        curve_figure(cohort, options, name=name, title=title, metrics=metrics)
-        for name, title, metrics in (
-            ("test-curves", "Return on test levels", _TEST),
-            ("train-curves", "Return on training levels", _TRAIN),
-            ("train-and-test", "Return on test and training levels", _TEST | _TRAIN),
+        curve_figure(cohort, options, name=name, title=title, metrics=metrics, behind=behind)
+        for name, title, metrics, behind in (
+            ("test-curves", "Return on test levels", _TEST, openai_ppo(cohort, "test")),
+            ("train-curves", "Return on training levels", _TRAIN, openai_ppo(cohort, "train")),
+            ("train-and-test", "Return on test and training levels", _TEST | _TRAIN, None),
         )
     ]
     return [

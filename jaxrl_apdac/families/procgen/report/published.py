@@ -56,12 +56,16 @@ PIXELS = (
 )
 
 
+def is_published_task(cohort: Cohort) -> bool:
+    """Whether the runs trained on 200 easy levels with the usual look."""
+    settings = cohort.seeds[0].settings
+    same_levels = (settings["difficulty"], settings["num_levels"]) == ("easy", 200)
+    return same_levels and not settings.keys() & SWITCHES
+
+
 def mismatch(cohort: Cohort) -> str | None:
     """Return a warning if the runs' task or budget differs from that of the published scores."""
-    settings = cohort.seeds[0].settings
-    same_task = (settings["difficulty"], settings["num_levels"]) == ("easy", 200)
-    same_task = same_task and not settings.keys() & SWITCHES
-    if same_task and abs(cohort.budget / 25e6 - 1) <= 0.01:
+    if is_published_task(cohort) and abs(cohort.budget / 25e6 - 1) <= 0.01:
         return None
     return (
         "The published scores apply only to easy difficulty, 200 levels, the usual look and 25M "
