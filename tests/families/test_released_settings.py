@@ -1,7 +1,8 @@
 """Stored runs resume by their settings, so no default or preset may ever change its values.
 
-`released_settings.jsonl` was recorded from commit 285c091. It has every built-in environment,
-method and preset, with the environments that share all values in one row.
+`released_settings.jsonl` has every environment, method and preset of commit 285c091, with the
+environments that share all values in one row. The control tasks' `lean` and dm_control's tasks were
+recorded from commit 0273cd1.
 """
 
 import json
@@ -24,4 +25,4 @@ def test_every_environment_method_and_preset_resolves_as_it_was_released():
             for option in ("eval_episodes", "curve_episodes", "save_every"):
                 assert getattr(now.options, option) == row[option]
             compared += 1
-    assert compared >= 2086
+    assert compared >= 2176

@@ -90,6 +90,10 @@ _BY_TASK: dict[tuple[str, str], Values] = {
     ("lean", "navworld"): {"object_radius": 0.22},
     ("lean", "jaco"): _LEAN_JACO,
     ("lean", "walker"): {**_LONG_EPISODES, "return_steps": 3},
+    ("lean", "suite"): _LEAN_SUITE,
+    # Cartpole repeats an action eight times, so a few steps look far enough ahead.
+    ("lean", "cartpole-balance"): {"gamma": 0.95},
+    ("lean", "cartpole-swingup"): {"gamma": 0.95},
 }
 _CURVE_STEPS = 1000  # for each seed and set, which keeps the curves a small share of a run
 
@@ -104,10 +108,15 @@ def preset_values(task: Task, preset: str) -> Values:
     }
     if (preset, task.name) == ("as-written", "walker"):
         values |= {**_PAPERS_WALKER, "steps": 1_000_000}
-    # Any other task takes the values of the paper's task whose episodes are more like its own.
-    like = task.name if task.name in TASKS else "jaco" if task.time_limit <= 50 else "walker"
-    values |= _BY_TASK.get((preset, like), {})
-    if preset == "lean" and isinstance(task, SuiteTask):
-        # Cartpole repeats an action eight times, so a few steps look far enough ahead.
-        values |= {**_LEAN_SUITE, **({"gamma": 0.95} if task.name.startswith("cartpole") else {})}
+    for kind in _kinds(task):
+        values |= _BY_TASK.get((preset, kind), {})
     return values | ({"image_size": task.image_size} if task.image_shape else {})
+
+
+def _kinds(task: Task) -> list[str]:
+    """The names under which `_BY_TASK` has values for a task. Later ones override earlier ones."""
+    if task.name in TASKS:
+        return [task.name]
+    # Any other task takes the values of the paper's task whose episodes are more like its own.
+    like = "jaco" if task.time_limit <= 50 else "walker"
+    return [like, "suite", task.name] if isinstance(task, SuiteTask) else [like]
