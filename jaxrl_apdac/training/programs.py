@@ -69,8 +69,12 @@ def replay_programs(trainer: ReplayTrainer, seeds: int) -> Iterator[Program]:
     yield Program("act", "acting", trainer.act, (state, obs, key, _PYTHON_INT), seeds, num_envs)
     samples = cadence.batch_size
     if cadence.interleaved:
-        arguments = (state, replay, key, _PYTHON_INT)
-        yield Program("update", "learning", trainer.learn_once, arguments, seeds, samples)
+        numbers = cadence.updates_during(cadence.rollout_steps - 1)  # no step has more
+        name = "update" if len(numbers) == 1 else f"{len(numbers)} updates"
+        arguments = (state, replay, key, jax.ShapeDtypeStruct(numbers.shape, numbers.dtype))
+        yield Program(
+            name, "learning", trainer.learn_some, arguments, seeds, len(numbers) * samples
+        )
     else:
         name, samples = f"{cadence.updates} updates", cadence.updates * samples
         yield Program(name, "learning", trainer.learn, (state, replay, key), seeds, samples)

@@ -49,6 +49,11 @@ class Cadence:
         stride = self.rollout_steps * num_envs
         return -(-(max(self.warmup_steps, 1) + self.interleaved * num_envs) // stride) * stride
 
+    def updates_during(self, time: int) -> NDArray[np.int32]:
+        """The numbers of the interleaved updates that go with one step of an iteration."""
+        first, end = (step * self.updates // self.rollout_steps for step in (time, time + 1))
+        return np.arange(first, end, dtype=np.int32)
+
 
 class ReplayTrainer:
     """A `Trainer` for any agent that learns from one minibatch of transitions per learner.
@@ -82,8 +87,11 @@ class ReplayTrainer:
         self.observe = batching.jit(self._observe, donate=0)
         self.learn = batching.jit(self._learn, donate=0)
         """(agent, replay, key) -> (agent, metrics): an iteration's updates and nothing else."""
-        self.learn_once = batching.jit(self._learn_once, donate=0, shared=3)
-        """(agent, replay, key, the update's number in its iteration) -> (agent, metrics)."""
+        self.learn_some = batching.jit(self._learn_some, donate=0, shared=3)
+        """(agent, replay, key, the updates' numbers in their iteration) -> (agent, metrics).
+
+        One step's updates share a call, as a CPU maps a large working memory afresh for each call.
+        """
         self.weight_norm = batching.jit(
             lambda state: {"weight_norm": optax.tree.norm(policy_of(state))}
         )
@@ -111,16 +119,18 @@ class ReplayTrainer:
         return self.agent.observe(state, Rollout(**columns, last_obs=last_obs), key)
 
     def _learn(self, state: Tree, replay: ReplayState, key: Array) -> tuple[Tree, Metrics]:
-        keys = jax.random.split(key, self.cadence.updates)
-        state, metrics = jax.lax.scan(self._updater(replay), state, keys)
-        return state, jax.tree.map(jnp.mean, metrics)
+        return self._update_for_each(state, replay, jax.random.split(key, self.cadence.updates))
 
-    def _learn_once(
-        self, state: Tree, replay: ReplayState, key: Array, number: Array
+    def _learn_some(
+        self, state: Tree, replay: ReplayState, key: Array, numbers: Array
     ) -> tuple[Tree, Metrics]:
-        return self._updater(replay)(state, jax.random.fold_in(key, number))
+        keys = jax.vmap(partial(jax.random.fold_in, key))(numbers)
+        return self._update_for_each(state, replay, keys)
 
-    def _updater(self, replay: ReplayState) -> Callable[[Tree, Array], tuple[Tree, Metrics]]:
+    def _update_for_each(
+        self, state: Tree, replay: ReplayState, keys: Array
+    ) -> tuple[Tree, Metrics]:
+        """Take an update for each key, and average their metrics."""
         samplers = {envs: self.replay.sampler(replay, envs) for envs in self.sources.values()}
 
         def update(state: Tree, key: Array) -> tuple[Tree, Metrics]:
@@ -132,7 +142,8 @@ class ReplayTrainer:
             batches = {name: drawn[envs] for name, envs in self.sources.items()}
             return self.agent.update(state, batches, update_key)
 
-        return update
+        state, metrics = jax.lax.scan(update, state, keys)
+        return state, jax.tree.map(jnp.mean, metrics)
 
 
 class Collector:
@@ -160,7 +171,7 @@ class Collector:
         self.obs = self._split(self._games.now.obs)
         begun = self._split(self._games.begun)
         self.replays = list(map(trainer.begin, self.replays, self.obs, begun))
-        self._metrics: list[list[Metrics]] = []
+        self._metrics: list[tuple[int, list[Metrics]]] = []
 
     def advance(self, tick: Tick) -> list[Row]:
         tick(0)
@@ -176,8 +187,8 @@ class Collector:
         for time in range(trainer.cadence.rollout_steps):
             seen = self.obs
             chosen = list(map(trainer.act, self.states, seen, keys, repeat(time)))
-            for number in self._updates_during(time):
-                self._update(trainer.learn_once, update_keys, repeat(number))
+            if count := len(numbers := self._updates_during(time)):
+                self._update(trainer.learn_some, count, update_keys, repeat(numbers))
             now = self._games.step(trainer.batching.join([action for action, _ in chosen]))
             results: list[TimeStep] = self._split(now)
             for pack, ((action, extras), result) in enumerate(zip(chosen, results, strict=True)):
@@ -195,7 +206,7 @@ class Collector:
 
     def learn(self) -> None:
         """A whole iteration's updates, from what replay holds."""
-        self._update(self._trainer.learn, self._keys("update"))
+        self._update(self._trainer.learn, self._trainer.cadence.updates, self._keys("update"))
 
     def snapshot(self, index: int) -> Named:
         games = self._games.snapshot()[index]
@@ -211,25 +222,26 @@ class Collector:
         policies = list(map(self._trainer.policy_of, self.states))
         return to_named(self._trainer.batching.fetch(policies, index))
 
-    def _updates_during(self, time: int) -> range:
+    def _updates_during(self, time: int) -> NDArray[np.int32]:
         cadence, step = self._trainer.cadence, self._step + time * self._trainer.replay.num_envs
         if not cadence.interleaved or step < max(cadence.warmup_steps, 1):
-            return range(0)
-        return range(*(t * cadence.updates // cadence.rollout_steps for t in (time, time + 1)))
+            return np.zeros(0, np.int32)
+        return cadence.updates_during(time)
 
-    def _update(self, learn: Callable[..., Tree], *arguments: Iterable[Any]) -> None:
-        """Queue the work on the device, and do not wait for it."""
+    def _update(self, learn: Callable[..., Tree], count: int, *arguments: Iterable[Any]) -> None:
+        """Queue `count` updates on the device, and do not wait for them."""
         results = list(map(learn, self.states, self.replays, *arguments))
         self.states = [state for state, _ in results]
-        self._metrics.append([metrics for _, metrics in results])
+        self._metrics.append((count, [metrics for _, metrics in results]))
 
     def _report_updates(self) -> list[Row]:
         if not self._metrics:
             return [{} for _ in self._seeds]
         norms = list(map(self._trainer.weight_norm, self.states))
-        calls, norms = jax.device_get((self._metrics, norms))
+        counts, calls = zip(*self._metrics, strict=True)
+        calls, norms = jax.device_get((calls, norms))
         self._metrics = []
-        means = jax.tree.map(lambda *values: np.mean(values, 0), *calls)
+        means = jax.tree.map(lambda *values: np.average(values, 0, counts), *calls)
         packs = [mean | norm for mean, norm in zip(means, norms, strict=True)]
         rows = self._trainer.batching.unpack(packs)
         return [{name: float(value) for name, value in row.items()} for row in rows]

@@ -58,6 +58,7 @@ def update(state, batches, key):
     left, right = batches["left"], batches["right"]
     metrics["time_gap"] = jnp.abs(left.next_obs[:, 1] - left.obs[:, 1]).mean()
     metrics["same"] = jnp.all(left.obs == right.obs).astype(float)
+    metrics["number"] = state["updates"].astype(float)
     total = state["sum"] + left.reward.sum() + jax.random.uniform(key)
     return state | {"sum": total, "updates": state["updates"] + 1}, metrics
 
@@ -102,6 +103,13 @@ def test_interleaved_updates_keep_the_ratio_and_resume_exactly(mode):
     resumed = start(own, [7, 3], 24, [whole.snapshot(1), whole.snapshot(0)])
     assert [rows[::-1] for rows in advance(resumed, 2)] == advance(whole, 2)
     assert whole.snapshot(0)["agent.updates"] == 10
+
+
+def test_every_update_counts_equally_in_the_metrics_though_steps_take_unequal_numbers():
+    own = trainer(interleaved=True)
+    assert [list(own.cadence.updates_during(time)) for time in range(3)] == [[0], [1, 2], [3, 4]]
+    (row,) = advance(start(own, [0]), 3)[-1]
+    assert row["number"] == pytest.approx(2)
 
 
 def test_returns_cover_whole_episodes_across_iterations():
