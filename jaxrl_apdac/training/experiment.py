@@ -92,7 +92,7 @@ class Experiment:
     steps_per_core_second: float
     """A rough guess for a CPU, which serves to warn of runs that would take days."""
     short_run: Sequence[str]
-    """A command and its flags that show something similar within minutes on a CPU."""
+    """A command and its flags that show something similar within an hour on a CPU."""
     prepare: Callable[[], object] = lambda: None
     """Slow work on the inputs, which is done after all checks and before anything is written."""
     curve_from_zero: bool = False

@@ -38,6 +38,17 @@ def test_full_is_the_paper_and_fast_shrinks_only_the_attention():
     assert {"replay_size", "warmup_steps"} < settings(preset="small").departures.keys()
 
 
+def test_the_baseline_of_lean_has_aprils_budget_and_q_network():
+    april, baseline = (settings(algo=algo, preset="lean") for algo in ("april", "baseline"))
+    assert april.budget == baseline.budget == 400_000
+    assert baseline.recorded.items() - april.recorded.items() == {("algo", "baseline")}
+
+
+def test_a_run_that_is_too_long_for_a_cpu_points_to_lean_behind_the_same_background():
+    experiment = build_experiment(settings(background="added-noise"), Execution.choose())
+    assert experiment.short_run[-2:] == ["--background=added-noise", "--preset=lean"]
+
+
 @pytest.mark.parametrize(
     ("given", "kinds"), [({}, 2), ({"background": "none"}, 1), ({"algo": "baseline"}, 1)]
 )

@@ -32,7 +32,7 @@ def build(settings: Settings[str], execution: Execution) -> Experiment:
             f"Each seed's replay takes {gigabytes(bytes_of(replay))}. Lower --replay-size or "
             "--batch-size, or use --preset fast, whose attention is smaller."
         ),
-        short_run=["april", *settings.choice, f"--{behind}={values[behind]}", "--preset=small"],
+        short_run=["april", *settings.choice, f"--{behind}={values[behind]}", "--preset=lean"],
         prepare=lambda: games.background("train"),
         restarts_games=True,
     )

@@ -29,7 +29,30 @@ _SMALL = _FAST | {
     "batch_size": 32,
     "warmup_steps": 1280,
 }
-PRESETS: dict[str, Values] = {"full": _FULL, "fast": _FAST, "small": _SMALL}
+_LEAN = _FULL | {
+    "steps": 400_000,
+    "eval_every": 40_000,
+    "eval_episodes": 10,
+    "curve_episodes": 2,
+    "updates": 200,
+    "replay_size": 100_000,
+    "batch_size": 32,
+    "return_steps": 5,
+    "warmup_steps": 8000,
+    "epsilon": 0.02,
+    "epsilon_steps": 60_000,
+    "polyak": 0.99,
+    "adam_eps": 1e-5,
+    "learning_rate": 4e-4,
+    "centre_images": True,
+    "q_layers": "16x4/4,32x3/2,32x3/2",
+    "q_hidden": "128",
+    "q_norm": True,
+    "attention_layers": "8x2/2,8x4/2,8x3",
+    "attention_learning_rate": 4e-3,
+    "sparsity_coef": 0.03,
+}
+PRESETS: dict[str, Values] = {"full": _FULL, "fast": _FAST, "small": _SMALL, "lean": _LEAN}
 
 
 @dataclass(frozen=True, kw_only=True)
