@@ -29,7 +29,8 @@ _SMALL = _FAST | {
     "batch_size": 32,
     "warmup_steps": 1280,
 }
-_LEAN = _FULL | {
+_LEAN: Values = {
+    **_FULL,
     "steps": 400_000,
     "eval_every": 40_000,
     "eval_episodes": 10,
