@@ -70,6 +70,11 @@ def standard_of(description: Description) -> Description:
     return standard
 
 
+def option(entry: Description, name: str) -> bool:
+    """Whether the network has an option that earlier releases did not record."""
+    return bool(entry.get(name, _OFF_UNLESS_RECORDED[name]))
+
+
 def same_networks(first: Any, second: Any) -> bool:
     """Whether two entries agree in all that both record. A later release may record more."""
     if isinstance(first, Mapping) and isinstance(second, Mapping):
@@ -96,7 +101,7 @@ def make_modules(
         case "dueling":
             layers, hidden = _layers(standard["layers"]), tuple(standard["hidden"])
             sizes = standard["num_actions"], layers, hidden
-            values = DuelingNetwork(*sizes, dtype, kernels, standard.get("layer_norm", False))
+            values = DuelingNetwork(*sizes, dtype, kernels, option(standard, "layer_norm"))
             usual = AtariNetworks(values, _attention(standard, dtype, kernels))
         case "own":
             usual = None
@@ -141,7 +146,7 @@ def _control(standard: Description, dtype: DTypeLike, kernels: Kernels | None) -
     if pixel := standard.get("pixel"):
         sizes = standard["num_actions"], _layers(pixel["layers"]), tuple(pixel["hidden"])
         parts["pixel_actor"] = PixelActor(
-            *sizes, pixel["centre"], dtype, kernels, pixel.get("mask_channel", False)
+            *sizes, pixel["centre"], dtype, kernels, option(pixel, "mask_channel")
         )
         parts["pixel_attention"] = _attention(pixel, dtype, kernels)
     return AprilNetworks(**parts)
@@ -152,7 +157,7 @@ def _attention(
 ) -> PixelAttention | None:
     if not pixel["attention"]:
         return None
-    layers, centre = _layers(pixel["attention"]), pixel.get("centre", False)
+    layers, centre = _layers(pixel["attention"]), option(pixel, "centre")
     return PixelAttention(layers, centre, pixel["local_norm"], dtype, kernels)
 
 

@@ -34,13 +34,18 @@ class DuelingNetwork(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B A"]:
         kernels = self.kernels or Kernels.for_this_device()
-        for number, (channels, size, stride) in enumerate(self.layers, 1):
-            conv = Conv(channels, size, "valid", self.dtype, kernels, stride, name=f"conv{number}")
-            if self.layer_norm:
-                x = NormRelu(False, kernels, name=f"norm_conv{number}")(conv(x))
-            else:  # Each ReLU runs inside the next convolution.
-                x = conv(x, relu=number > 1)
-        x = (nn.relu(x) if self.layers and not self.layer_norm else x).reshape(x.shape[0], -1)
+        convs = [
+            Conv(channels, size, "valid", self.dtype, kernels, stride, name=f"conv{number}")
+            for number, (channels, size, stride) in enumerate(self.layers, 1)
+        ]
+        if self.layer_norm:
+            for conv in convs:
+                x = NormRelu(False, kernels, name=f"norm_{conv.name}")(conv(x))
+        elif convs:
+            for conv in convs:  # Each ReLU but the last runs inside the next convolution.
+                x = conv(x, relu=conv is not convs[0])
+            x = nn.relu(x)
+        x = x.reshape(x.shape[0], -1)
         value = self._stream(x, "value", 1)[:, 0]
         return dueling_values(value, self._stream(x, "advantage", self.num_actions))
 

@@ -20,6 +20,7 @@ from jaxrl_apdac.networks.descriptions import (
     Description,
     describe,
     make_modules,
+    option,
     same_networks,
     standard_of,
 )
@@ -183,7 +184,7 @@ def _assemble(
     actors: dict[str, Actor] = {}
     inputs = {}
     if standard["kind"] == "dueling":
-        policy = Greedy(modules.q_network, modules.attention, standard.get("centre", False))
+        policy = Greedy(modules.q_network, modules.attention, option(standard, "centre"))
         actors = dict.fromkeys(standard["agents"], policy)
         inputs = dict.fromkeys(actors, jax.ShapeDtypeStruct(standard["shape"], jnp.uint8))
     elif standard["kind"] == "control":

@@ -1,7 +1,5 @@
 """Augmenting, masking and centring images."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -40,9 +38,10 @@ def median_colour(images: UInt8[Array, "B H W C"]) -> UInt8[Array, "B 1 1 C"]:
     Unlike the mean, it stays at a plain background's colour when objects are added to the scene.
     """
     batch, *_, channels = images.shape
+    samples = images[:, ::4, ::4].reshape(batch, -1, channels).swapaxes(1, 2)
     # Without the barrier, a CPU picks the samples out of the images again for every bit.
-    apart: Callable[[Array], Array] = jax.lax.optimization_barrier
-    samples = apart(images[:, ::4, ::4].reshape(batch, -1, channels).swapaxes(1, 2))
+    barrier = jax.lax.optimization_barrier
+    samples = jax.lax.platform_dependent(samples, cpu=barrier, default=lambda x: x)
     median = jnp.zeros((batch, channels), jnp.uint8)
     # Finding the median one bit at a time is much faster than sorting.
     for bit in reversed(range(8)):

@@ -90,11 +90,10 @@ def ddqn_alone(name: str, settings: Settings[str], seeds: int, execution: Execut
                 actions = list(
                     map(trainer.act, collector.states, collector.obs, keys, repeat(step))
                 )
-                numbers = repeat(trainer.cadence.updates_during(step))
-                learned = map(
-                    trainer.learn_some, collector.states, collector.replays, keys, numbers
-                )
-                collector.states = [state for state, _ in learned]
+                if len(numbers := trainer.cadence.updates_during(step)):
+                    held = collector.states, collector.replays
+                    learned = map(trainer.learn_some, *held, keys, repeat(numbers))
+                    collector.states = [state for state, _ in learned]
             return jax.block_until_ready((actions, collector.states))
 
         return iteration
