@@ -47,8 +47,8 @@ def april(
     """Make APRiL. With a single actor, make its asymmetric baseline or its state agent.
 
     Observations are dictionaries of `state`, `image` and `labels`. Row i of `object_matrix` marks
-    the state entries of label i + 1; the last `distractors` rows are only logged apart. An
-    `optimizer` replaces Adam for every network.
+    the state entries of label i + 1; the last `distractors` rows are logged apart, and are what
+    `known_objects` teaches the mask to hide. An `optimizer` replaces Adam for every network.
     """
     actors = {
         "state": networks.state_actor and Actor(networks.state_actor, networks.state_attention),
@@ -89,6 +89,9 @@ class Teacher:
         """Return each object's weight, for a batch of normalised states."""
         if self.kind == "foreground":
             return jnp.ones((len(state), len(self.object_matrix)), jnp.float32)
+        if self.config.known_objects:
+            is_needed = jnp.arange(len(self.object_matrix)) < self.task_objects
+            return jnp.tile(is_needed.astype(jnp.float32), (len(state), 1))
         shares = partial(object_weights, rescale=self.config.rescale_target)
         weigh = saturated_weights if self.config.saturate_target else shares
         attention = jnp.asarray(policy.attend(params, state))

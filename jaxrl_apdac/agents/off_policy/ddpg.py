@@ -56,6 +56,8 @@ class AprilConfig(OffPolicyConfig):
     """Divide the objects' weights in the attention target by the largest."""
     saturate_target: bool = False
     """Give full weight, instead, to each object that has its even share of the state attention."""
+    known_objects: bool = False
+    """Teach the mask the task's own objects, in place of those that the state agent attends to."""
     background_weight: Positive = 1.0
     """In the pixel attention's loss, the background counts as much as this many objects."""
     random_shift: CountFromZero = 0

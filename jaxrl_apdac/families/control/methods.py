@@ -18,7 +18,7 @@ _PIXEL_AGENT = (
 )
 _PIXEL_ATTENTION = (
     *("attention_layers", "local_norm", "attention_learning_rate", "attention_value_coef"),
-    *("rescale_target", "saturate_target", "background_weight", "mask_channel"),
+    *("rescale_target", "saturate_target", "known_objects", "background_weight", "mask_channel"),
 )
 
 _APRIL = AprilMethod(
@@ -41,6 +41,8 @@ _STATE = replace(
     omits=(*_PIXEL_AGENT, *_PIXEL_ATTENTION),
 )
 
-_ABLATIONS = ablations(_APRIL, "rescale_target", "saturate_target", aligning=("background_weight",))
+_ABLATIONS = ablations(
+    _APRIL, "rescale_target", "saturate_target", "known_objects", aligning=("background_weight",)
+)
 
 METHODS = {row.name: row for row in (_BASELINE, *_ABLATIONS, _APRIL, _STATE)}

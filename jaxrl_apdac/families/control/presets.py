@@ -51,6 +51,8 @@ PRESETS: dict[str, Values] = {
         "attention_layers": "16x4/2,16x3,16x3",
         "attention_learning_rate": 6e-3,
     },
+    # It changes the values that `lean` has for the task.
+    "strong": {"known_objects": True, "entropy_coef": 0.0},
 }
 _LEAN_JACO: Values = {
     "steps": 200_000,
@@ -94,6 +96,18 @@ _BY_TASK: dict[tuple[str, str], Values] = {
     # Cartpole repeats an action eight times, so a few steps look far enough ahead.
     ("lean", "cartpole-balance"): {"gamma": 0.95},
     ("lean", "cartpole-swingup"): {"gamma": 0.95},
+    ("strong", "navworld"): {
+        "steps": 450_000,
+        "anneal_steps": 480_000,
+        "attention_layers": "32x4/2,32x3,32x3",
+    },
+    ("strong", "jaco"): {
+        "steps": 450_000,
+        "anneal_steps": 450_000,
+        "updates": 100,
+        "image_size": 128,
+    },
+    ("strong", "walker"): {"steps": 600_000, "anneal_steps": 600_000},
 }
 _CURVE_STEPS = 1000  # for each seed and set, which keeps the curves a small share of a run
 
@@ -104,6 +118,7 @@ def preset_values(task: Task, preset: str) -> Values:
         "object_radius": task.object_radius,
         "curve_episodes": max(_CURVE_STEPS // task.time_limit, 5),
         **(_PAPERS_WALKER if task.name == "walker" else {}),
+        **(preset_values(task, "lean") if preset == "strong" else {}),
         **PRESETS[preset],
     }
     if (preset, task.name) == ("as-written", "walker"):
