@@ -247,6 +247,15 @@ def test_no_back_gives_distractors_full_weight():
     assert variant("no-back").step()[1]["pixel/target/distractors"] == 1
 
 
+def test_known_objects_teach_the_mask_the_tasks_objects_whatever_the_state_agent_attends_to():
+    own = variant("april", known_objects=True)
+    metrics = own.step()[1]
+    assert (metrics["pixel/target/objects"], metrics["pixel/target/distractors"]) == (1, 0)
+    assert differing(own.gradients(), variant("april").gradients()) == {"pixel.attention"}
+    untaught = differing(own.gradients(swap(own, "state", "attention")), own.gradients())
+    assert "pixel.attention" not in untaught
+
+
 def test_no_share_changes_only_whose_experience_each_agent_samples():
     april, apart = variant("april"), variant("no-share")
     assert april.trainer.sources == {"state": range(4), "pixel": range(4)}

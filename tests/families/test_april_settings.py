@@ -54,6 +54,15 @@ def test_a_presets_annealing_stretches_to_a_longer_run_but_a_given_one_does_not(
         resolved(preset="lean", steps=2_000_000, anneal_steps=400_000)
 
 
+@pytest.mark.parametrize("env", ["navworld", "jaco", "walker", "cartpole-balance"])
+def test_strong_keeps_what_lean_chose_for_the_task_and_trains_longer(env):
+    lean, strong = (resolved(env=env, preset=preset) for preset in ("lean", "strong"))
+    changed = {name for name, value in strong.values.items() if value != lean.values[name]}
+    sizes = {"attention_layers", "image_size", "updates"}
+    assert changed - sizes == {"preset", "known_objects", "entropy_coef", "anneal_steps"}
+    assert strong.budget > lean.budget
+
+
 def test_names_ignore_case_dashes_and_underscores():
     settings = resolved(env="Nav_World", algo="NoSup", preset="As_Written")
     assert (settings.env, settings.values["algo"], settings.values["preset"]) == (
@@ -72,6 +81,7 @@ def test_names_ignore_case_dashes_and_underscores():
         ({"env": "jaco", "object_radius": 0.2}, "--object-radius does not apply to --env jaco"),
         ({"algo": "no-sup", "background_weight": 2}, "--background-weight does not apply"),
         ({"algo": "no-back", "saturate_target": True}, "--saturate-target does not apply"),
+        ({"algo": "no-sup", "known_objects": True}, "--known-objects does not apply"),
         ({"background_weight": 0}, "background_weight must be above 0"),
         ({"num_envs": 5}, "num_envs must be even"),
         ({"replay_size": 100}, "--replay-size must be at least 1,152"),

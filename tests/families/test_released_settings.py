@@ -2,7 +2,7 @@
 
 `released_settings.jsonl` has every environment, method and preset of commit 285c091, with the
 environments that share all values in one row. The control tasks' `lean` and dm_control's tasks were
-recorded from commit 0273cd1.
+recorded from commit 0273cd1, and Atari's `lean` from commit 458f401.
 """
 
 import json
@@ -25,4 +25,4 @@ def test_every_environment_method_and_preset_resolves_as_it_was_released():
             for option in ("eval_episodes", "curve_episodes", "save_every"):
                 assert getattr(now.options, option) == row[option]
             compared += 1
-    assert compared >= 2176
+    assert compared >= 2800

@@ -48,6 +48,19 @@ def test_our_scores_stand_beside_the_papers(add_april, report):
     assert "compare orderings" in table.caption
 
 
+def test_the_strong_presets_scores_stay_out_of_the_papers_table(add_april, report):
+    add_april("april", 0, -16, (1, 2, 3, 4), preset="lean")
+    add_april("april", 0, -16, (5, 6, 7, 8), preset="strong")
+    tables = [
+        (block.name, block.rows[0][2].mean)
+        for chapter in report().report.chapters
+        for section in chapter.sections
+        for block in section.items
+        if getattr(block, "name", None) in ("scores", "published")
+    ]
+    assert sorted(tables) == [("published", 1), ("scores", 1), ("scores", 5)]
+
+
 def test_attention_is_averaged_over_seeds_by_region(add_april, report):
     for seed, objects in enumerate((0.7, 0.9)):
         attention = {"inter": {"objects": objects, "background": 0.1}}

@@ -29,10 +29,16 @@ _CURVES = (
         {"inter/return": "Deployed", "state/inter/return": "State agent"},
     ),
 )
-_SMALL = (
-    "The small preset overstates APRiL's lead: its narrow pixel actor gives the baseline far "
-    "less than the paper's does."
-)
+_REMARKS_BY_PRESET = {
+    "small": (
+        "The small preset overstates APRiL's lead: its narrow pixel actor gives the baseline far "
+        "less than the paper's does."
+    ),
+    "strong": (
+        "The strong preset is not the paper's method: its mask is told which objects matter. Its "
+        "scores therefore do not stand beside the paper's."
+    ),
+}
 
 
 def _sections(cohort: Cohort, options: Options) -> list[Section]:
@@ -43,7 +49,9 @@ def _sections(cohort: Cohort, options: Options) -> list[Section]:
         if logged >= metrics.keys() or not number
     ]
     titles = {name: method.label for name, method in METHODS.items()}
-    small = [_SMALL] if cohort.seeds[0].settings["preset"] == "small" else []
+    preset = str(cohort.seeds[0].settings["preset"])
+    remarks = [_REMARKS_BY_PRESET[preset]] if preset in _REMARKS_BY_PRESET else []
+    scores = score_tables(cohort, titles, beside_paper=preset != "strong")
     maps = attention_maps(
         cohort, "held-out scenes", partial(openings, open_player, options, sets=("inter", "ext-8"))
     )
@@ -54,7 +62,7 @@ def _sections(cohort: Cohort, options: Options) -> list[Section]:
     )
     return [
         Section("Learning curves", curves),
-        Section("Final scores", [*small, *score_tables(cohort, titles), lost_table(cohort)]),
+        Section("Final scores", [*remarks, *scores, lost_table(cohort)]),
         Section("Attention", [attention_table(cohort), *maps]),
         Section("Protocol", [measurement, *protocol_tables(cohort)]),
     ]

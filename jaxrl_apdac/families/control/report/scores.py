@@ -16,7 +16,9 @@ _REGIONS = {"objects": "Task objects", "distractors": "Distractors", "background
 _LEAST_GAIN = 2  # standard errors by which training must have raised the return
 
 
-def score_tables(cohort: Cohort, titles: Mapping[str, str]) -> list[Table | Note]:
+def score_tables(
+    cohort: Cohort, titles: Mapping[str, str], *, beside_paper: bool
+) -> list[Table | Note]:
     """Return our scores, alone and beside the paper's. `titles` has its names for algorithms."""
     ours = final_returns(cohort, SETS)
     if not ours:
@@ -25,7 +27,7 @@ def score_tables(cohort: Cohort, titles: Mapping[str, str]) -> list[Table | Note
     header = ["Task", "Set", *(method.label for method in cohort.methods)]
     rows: list[list[Cell]] = [[*row, *cells] for row, cells in ours.items()]
     alone = Table(name="scores", caption=caption, header=header, rows=rows)
-    if not published.TASKS & {task for task, _ in ours}:
+    if not beside_paper or not published.TASKS & {task for task, _ in ours}:
         return [alone]
     remark = f"Columns marked (paper) are {published.SOURCE}. {published.CAVEAT}"
     beside = Table(
