@@ -64,7 +64,8 @@ def evaluate(
     """Score and film saved policies as the command does. The run's own scores stay as they are.
 
     Args:
-        run: A run's folder as `train` returns it, one seed's folder, or a `policy.safetensors`.
+        run: A run's folder as `train` returns it, one seed's folder, a `policy.safetensors`, or
+            `pretrained:NAME`.
         env: What `train` was given, if that was a `Task` or a function.
         algo: What `train` was given, if that was a `Method` with a network of its own.
         network: What `train` was given, if anything.

@@ -11,6 +11,7 @@ from flax.serialization import to_state_dict
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxrl_apdac import pretrained
 from jaxrl_apdac.checks import check_arrays, parse_path
 from jaxrl_apdac.interface import InputError, Prediction, Tree
 from jaxrl_apdac.kernels.choices import Kernels
@@ -105,12 +106,12 @@ class Policy:
 def load_policy(
     path: str | PathLike[str], *, network: nn.Module | None = None, method: Method | None = None
 ) -> Policy:
-    """Load a `policy.safetensors`, or the one in a seed's folder.
+    """Load a `policy.safetensors`, the one in a seed's folder, or `pretrained:NAME`.
 
     A module that the file names is never imported. So if the network was your own, pass the
     `method` that made it, or the `network` that `train` was given.
     """
-    file = parse_path(path)
+    file = pretrained.locate(parse_path(path))
     file = file / POLICY if file.is_dir() else file
     with describing_a_policy(file):
         return Policy(*read_policy(file), network, method=method)

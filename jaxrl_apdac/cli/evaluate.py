@@ -18,7 +18,7 @@ class _Flags(EvaluationOptions):
     """Score saved policies, listing every episode. The run's own scores are left as they are."""
 
     run: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN")]
-    """A run's folder, one seed's folder, or a policy.safetensors."""
+    """A run's folder, one seed's folder, a policy.safetensors, or pretrained:NAME."""
     algo: str | None = None
     """FILE.py:NAME of your method, if it has its own network and is not where the run says."""
     env: str | None = None

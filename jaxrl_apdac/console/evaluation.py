@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
+from jaxrl_apdac import pretrained
 from jaxrl_apdac.console.display import mean_with_interval
 from jaxrl_apdac.families.players import open_player
 from jaxrl_apdac.interface import InputError
@@ -37,7 +38,8 @@ class Evaluated(NamedTuple):
 
 def evaluate_run(run: Path, options: EvaluationOptions, say: Say, **code: Any) -> Evaluated:
     """`code` holds the user's `env`, `algo` and `network`, as in `open_player`."""
-    policies, skipped = find_saved(run)
+    policies, skipped = find_saved(pretrained.locate(run))
+    shipped = pretrained.name_in(run)
 
     def announce(place: str) -> None:
         note = f"importing the module {place!r}, which {policies[0].file} names"
@@ -45,7 +47,9 @@ def evaluate_run(run: Path, options: EvaluationOptions, say: Say, **code: Any) -
 
     execution = Execution.choose(options.precision)
     player = open_player(policies[0], options, execution, before_import=announce, **code)
-    folders = [_make_folder(saved, options.out) for saved in policies]
+    folders = [_make_folder(saved, options.out, shipped) for saved in policies]
+    if shipped:
+        say(pretrained.provenance(shipped))
     for folder, reason in skipped.items():
         say(f"Skipping {folder}, {reason}.")
 
@@ -83,8 +87,10 @@ def _write_table(folder: Path, name: str, table: bytes, say: Say) -> Path:
     return path
 
 
-def _make_folder(saved: Saved, out: Path | None) -> Path:
-    folder = seed_path(out, saved.header["seed"]) if out else saved.file.parent / "evaluation"
+def _make_folder(saved: Saved, out: Path | None, shipped: str | None) -> Path:
+    """Nothing is written beside a pretrained policy, which lies within the installed package."""
+    home = Path("runs", "pretrained", shipped) if shipped else saved.file.parent
+    folder = seed_path(out, saved.header["seed"]) if out else home / "evaluation"
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

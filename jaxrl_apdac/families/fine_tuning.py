@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from jaxrl_apdac import pretrained
 from jaxrl_apdac.agents.fine_tuning import with_policy_weights
 from jaxrl_apdac.config import Config, SettingError
 from jaxrl_apdac.interface import Agent
@@ -21,20 +22,20 @@ class FineTuningConfig(Config):
     """Learning"""
 
     init_from: Path | None = None
-    """Start every seed from this policy.safetensors, or from the one in this seed's folder."""
+    """Start every seed from this policy.safetensors, this seed's folder, or pretrained:NAME."""
 
 
 def read_initial(path: Path) -> InitialWeights:
-    file = path / POLICY if path.is_dir() else path
+    file = path / POLICY if path.is_dir() else pretrained.locate(path)
     weights, header = read_policy(file)
     record = InitialPolicy(
-        path=str(file.absolute()),
+        path=str(path if pretrained.name_in(path) else file.absolute()),
         env=str(header["settings"].get("env")),
         algo=str(header["settings"].get("algo")),
         seed=header["seed"],
         step=header["step"],
     )
-    return InitialWeights(weights, header["network"], record)
+    return InitialWeights(weights, header["network"], record, header["settings"].get("preset"))
 
 
 def digest_of(initial: InitialWeights) -> str:
@@ -51,10 +52,12 @@ def starting_from_initial[State, Batch](
     if (initial := settings.initial) is None:
         return agent
     if not same_networks(initial.network, network.description):
+        other_preset = initial.preset not in (None, settings.values["preset"])
         raise SettingError(
             "init_from",
             f"names a policy of {initial.record['algo']} on {initial.record['env']} whose network "
-            "is not this run's. The two need the same layers, image size and number of actions.",
+            "is not this run's. The two need the same layers, image size and number of actions."
+            + (f" It was trained with --preset {initial.preset}." if other_preset else ""),
         )
     weights = network.weights(initial.weights)
     return agent._replace(init=lambda key: with_policy_weights(agent.init(key), weights))
