@@ -52,7 +52,8 @@ DETAILS = (
 )
 PIXELS = (
     "The published scores come from the original Procgen. Runs here use EnvPool, which plays by "
-    "the same rules but draws slightly different pixels; the effect on scores is unmeasured."
+    "the same rules but draws slightly different pixels. One starpilot policy, trained for 1M "
+    "steps, scored 0.2 ± 0.2 more on the original; other games have not been compared."
 )
 
 
