@@ -9,13 +9,16 @@ original `procgen` package. Both episodes of a level sample their actions with t
 import argparse
 import pickle
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import jax
 import numpy as np
 
 from jaxrl_apdac import load_policy, pretrained
-from jaxrl_apdac.envs.procgen import SPEC, SWITCHES, Levels, Procgen
+from jaxrl_apdac.config import config_from
+from jaxrl_apdac.envs.procgen import SPEC, Procgen
+from jaxrl_apdac.families.procgen.settings import LevelConfig
 from jaxrl_apdac.runs.policy_file import read_header
 
 
@@ -56,12 +59,8 @@ def episode_return(policy, game, levels):
 
 
 def unseen_levels(settings, episodes):
-    first = settings["start_level"] + settings["num_levels"]
-    switches = {name: settings[name] for name in SWITCHES if name in settings}
-    return [
-        Levels(settings["env"], settings["difficulty"], range(level, level + 1), switches)
-        for level in range(first, first + episodes)
-    ]
+    test = config_from(LevelConfig, settings).levels(settings["env"])["test"]
+    return [replace(test, numbers=range(level, level + 1)) for level in test.numbers[:episodes]]
 
 
 def main():
