@@ -66,6 +66,12 @@ def test_evaluating_states_the_origin_and_writes_outside_the_package(
     assert written == {"inter.csv", "inter-0.gif"}
 
 
+def test_every_film_is_ready_before_the_scoring_begins(command, tmp_path):
+    flags = ("--sets", "inter", "ext-4", "--episodes", "2", "--video", "--videos", "1")
+    out = command("evaluate", "pretrained:navworld", *flags, "--out", tmp_path).out
+    assert out.index("inter-0.gif") < out.index("ext-4-0.gif") < out.index("on inter:")
+
+
 def test_fine_tuning_starts_from_a_pretrained_policy_and_records_its_name(tmp_path):
     brief = {"steps": 12, "num_envs": 2, "replay_size": 40, "eval_episodes": 2, "curve_episodes": 2}
     brief |= {"init_from": "pretrained:navworld", "out": tmp_path, "quiet": True}

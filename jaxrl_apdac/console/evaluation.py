@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -54,9 +54,13 @@ def evaluate_run(run: Path, options: EvaluationOptions, say: Say, **code: Any) -
         say(f"Skipping {folder}, {reason}.")
 
     result = Evaluated({name: {} for name in player.sets}, [])
-    for name, (saved, folder) in itertools.product(
-        player.sets, zip(policies, folders, strict=True)
-    ):
+    jobs = list(itertools.product(player.sets, zip(policies, folders, strict=True)))
+    # The films come first, because scoring a good policy's long episodes can take minutes.
+    films = [
+        _write_films(folder, player.film(name, saved), say) if options.video else []
+        for name, (saved, folder) in jobs
+    ]
+    for (name, (saved, folder)), filmed in zip(jobs, films, strict=True):
         played = player.score(name, saved, options.episodes or saved.episodes)
         facts = {"seed": saved.header["seed"], "step": saved.header["step"], "set": name}
         rows = [facts | {"episode": number} | row for number, row in enumerate(played)]
@@ -64,9 +68,7 @@ def evaluate_run(run: Path, options: EvaluationOptions, say: Say, **code: Any) -
         returns = result.returns[name][saved.header["seed"]] = [row["return"] for row in played]
         _list(rows, say)
         say(f"  mean {mean_with_interval(returns)} over {len(rows)} episodes\n")
-        for file, content in player.film(name, saved) if options.video else ():
-            write_atomically(folder / file, content)
-            result.files.append(folder / file)
+        result.files.extend(filmed)
     if len(policies) > 1:
         steps = " and ".join(f"{step:,}" for step in sorted({p.header["step"] for p in policies}))
         say(f"Mean return at step {steps}, with a 95% interval over {len(policies)} seeds:")
@@ -74,6 +76,15 @@ def evaluate_run(run: Path, options: EvaluationOptions, say: Say, **code: Any) -
             say(f"  {name:<6} {mean_with_interval(list(map(fmean, by_seed.values())))}")
     say(f"Files: {folders[0]}" + (", and likewise for the other seeds" if folders[1:] else ""))
     return result
+
+
+def _write_films(folder: Path, films: Iterable[tuple[str, bytes]], say: Say) -> list[Path]:
+    paths = []
+    for name, content in films:
+        write_atomically(path := folder / name, content)
+        say(f"Wrote {path}")
+        paths.append(path)
+    return paths
 
 
 def _write_table(folder: Path, name: str, table: bytes, say: Say) -> Path:
