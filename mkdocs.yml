@@ -3,7 +3,9 @@ use_directory_urls: false  # so that the pages also open from disk
 theme:
   name: readthedocs
   highlightjs: false  # it would come from a CDN
-exclude_docs: __pycache__/
+exclude_docs: |
+  __pycache__/
+  /runs/
 
 validation:
   omitted_files: warn

@@ -18,7 +18,7 @@ from jaxrl_apdac.report.figures import Milestones, Reference
 
 _DATA = json.loads(files(__package__).joinpath("published_curves.json").read_bytes())
 _STEPS = np.array(_DATA["steps"], float)
-_JOINED_UP_TO = 4e6  # A straight line from there to 25M would misstate the curve between them.
+JOINED_UP_TO = 4e6  # A straight line from there to 25M would misstate the curve between them.
 _CITATION = (
     "The black crosses are OpenAI's PPO on the original Procgen, as the mean ± 1 standard "
     "deviation of 3 runs with 3 epochs and 8 minibatches (github.com/openai/train-procgen, "
@@ -33,7 +33,12 @@ def openai_ppo(cohort: Cohort, levels: str) -> Reference | None:
     if not (is_published_task(cohort) and games and reached.any()):
         return None
     panels = {
-        game: Milestones(_STEPS[reached], *np.array(_DATA[levels][game])[reached].T)
+        game: Milestones(*(column[reached] for column in milestones(game, levels)))
         for game in games
     }
-    return Reference("OpenAI's PPO", _CITATION, panels, _JOINED_UP_TO)
+    return Reference("OpenAI's PPO", _CITATION, panels, JOINED_UP_TO)
+
+
+def milestones(game: str, levels: str) -> Milestones:
+    """Return all the points of one game's curve on the `train` or `test` levels."""
+    return Milestones(_STEPS, *np.array(_DATA[levels][game]).T)

@@ -1,0 +1,51 @@
+"""Draws `docs/images/bigfish-curves.png` from the runs in this folder.
+
+uv run python docs/runs/draw_bigfish.py
+"""
+
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from jaxrl_apdac.families.procgen.methods import METHODS
+from jaxrl_apdac.families.procgen.report import published, published_curves
+from jaxrl_apdac.report import figures
+from jaxrl_apdac.report.curves import band, smooth
+from jaxrl_apdac.report.loading import Seed, load
+
+_HERE = Path(__file__).parent
+_BUDGET = 25_000_000
+_WINDOW = 1_000_000
+_SETS = {"train": "Training levels", "test": "Unseen levels"}
+
+
+def _lines(seeds: list[Seed], levels: str) -> list[figures.Line]:
+    lines = []
+    for algo, method in METHODS.items():
+        curves = [smooth(x.curves[f"{levels}/return"], _WINDOW) for x in seeds if x.algo == algo]
+        if curves:
+            label = f"{method.label}, {len(curves)} seed{'s' if len(curves) > 1 else ''}"
+            lines.append(figures.Line(label, method.style, band(curves)))
+    return lines
+
+
+def _draw() -> Figure:
+    seeds, _ = load(_HERE / "bigfish", {"procgen": ()})
+    panels = {title: _lines(seeds, levels) for levels, title in _SETS.items()}
+    openai = {title: published_curves.milestones("bigfish", x) for x, title in _SETS.items()}
+    behind = figures.Reference("OpenAI's PPO, 3 seeds", "", openai, published_curves.JOINED_UP_TO)
+    figure = figures.curve_grid(panels, "Return on BigFish", _BUDGET, behind=behind)
+    train, test = figure.axes
+    score = published.TEST_COLUMNS["IDAAC [1]"]["bigfish"].mean
+    style = METHODS["idaac"].style
+    test.plot(_BUDGET, score, color=style.colour, marker=style.marker, markersize=5)
+    place = {"xytext": (-6, 0), "textcoords": "offset points", "ha": "right", "va": "center"}
+    test.annotate("IDAAC as published", (_BUDGET, score), color=style.colour, **place)
+    for axes in (train, test):
+        axes.set_ylim(0, max(train.get_ylim()[1], test.get_ylim()[1]))
+    return figure
+
+
+if __name__ == "__main__":
+    picture = figures.render("bigfish-curves", "", _draw)
+    (_HERE.parent / "images" / f"{picture.name}.png").write_bytes(picture.png)
