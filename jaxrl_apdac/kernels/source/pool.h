@@ -51,6 +51,12 @@ INLINE void for_windows(View image, Size size, Run run) {
   });
 }
 
+// Converts between Ints and Bytes in two steps. GCC would take a single step one lane at a time.
+template <class L, class To, class From>
+INLINE To by_way_of_shorts(From from) {
+  return __builtin_convertvector(__builtin_convertvector(from, typename L::Shorts), To);
+}
+
 // A tie goes to the first pixel in reading order.
 template <bool WithWinners>
 OUTLINE void pool(View image, Size size, const float* bias, float* out, int8_t* winners) {
@@ -66,7 +72,7 @@ OUTLINE void pool(View image, Size size, const float* bias, float* out, int8_t* 
       total += value;  // Comparisons would drop a NaN, and the total keeps it.
     });
     store(out + at, (total == total ? best : total) + load<V>(bias + channel));
-    if (WithWinners) store(winners + at, __builtin_convertvector(winner, typename L::Bytes));
+    if (WithWinners) store(winners + at, by_way_of_shorts<L, typename L::Bytes>(winner));
   });
 }
 
@@ -76,7 +82,7 @@ OUTLINE inline void unpool(const float* dy, const int8_t* winners, Size size, Vi
     using L = decltype(lanes);
     using V = typename L::Floats;
     V gradient = load<V>(dy + at);
-    auto winner = __builtin_convertvector(load<typename L::Bytes>(winners + at), typename L::Ints);
+    auto winner = by_way_of_shorts<L, typename L::Ints>(load<typename L::Bytes>(winners + at));
     window.for_pixels([&](int place, float* pixel) ALWAYS {
       V before = load<V>(pixel);
       store(pixel, winner == place ? before + gradient : before);

@@ -36,6 +36,7 @@ struct Lanes {
   static constexpr int count = N;
   typedef float Floats __attribute__((vector_size(4 * N)));
   typedef int32_t Ints __attribute__((vector_size(4 * N)));
+  typedef int16_t Shorts __attribute__((vector_size(2 * N)));
   typedef int8_t Bytes __attribute__((vector_size(N)));
 };
 using Vector = Lanes<kLanes>::Floats;
@@ -61,6 +62,15 @@ template <class T>
 INLINE void advance(T*& pointer, Index step) {
   pointer += step;
   asm("" : "+r"(pointer));
+}
+
+// Makes the compiler keep a loaded vector in a register. Tuning for AMD's Zen, GCC would otherwise
+// load it again for each product, and the loads would take longer than the arithmetic.
+INLINE Vector in_register(Vector vector) {
+#if defined(__AVX__)
+  asm("" : "+v"(vector));
+#endif
+  return vector;
 }
 
 // A NaN stays a NaN, so that a diverged run is noticed.
@@ -144,7 +154,8 @@ struct Sums {
   INLINE void add(const float* scalars, Index scalar_step, const float* vectors,
                   Index vector_step) {
     Vector factors[Columns];
-    UNROLL for (int c = 0; c < Columns; c++) factors[c] = load(vectors + c * vector_step);
+    UNROLL for (int c = 0; c < Columns; c++) factors[c] =
+        in_register(load(vectors + c * vector_step));
     UNROLL for (int r = 0; r < Rows; r++) {
       UNROLL for (int c = 0; c < Columns; c++) at[r][c] += scalars[r * scalar_step] * factors[c];
     }
