@@ -68,7 +68,7 @@ def evaluate_run(run: Path, options: EvaluationOptions, say: Say, **code: Any) -
         returns = result.returns[name][saved.header["seed"]] = [row["return"] for row in played]
         _list(rows, say)
         say(f"  mean {mean_with_interval(returns)} over {len(rows)} episodes\n")
-        result.files.extend(filmed)
+        result.files.extend(filmed)  # Callers get each table before the films of its set.
     if len(policies) > 1:
         steps = " and ".join(f"{step:,}" for step in sorted({p.header["step"] for p in policies}))
         say(f"Mean return at step {steps}, with a 95% interval over {len(policies)} seeds:")

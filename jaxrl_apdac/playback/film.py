@@ -24,13 +24,14 @@ class Camera:
         self._max_steps = max_steps
         self._episodes: list[list[Tree]] = []
 
-    def watch(self, step: TimeStep, live: NDArray[np.bool_]) -> None:
+    def watch(self, step: TimeStep, live: NDArray[np.bool_]) -> bool:
+        """Record a step, and say whether the film is full, so that nothing more need be played."""
         if not self._episodes:
             self._episodes = [[] for _ in live]
         obs = jax.device_get(step.obs)
         for row in np.flatnonzero(live):
-            if len(self._episodes[row]) < self._max_steps:
-                self._episodes[row].append(jax.tree.map(lambda x, row=row: x[row].copy(), obs))
+            self._episodes[row].append(jax.tree.map(lambda x, row=row: x[row].copy(), obs))
+        return max(map(len, self._episodes)) >= self._max_steps
 
     def episodes(self) -> list[Tree]:
         """Return each episode's observations, stacked over time."""

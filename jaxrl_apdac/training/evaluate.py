@@ -16,6 +16,9 @@ from jaxrl_apdac.training.status import Tick
 
 WAVE = 128  # a seed plays at most this many episodes at once, which bounds memory
 
+type Watch = Callable[[TimeStep, NDArray[np.bool_]], bool | None]
+"""Gets each time step and a mask of the unfinished episodes. It returns True to cut them short."""
+
 
 class Episodes(NamedTuple):
     """The results of an evaluation. Every array has the shape (seed, episode)."""
@@ -61,12 +64,9 @@ class Evaluator:
         weights: Sequence[Tree],
         episodes: int,
         tick: Tick = lambda share: None,
-        watch: Callable[[TimeStep, NDArray[np.bool_]], None] = lambda step, live: None,
+        watch: Watch = lambda step, live: None,
     ) -> Episodes:
-        """Play `episodes` episodes of the set `name` for each seed.
-
-        Before each step, `watch` gets the time step and a mask of the unfinished episodes.
-        """
+        """Play `episodes` episodes of the set `name` for each seed."""
         streams = np.stack([streams_for(seed, f"eval/{name}", step, episodes) for seed in seeds])
         keys = [key_for(seed, f"eval/{name}", step) for seed in seeds]
         return self.play_scenes(make_env, streams, keys, weights, tick, watch)
@@ -78,7 +78,7 @@ class Evaluator:
         keys: Sequence[Array],
         weights: Sequence[Tree],
         tick: Tick = lambda share: None,
-        watch: Callable[[TimeStep, NDArray[np.bool_]], None] = lambda step, live: None,
+        watch: Watch = lambda step, live: None,
     ) -> Episodes:
         """Play one episode of each scene. `scenes[seed, episode]` is passed on to `make_env`."""
         packs = self._batching.pack(jax.device_put(list(zip(weights, keys, strict=True))))
@@ -91,7 +91,8 @@ class Evaluator:
             live, time = np.ones(shape, bool), 0
             while live.any():
                 tick((first + (~live).sum() / seeds) / episodes)
-                watch(time_step, live.ravel())
+                if watch(time_step, live.ravel()):
+                    break
                 actions = self._actions(packs, time_step.obs, live, first, time)
                 time_step = env.step(actions, live.ravel())
                 played.returns[live] += time_step.reward.reshape(shape)[live]

@@ -8,6 +8,7 @@ import pytest
 
 from jaxrl_apdac.envs.procgen import Levels, Procgen
 from jaxrl_apdac.interface import TimeStep
+from jaxrl_apdac.playback.film import Camera
 from jaxrl_apdac.training.evaluate import WAVE, Evaluator
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.seeds import streams_for
@@ -40,6 +41,16 @@ def test_long_episodes_count_as_much_as_short_ones():
     expected = streams_for(5, "eval/test", 9, count) % 50 + 1
     np.testing.assert_array_equal(played.returns, [expected])
     np.testing.assert_array_equal(played.lengths, [expected])
+
+
+@pytest.mark.parametrize("most", [1, 20, 60])
+def test_filming_plays_no_further_than_the_film_goes(most):
+    evaluator, camera = Evaluator(lambda weights, obs, key: obs, Execution.choose()), Camera(most)
+    played = evaluator.play(Countdown, "test", [5], 9, [0], 8, watch=camera.watch)
+    whole = streams_for(5, "eval/test", 9, 8) % 50 + 1
+    assert whole.min() < 20 < whole.max()
+    assert list(map(len, camera.episodes())) == np.minimum(whole, most).tolist()
+    assert played.lengths.max() <= most
 
 
 def test_evaluation_ends_for_a_policy_that_never_finishes_a_level():
