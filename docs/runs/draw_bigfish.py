@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from jaxrl_apdac.families.procgen.methods import METHODS
 from jaxrl_apdac.families.procgen.report import published, published_curves
-from jaxrl_apdac.report import figures
+from jaxrl_apdac.report import figures, words
 from jaxrl_apdac.report.curves import band, smooth
 from jaxrl_apdac.report.loading import Seed, load
 
@@ -24,7 +24,7 @@ def _lines(seeds: list[Seed], levels: str) -> list[figures.Line]:
     for algo, method in METHODS.items():
         curves = [smooth(x.curves[f"{levels}/return"], _WINDOW) for x in seeds if x.algo == algo]
         if curves:
-            label = f"{method.label}, {len(curves)} seed{'s' if len(curves) > 1 else ''}"
+            label = f"{method.label}, {words.count(len(curves), 'seed')}"
             lines.append(figures.Line(label, method.style, band(curves)))
     return lines
 
@@ -32,8 +32,8 @@ def _lines(seeds: list[Seed], levels: str) -> list[figures.Line]:
 def _draw() -> Figure:
     seeds, _ = load(_HERE / "bigfish", {"procgen": ()})
     panels = {title: _lines(seeds, levels) for levels, title in _SETS.items()}
-    openai = {title: published_curves.milestones("bigfish", x) for x, title in _SETS.items()}
-    behind = figures.Reference("OpenAI's PPO, 3 seeds", "", openai, published_curves.JOINED_UP_TO)
+    shown = {title: ("bigfish", levels) for levels, title in _SETS.items()}
+    behind = published_curves.openai_ppo_in(shown, _BUDGET)._replace(label="OpenAI's PPO, 3 seeds")
     figure = figures.curve_grid(panels, "Return on BigFish", _BUDGET, behind=behind)
     train, test = figure.axes
     score = published.TEST_COLUMNS["IDAAC [1]"]["bigfish"].mean

@@ -8,6 +8,7 @@ run's value is the mean of the rows around its step: 5 at 0.25M, 7 at 0.5M, and 
 """
 
 import json
+from collections.abc import Mapping
 from importlib.resources import files
 
 import numpy as np
@@ -18,7 +19,7 @@ from jaxrl_apdac.report.figures import Milestones, Reference
 
 _DATA = json.loads(files(__package__).joinpath("published_curves.json").read_bytes())
 _STEPS = np.array(_DATA["steps"], float)
-JOINED_UP_TO = 4e6  # A straight line from there to 25M would misstate the curve between them.
+_JOINED_UP_TO = 4e6  # A straight line from there to 25M would misstate the curve between them.
 _CITATION = (
     "The black crosses are OpenAI's PPO on the original Procgen, as the mean ± 1 standard "
     "deviation of 3 runs with 3 epochs and 8 minibatches (github.com/openai/train-procgen, "
@@ -28,17 +29,18 @@ _CITATION = (
 
 def openai_ppo(cohort: Cohort, levels: str) -> Reference | None:
     """Return the curves on the `train` or `test` levels, as far as they apply to these runs."""
-    reached = 1.02 * cohort.budget >= _STEPS  # budgets are rounded down to whole iterations
-    games = [game for game in cohort.games if game in _DATA[levels]]
-    if not (is_published_task(cohort) and games and reached.any()):
+    until = 1.02 * cohort.budget  # budgets are rounded down to whole iterations
+    panels = {game: (game, levels) for game in cohort.games if game in _DATA[levels]}
+    if not (is_published_task(cohort) and panels and until >= _STEPS[0]):
         return None
-    panels = {
-        game: Milestones(*(column[reached] for column in milestones(game, levels)))
-        for game in games
+    return openai_ppo_in(panels, until)
+
+
+def openai_ppo_in(panels: Mapping[str, tuple[str, str]], until: float) -> Reference:
+    """Return the curves up to step `until`. `panels` maps each title to its game and levels."""
+    reached = until >= _STEPS
+    milestones = {
+        title: Milestones(_STEPS[reached], *np.array(_DATA[levels][game])[reached].T)
+        for title, (game, levels) in panels.items()
     }
-    return Reference("OpenAI's PPO", _CITATION, panels, JOINED_UP_TO)
-
-
-def milestones(game: str, levels: str) -> Milestones:
-    """Return all the points of one game's curve on the `train` or `test` levels."""
-    return Milestones(_STEPS, *np.array(_DATA[levels][game]).T)
+    return Reference("OpenAI's PPO", _CITATION, milestones, _JOINED_UP_TO)
