@@ -1,7 +1,7 @@
 """Recording episodes, and turning pictures of them into GIFs."""
 
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,6 +12,9 @@ from PIL import Image, ImageDraw
 from jaxrl_apdac.interface import TimeStep, Tree
 
 _SIDE, _CAPTION_HEIGHT, _GAP = 192, 20, 4
+_GREYS = 52
+_COLOURS = 255 - _GREYS  # A GIF's 256th index is left to mark the pixels that have not changed.
+_NEAREST_GREY = np.round(np.linspace(0, _GREYS - 1, 256)).astype(np.uint8)
 
 
 class Camera:
@@ -68,19 +71,40 @@ def attention_panels(
 
 def gif(panels: Mapping[str, NDArray[np.uint8]], frames_per_second: float) -> bytes:
     """Encode a GIF that plays RGB sequences side by side, with their keys as captions."""
-    blank = Image.new(
-        "RGB", (len(panels) * (_SIDE + _GAP) - _GAP, _SIDE + _CAPTION_HEIGHT), "white"
-    )
+    sequences, palette = _share_one_palette(list(panels.values()))
+    page = Image.new("L", (len(panels) * (_SIDE + _GAP) - _GAP, _SIDE + _CAPTION_HEIGHT), "white")
     for place, caption in enumerate(panels):
         middle = (place * (_SIDE + _GAP) + _SIDE / 2, _CAPTION_HEIGHT / 2)
-        ImageDraw.Draw(blank).text(middle, caption, "black", anchor="mm", font_size=13)
+        ImageDraw.Draw(page).text(middle, caption, "black", anchor="mm", font_size=13)
+    blank = Image.fromarray(_NEAREST_GREY[np.asarray(page)])
     frames = []
-    for pictures in zip(*panels.values(), strict=True):
+    for pictures in zip(*sequences, strict=True):
         frame = blank.copy()
         for place, picture in enumerate(pictures):
             large = Image.fromarray(picture).resize((_SIDE, _SIDE), Image.Resampling.NEAREST)
             frame.paste(large, (place * (_SIDE + _GAP), _CAPTION_HEIGHT))
+        frame.putpalette(palette)
         frames.append(frame)
     file, duration = io.BytesIO(), round(1000 / frames_per_second)
     frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=duration, loop=0)
     return file.getvalue()
+
+
+def _share_one_palette(
+    sequences: Sequence[NDArray[np.uint8]],
+) -> tuple[list[NDArray[np.uint8]], bytes]:
+    """Return every pixel's index into one palette, and that palette.
+
+    With one palette for the whole film, a GIF has to store only the pixels that change. The palette
+    begins with greys, so that masks and captions are never tinted. Its other colours are spread
+    evenly over those that occur. Favouring the common ones would give a small sprite the colour of
+    its background.
+    """
+    pixels = np.concatenate([sequence.reshape(1, -1, 3) for sequence in sequences], axis=1)
+    reduced = Image.fromarray(pixels).quantize(_COLOURS, Image.Quantize.MAXCOVERAGE)
+    red, green, blue = pixels[0].T
+    is_grey = (red == green) & (green == blue)
+    indices = np.where(is_grey, _NEAREST_GREY[red], _GREYS + np.asarray(reduced)[0])
+    parts = np.split(indices, np.cumsum([sequence[..., 0].size for sequence in sequences[:-1]]))
+    shaped = [part.reshape(rgb.shape[:-1]) for part, rgb in zip(parts, sequences, strict=True)]
+    return shaped, grey(np.linspace(0, 1, _GREYS)).tobytes() + bytes(reduced.getpalette() or ())
