@@ -52,8 +52,9 @@ DETAILS = (
 )
 PIXELS = (
     "The published scores come from the original Procgen. Runs here use EnvPool, which plays by "
-    "the same rules but draws slightly different pixels. One starpilot policy, trained for 1M "
-    "steps, scored 0.2 ± 0.2 more on the original; other games have not been compared."
+    "the same rules but draws slightly different pixels. On the original, one bigfish policy "
+    "trained for 10M steps scored 0.7 ± 0.5 less, and one starpilot policy trained for 1M steps "
+    "scored 0.2 ± 0.2 more (standard errors). Other games have not been compared."
 )
 
 
