@@ -27,12 +27,12 @@ def test_the_policies_are_there_and_take_under_12_megabytes():
 def test_the_stated_command_has_the_settings_that_trained_the_policy(name):
     _, _, module, *words = card_of(name)["command"].split()
     flags = dict(zip(words[::2], words[1::2], strict=True))
-    assert flags.keys() == {"--env", "--preset", "--first-seed"}
-    command = module.removeprefix("experiments.")
-    now = resolve(command, flags["--env"], None, {"preset": flags["--preset"]})
+    assert flags.keys() <= {"--env", "--preset", "--first-seed"}
+    preset = {"preset": flags["--preset"]} if "--preset" in flags else {}
+    now = resolve(module.removeprefix("experiments."), flags["--env"], None, preset)
     header = read_header(FOLDER / f"{name}.safetensors")
     assert header["settings"].items() <= now.recorded.items()
-    assert (header["seed"], header["step"]) == (int(flags["--first-seed"]), now.budget)
+    assert (header["seed"], header["step"]) == (int(flags.get("--first-seed", 0)), now.budget)
 
 
 def test_a_policy_loads_by_its_name_in_any_letter_case():
@@ -91,10 +91,12 @@ def test_fine_tuning_starts_from_a_pretrained_policy_and_records_its_name(tmp_pa
 @pytest.mark.parametrize("name", pretrained.names())
 def test_a_policy_still_earns_its_stated_score(name, tmp_path):
     """The scenes are those of the stated score, so only rounding may move it."""
-    if name != "navworld":
+    if name in ("jaco", "walker"):
         pytest.importorskip("dm_control")
-    played = evaluate(f"pretrained:{name}", sets="ext-4", out=tmp_path, quiet=True)
-    [returns], card = played.returns["ext-4"].values(), card_of(name)
+    card = card_of(name)
+    [held_out] = card["mean_returns"].keys() & {"ext-4", "test"}
+    played = evaluate(f"pretrained:{name}", sets=held_out, out=tmp_path, quiet=True)
+    [returns] = played.returns[held_out].values()
     assert len(returns) == card["episodes"]
     error = np.std(returns) / np.sqrt(len(returns))
-    assert np.mean(returns) == pytest.approx(card["mean_returns"]["ext-4"], abs=0.01 + 2 * error)
+    assert np.mean(returns) == pytest.approx(card["mean_returns"][held_out], abs=0.01 + 2 * error)
