@@ -19,7 +19,7 @@ def card_of(name):
 
 
 def test_the_policies_are_there_and_take_under_12_megabytes():
-    assert {"jaco", "navworld", "walker"} <= set(pretrained.names())
+    assert {"bigfish", "jaco", "navworld", "walker"} <= set(pretrained.names())
     assert sum(file.stat().st_size for file in FOLDER.glob("*.safetensors")) < 12e6
 
 
