@@ -39,10 +39,11 @@ def _draw() -> Figure:
     score = published.TEST_COLUMNS["IDAAC [1]"]["bigfish"].mean
     style = METHODS["idaac"].style
     test.plot(_BUDGET, score, color=style.colour, marker=style.marker, markersize=5)
-    place = {"xytext": (-6, 0), "textcoords": "offset points", "ha": "right", "va": "center"}
+    place = {"xytext": (3, 5), "textcoords": "offset points", "ha": "right", "va": "bottom"}
     test.annotate("IDAAC as published", (_BUDGET, score), color=style.colour, **place)
+    top = 1.05 * max(train.get_ylim()[1], test.get_ylim()[1])  # This leaves room for the label.
     for axes in (train, test):
-        axes.set_ylim(0, max(train.get_ylim()[1], test.get_ylim()[1]))
+        axes.set_ylim(0, top)
     return figure
 
 

@@ -53,7 +53,7 @@ DETAILS = (
 PIXELS = (
     "The published scores come from the original Procgen. Runs here use EnvPool, which plays by "
     "the same rules but draws slightly different pixels. On the original, one bigfish policy "
-    "trained for 10M steps scored 0.7 ± 0.5 less, and one starpilot policy trained for 1M steps "
+    "trained for 25M steps scored 0.1 ± 0.7 less, and one starpilot policy trained for 1M steps "
     "scored 0.2 ± 0.2 more (standard errors). Other games have not been compared."
 )
 
