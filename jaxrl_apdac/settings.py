@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxrl_apdac.config import Value, Values, config_from
+from jaxrl_apdac.config import Values, config_from
 from jaxrl_apdac.method import Method
 from jaxrl_apdac.networks.descriptions import Description
 from jaxrl_apdac.ops.trees import Named
@@ -18,7 +18,8 @@ class InitialWeights(NamedTuple):
     weights: Named
     network: Description
     record: InitialPolicy
-    preset: Value
+    settings: SettingValues
+    """Those of the run that trained it."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -101,6 +101,12 @@ class Family[Environment](ABC):
             if value is not None
         }
 
+    def inherited(
+        self, environment: Environment, values: Values, source: SettingValues
+    ) -> SettingValues:
+        """What a fine-tuned run records of the levels or clips that its `source` has trained on."""
+        return {}
+
     def paper_values(self, environment: Environment, method: Method, values: Values) -> Values:
         """What the paper has in place of `values`. A setting left out is never a departure."""
         return self.defaults(environment, method, self.paper_preset)
@@ -161,7 +167,9 @@ class Family[Environment](ABC):
         recorded = self.record(environment, completed)
         start = config_from(FineTuningConfig, completed).init_from
         if initial := read_initial(start) if start else None:
-            recorded["init_from"] = digest_of(initial)
+            inherited = self.inherited(environment, completed, initial.settings)
+            completed = {**completed, **inherited}
+            recorded |= inherited | {"init_from": digest_of(initial)}
         ancestor = built_in_ancestor(method)
         paper = {**self.paper_values(environment, ancestor, completed), "algo": ancestor.name}
         settings = Settings(

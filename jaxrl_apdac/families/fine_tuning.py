@@ -35,7 +35,7 @@ def read_initial(path: Path) -> InitialWeights:
         seed=header["seed"],
         step=header["step"],
     )
-    return InitialWeights(weights, header["network"], record, header["settings"].get("preset"))
+    return InitialWeights(weights, header["network"], record, header["settings"])
 
 
 def digest_of(initial: InitialWeights) -> str:
@@ -52,12 +52,13 @@ def starting_from_initial[State, Batch](
     if (initial := settings.initial) is None:
         return agent
     if not same_networks(initial.network, network.description):
-        other_preset = initial.preset not in (None, settings.values["preset"])
+        preset = initial.settings.get("preset")
+        other_preset = preset not in (None, settings.values["preset"])
         raise SettingError(
             "init_from",
             f"names a policy of {initial.record['algo']} on {initial.record['env']} whose network "
             "is not this run's. The two need the same layers, image size and number of actions."
-            + (f" It was trained with --preset {initial.preset}." if other_preset else ""),
+            + (f" It was trained with --preset {preset}." if other_preset else ""),
         )
     weights = network.weights(initial.weights)
     return agent._replace(init=lambda key: with_policy_weights(agent.init(key), weights))
