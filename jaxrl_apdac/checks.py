@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from decimal import Decimal
 from os import PathLike
 from pathlib import Path
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_apdac.interface import InputError, Tree
+from jaxrl_apdac.limits import MOST_DIGITS
 
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 
@@ -58,7 +59,15 @@ def check_arrays(what: str, given: Tree, spec: Tree, *leading: int | str) -> Non
         )
 
 
+def refuse_taken_metrics(names: Iterable[str], taken: Container[str]) -> None:
+    for name in names:
+        if name in taken:
+            raise InputError(f"training already logs {name!r}, so give your metric another name")
+
+
 def parse_count(text: str) -> int:
+    if len(text) > MOST_DIGITS:
+        raise InputError(f"a whole number has at most {MOST_DIGITS} digits")
     match = re.fullmatch(r"(-?\d[\d_]*\.?\d*(?:e\+?\d\d?)?)([kmb]?)", text.strip().lower())
     if not match or (count := Decimal(match[1]) * _SUFFIXES[match[2]]) != int(count):
         raise InputError(f"{text!r} is not a whole number such as 64, 25M, 500k or 25e6")

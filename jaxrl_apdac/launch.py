@@ -12,10 +12,18 @@ from typing import Any
 import jax
 
 from jaxrl_apdac.caching import cache_root
+from jaxrl_apdac.config import SettingError, settings_of
+from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.folder import check_unlocked, open_seeds
 from jaxrl_apdac.runs.records import read_metrics
 from jaxrl_apdac.runs.schema import RunRecord
-from jaxrl_apdac.runs.stored import check_network, check_settings, stored_seeds
+from jaxrl_apdac.runs.stored import (
+    check_code,
+    check_network,
+    check_settings,
+    furthest_run,
+    stored_seeds,
+)
 from jaxrl_apdac.runs.wandb_view import WandbView, check_wandb
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training import machine
@@ -54,7 +62,17 @@ def prepare_run(
     execution = Execution.choose(options.precision, options.seed_batching)
     execution = execution.spread(len(seeds), jax.local_device_count())
     experiment = build(settings, execution)
+    _refuse_idle_flags(settings)
     return experiment, plan_run(settings, experiment, execution, command)
+
+
+def _refuse_idle_flags(settings: Settings[Any]) -> None:
+    """Building has traced a user's agent, so every setting that it uses has been read."""
+    if settings.read and not furthest_run(settings.folder):
+        fields = settings_of(settings.method.config)
+        for name in settings.flags:
+            if name in fields and name not in settings.read:
+                raise SettingError(name, f"has no effect, as {settings.method.name} never reads it")
 
 
 def launch(experiment: Experiment, plan: Plan, status: Status) -> dict[int, int]:
@@ -86,6 +104,7 @@ def plan_run(
     record: RunRecord = {
         "study": settings.study,
         "settings": check_settings(folder, settings.recorded, settings.declared_defaults),
+        "chosen": list(settings.chosen),
         "departures": settings.departures,
         "network": experiment.network,
         "parameters": experiment.parameters,
@@ -110,10 +129,20 @@ def plan_run(
         check_writable(folder)
         check_unlocked(folder, seeds)
     check_network(folder, record)
+    code, same_code = check_code(folder, settings.code, accepted=options.same_code)
+    if code or same_code:
+        record["code"], record["same_code"] = code, same_code
     saved = {}
     for seed, stored in stored_seeds(folder, seeds).items():
         stored.check(seed, record)
         saved[seed] = stored.step(steps)
+        if settings.initial and settings.initial.is_lost and not saved[seed]:
+            source = settings.initial.record
+            raise InputError(
+                f"seed {seed} has not begun, and the policy that this run started from is no "
+                f"longer at {source['path']}. Give --init-from that policy as it was at step "
+                f"{source['step']:,}, or start another run with --name."
+            )
         if saved[seed]:
             read_metrics(stored.path)  # so that damage is named before any seed has changed
     disk = check_disk(folder, saved, steps, experiment.disk)

@@ -23,7 +23,7 @@ def train(
     algo: str | Method | None = None,
     *,
     network: nn.Module | None = None,
-    optimizer: optax.GradientTransformation | None = None,
+    optimizer: optax.GradientTransformation | str | None = None,
     quiet: bool = False,
     **flags: Any,
 ) -> Path:
@@ -34,7 +34,7 @@ def train(
         algo: Whatever `--algo` takes, or a `Method`. By default it is `april` on control tasks and
             Atari, and otherwise `apdac`.
         network: For the PPO family, in place of `ActorCritic`.
-        optimizer: For the PPO family, in place of Adam.
+        optimizer: For the PPO family, whatever `--optimizer` takes, or one of Optax's.
         quiet: Print neither settings nor progress.
         **flags: The command's other flags, such as `seeds=10` or `steps="25M"`.
 
@@ -47,7 +47,10 @@ def train(
     from jaxrl_apdac.families.procgen.replacements import with_replacements
     from jaxrl_apdac.families.registry import build_experiment, resolve
 
-    settings = with_replacements(resolve(None, env, algo, flags), flags, network, optimizer)
+    if isinstance(optimizer, str):
+        flags, optimizer = flags | {"optimizer": optimizer}, None
+    settings = resolve(None, env, algo, flags, resuming=True)
+    settings = with_replacements(settings, flags, network, optimizer)
     return train_in_program(settings, build_experiment, quiet=quiet)
 
 

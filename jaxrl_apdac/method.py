@@ -3,10 +3,12 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
+from types import FunctionType
 from typing import Any, NamedTuple, Self
 
 import flax.linen as nn
 
+from jaxrl_apdac.checks import match
 from jaxrl_apdac.config import Values, settings_of
 from jaxrl_apdac.interface import Agent, InputError
 
@@ -49,6 +51,11 @@ class Method:
     style: Style | None = None
     parent: "Method | None" = None
     """The method that this one was derived from."""
+    users_code: tuple[object, ...] = ()
+    """The functions, classes and objects that a user gave it."""
+
+    def for_game(self, name: str) -> Values:
+        return self.per_game.get(match(name, self.per_game) or "", {})
 
     def derive(
         self,
@@ -82,6 +89,7 @@ class Method:
         for part, given in (("network", network), ("agent", agent or self.agent)):
             if isinstance(given, nn.Module | type) or not callable(given):
                 raise InputError(f"{part} must be a function that makes the {part}, got {given!r}")
+        given_parts = [x for x in (network, agent) if x not in (None, standard_network)]
         config = config or self.config
         defaults = {**_changed_defaults(config, self.config), **(defaults or {})}
         by_game = {
@@ -102,11 +110,23 @@ class Method:
             omits=(*self.omits, *omits),
             style=None,
             parent=self,
+            users_code=(*self.users_code, *given_parts, *_methods_of(config)),
         )
 
 
 def built_in_ancestor(method: Method) -> Method:
     return built_in_ancestor(method.parent) if method.parent else method
+
+
+def _methods_of(config: type[Any]) -> list[object]:
+    """What a user's config computes. Its fields are settings, and its checks change no result."""
+    return [
+        member
+        for kind in config.__mro__
+        if not kind.__module__.startswith("jaxrl_apdac.")
+        for name, member in vars(kind).items()
+        if not name.startswith("__") and isinstance(member, FunctionType | property)
+    ]
 
 
 def _changed_defaults(config: type[Any], base: type[Any]) -> Values:

@@ -13,10 +13,11 @@ from jax.typing import ArrayLike
 
 from jaxrl_apdac import pretrained
 from jaxrl_apdac.checks import check_arrays, parse_path
+from jaxrl_apdac.config import config_from
 from jaxrl_apdac.interface import InputError, Prediction, Tree
 from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.method import Method
-from jaxrl_apdac.networks.rebuilding import PolicyNetwork, change_by, rebuild
+from jaxrl_apdac.networks.rebuilding import AprilActors, PolicyNetwork, change_by, rebuild
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs.policy_file import describing_a_policy, read_policy
 from jaxrl_apdac.runs.records import POLICY
@@ -40,8 +41,18 @@ class Policy:
         change = network and (lambda standard: network)
         if method is not None:
             change = change_by(method, header["settings"], description)
-        self._build = partial(rebuild, description, change)
-        built = self._build()
+        elif description.get("own_act"):
+            raise InputError(
+                "this policy's method acts in its own way, so give load_policy that method"
+            )
+
+        def build(kernels: Kernels | None = None) -> PolicyNetwork | AprilActors:
+            built = rebuild(description, change, kernels=kernels)
+            if method and isinstance(built, PolicyNetwork):
+                return built.acting_as(method, config_from(method.config, header["settings"]))
+            return built
+
+        self._build, built = build, build()
         self._samples = isinstance(built, PolicyNetwork)
         self._input, self._weights = built.input, jax.device_put(built.weights(weights))
         self._act, self._greedy = jax.jit(built.act), jax.jit(built.greedy)
@@ -99,6 +110,8 @@ class Policy:
 
     def _checked(self, frames: ArrayLike) -> Array:
         batch = jnp.asarray(frames)
+        if batch.shape[:1] == (0,):
+            raise InputError("the batch is empty, but a policy needs at least one observation")
         check_arrays("frames" if self._input.ndim == 3 else "states", batch, self._input, "batch")
         return batch
 
@@ -108,8 +121,8 @@ def load_policy(
 ) -> Policy:
     """Load a `policy.safetensors`, the one in a seed's folder, or `pretrained:NAME`.
 
-    A module that the file names is never imported. So if the network was your own, pass the
-    `method` that made it, or the `network` that `train` was given.
+    A module that the file names is never imported. So if the network or the way of acting was
+    your own, pass your `method`, or the `network` that `train` was given.
     """
     file = pretrained.locate(parse_path(path))
     file = file / POLICY if file.is_dir() else file

@@ -10,6 +10,9 @@ import tyro
 
 from jaxrl_apdac.cli.parsing import parse
 from jaxrl_apdac.console.evaluation import EvaluationOptions, evaluate_run
+from jaxrl_apdac.console.messages import command_line
+from jaxrl_apdac.families.players import CodeNeededError
+from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.launch import cache_compilations
 
 
@@ -20,13 +23,18 @@ class _Flags(EvaluationOptions):
     run: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN")]
     """A run's folder, one seed's folder, a policy.safetensors, or pretrained:NAME."""
     algo: str | None = None
-    """FILE.py:NAME of your method, if it has its own network and is not where the run says."""
+    """FILE.py:NAME of your method, if it has its own network or acts in its own way."""
     env: str | None = None
-    """FILE.py:NAME of your environment, if it is not where the run says."""
+    """FILE.py:NAME or MODULE:ID of your environment."""
 
 
 def run(argv: Sequence[str]) -> int:
     flags = parse(_Flags, "evaluate", argv)
     cache_compilations()
-    evaluate_run(flags.run, flags, partial(print, flush=True), env=flags.env, algo=flags.algo)
+    try:
+        evaluate_run(flags.run, flags, partial(print, flush=True), env=flags.env, algo=flags.algo)
+    except CodeNeededError as error:
+        naming = [f"--{name}={reference}" for name, reference in error.named.items()]
+        command = command_line("evaluate", *argv, *naming)
+        raise InputError(f"{error} If you trust it, run:\n  {command}") from None
     return 0

@@ -41,7 +41,7 @@ def run(command: str, argv: Sequence[str]) -> int:
     env, algo = given.pop("env", None), given.pop("algo", None)
     if env is None:
         raise InputError("--env is required. --help lists the environments.")
-    settings = resolve(command, env, str(algo or ""), given)
+    settings = resolve(command, env, str(algo or ""), given, resuming=True)
 
     from jaxrl_apdac.console.training import train_as_command  # too slow an import for --help
 

@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +26,8 @@ class EvaluationOptions(Request):
     """Write the files to OUT/seed-NNN. By default they go to each seed's evaluation/ folder."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """The convolutions' precision, as in training."""
+    import_code: bool = False
+    """Import the files and modules that the run names. That runs their code."""
 
 
 class Evaluated(NamedTuple):
@@ -40,13 +41,8 @@ def evaluate_run(run: Path, options: EvaluationOptions, say: Say, **code: Any) -
     """`code` holds the user's `env`, `algo` and `network`, as in `open_player`."""
     policies, skipped = find_saved(pretrained.locate(run))
     shipped = pretrained.name_in(run)
-
-    def announce(place: str) -> None:
-        note = f"importing the module {place!r}, which {policies[0].file} names"
-        print(f"note: {note}. That runs its code.", file=sys.stderr, flush=True)
-
     execution = Execution.choose(options.precision)
-    player = open_player(policies[0], options, execution, before_import=announce, **code)
+    player = open_player(policies[0], options, execution, import_code=options.import_code, **code)
     folders = [_make_folder(saved, options.out, shipped) for saved in policies]
     if shipped:
         say(pretrained.provenance(shipped))

@@ -8,6 +8,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from jaxrl_apdac.config import Values
 from jaxrl_apdac.console.display import duration, mean_with_interval
 from jaxrl_apdac.runs.records import read_scores, seed_path
 from jaxrl_apdac.training import machine
@@ -15,7 +16,8 @@ from jaxrl_apdac.training.cuda import installation_advice
 from jaxrl_apdac.training.experiment import Experiment, Plan
 
 
-def announce(plan: Plan) -> None:
+def announce(plan: Plan, adopted: Values) -> None:
+    """`adopted` holds today's defaults of the settings in which the stored run keeps others."""
     options, record, seeds = plan.options, plan.record, plan.seeds
     host = f"{plan.host.number}/{plan.host.total}"
     if not seeds:
@@ -23,6 +25,7 @@ def announce(plan: Plan) -> None:
         return
     departures, devices = record["departures"].items(), record["device_count"]
     waves = f"{len(plan.waves):,}, of up to {len(plan.waves[0]):,} seeds: no more fit at once"
+    kept = {**record["settings"], "steps": record["steps"]}
     lines = {
         "Run": f"{plan.folder}",
         "Host": f"{host}, with {len(seeds)} of {options.seeds} seeds"
@@ -37,6 +40,7 @@ def announce(plan: Plan) -> None:
         "Disk": "up to {} more, of {} free".format(*map(machine.gigabytes, plan.disk)),
         "Settings": " ".join(f"{name}={value}" for name, value in record["settings"].items()),
         "Changed": ", ".join(f"{k}={v['value']} (paper: {v['paper']})" for k, v in departures),
+        "Kept": ", ".join(f"{k}={kept.get(k)} (a new run: {x})" for k, x in adopted.items()),
     }
     for label, text in lines.items():
         wrapped = [text] if label == "Run" else textwrap.wrap(text, 88)

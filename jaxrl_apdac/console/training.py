@@ -26,7 +26,7 @@ def train_as_command(settings: Settings[Any], build: Builder, command: Sequence[
     if not settings.options.dry_run:
         cache_compilations()  # counting the memory may compile the update
     experiment, plan = prepare_run(settings, build, command)
-    announce(plan)
+    announce(plan, settings.adopted)
     advise(experiment, plan)
     if risk := _tight_memory(experiment, plan):
         print(f"Warning: {risk}", flush=True)
@@ -59,7 +59,7 @@ def train_in_program(settings: Settings[Any], build: Builder, *, quiet: bool) ->
     """Unlike a command, this handles no signals and leaves the compilation cache as it is."""
     (experiment, plan), status = prepare_run(settings, build, ()), Status()
     if not quiet:
-        announce(plan)
+        announce(plan, settings.adopted)
     if risk := _tight_memory(experiment, plan):
         warnings.warn(risk, stacklevel=4)  # at the call of `train`
     if not plan.options.dry_run:

@@ -1,28 +1,26 @@
 """What a family of environments provides, and how any family turns flags into settings."""
 
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from jaxrl_apdac.checks import choose, flag, match
-from jaxrl_apdac.config import (
-    LARGEST_COUNT,
-    Setting,
-    SettingError,
-    Value,
-    Values,
-    config_from,
-    settings_of,
-)
+from jaxrl_apdac.config import Setting, Values, config_from, settings_of
 from jaxrl_apdac.conversion import convert_all
-from jaxrl_apdac.families.fine_tuning import FineTuningConfig, digest_of, read_initial
+from jaxrl_apdac.families.fine_tuning import FineTuningConfig, initial_policy
+from jaxrl_apdac.families.resuming import set_by, stored_defaults
 from jaxrl_apdac.families.users import check_derived
 from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.limits import check_limits
 from jaxrl_apdac.method import Method, built_in_ancestor
+from jaxrl_apdac.runs.records import seed_path
 from jaxrl_apdac.runs.schema import Departure, Origin, PolicyHeader, SettingValues
+from jaxrl_apdac.runs.stored import furthest_run
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.options import RunOptions
 
@@ -86,6 +84,10 @@ class Family[Environment](ABC):
         """What a preset changes, which a family may make depend on the environment."""
         return self.presets[preset]
 
+    def implied(self, values: Values) -> Values:
+        """The defaults that depend on other settings, as a protocol's budget on its difficulty."""
+        return {}
+
     def complete(self, environment: Environment, values: Values, given: Values) -> Values:
         """Fill in the values that follow from others, and leave out those that do not apply."""
         return values
@@ -101,6 +103,10 @@ class Family[Environment](ABC):
             if value is not None
         }
 
+    def users_code(self, env: object, environment: Environment) -> object:
+        """The user's code behind an environment that was given as `env`, if there is any."""
+        return None if isinstance(env, str) else getattr(env, "made_from", env)
+
     def inherited(
         self, environment: Environment, values: Values, source: SettingValues
     ) -> SettingValues:
@@ -112,7 +118,7 @@ class Family[Environment](ABC):
         return self.defaults(environment, method, self.paper_preset)
 
     def run_name(self, values: Values) -> str:
-        usual = values["preset"] == next(iter(self.presets))
+        usual = values["preset"] == self.paper_preset
         return str(values["algo"]) + ("" if usual else f"-{values['preset']}")
 
     def configs_of(self, method: Method) -> Sequence[type[Any]]:
@@ -134,7 +140,7 @@ class Family[Environment](ABC):
         changes = {
             **self.preset_values(environment, preset),
             **method.defaults,
-            **method.per_game.get(match(self.name_of(environment), method.per_game) or "", {}),
+            **method.for_game(self.name_of(environment)),
         }
         declared = self.declared(method)
         if method.parent:  # a user's values are checked as flags are
@@ -144,39 +150,63 @@ class Family[Environment](ABC):
     def resolve(
         self, env: object, algo: str | Method | None = None, **flags: object
     ) -> Settings[Environment]:
-        """Check the flags, and give a value to every setting that the method has."""
+        """The settings of a new run, whatever is on disk."""
         if (environment := self.find(env)) is None:
             raise InputError(f"{env!r} is not an environment of {self.title}")
-        method = self.method(algo)
-        given = convert_all(flags, self.flags(method))
+        return self.settings(environment, self.method(algo), flags, resuming=False)
+
+    def settings(
+        self,
+        environment: Environment,
+        method: Method,
+        flags: Mapping[str, object],
+        *,
+        resuming: bool,
+    ) -> Settings[Environment]:
+        """Check the flags, and give a value to every setting that the method has.
+
+        With `resuming`, the run that the flags name keeps its own defaults, if it is stored.
+        """
+        given, declared = convert_all(flags, self.flags(method)), self.declared(method)
         preset = str(given.pop("preset", next(iter(self.presets))))
         preset = choose(f"{self.title} preset", preset, self.presets)
-        defaults = self.defaults(environment, method, preset)
-        for name in given.keys() - defaults.keys():
+        for name in given.keys() - declared.keys():
             raise InputError(f"{flag(name)} does not apply to --algo {method.name}")
-        names = {"env": self.name_of(environment), "algo": method.name, "preset": preset}
-        values: dict[str, Value] = {**names, **defaults, **given}
+        env = self.name_of(environment)
+        values: Values = {"env": env, "algo": method.name, "preset": preset}
+        values = {**values, **self.defaults(environment, method, preset), **given}
+        chosen = given.keys() | set_by(method, env)
+        values = {**values, **{k: x for k, x in self.implied(values).items() if k not in chosen}}
+        check_limits(values)
+        for config in self.configs_of(method):
+            config_from(config, values)  # each checks its own settings
+        todays = self.complete(environment, values, given)
+        start = config_from(FineTuningConfig, todays).init_from
+        default_name = self.run_name(todays) + ("-finetuned" if start else "")
+        folder = config_from(RunOptions, todays).folder(env, default_name)
+        stored = furthest_run(folder) if resuming else None
+        kept = stored_defaults(stored, declared, chosen) if stored else {}
+        if stored and stored["settings"].get("preset") != preset:
+            kept = {}  # The run is refused for its preset, and for all that follows from it.
+        values = {name: kept.get(name, value) for name, value in todays.items()}
         options = config_from(RunOptions, values)
-        learning = {name: x for name, x in values.items() if name not in settings_of(RunOptions)}
-        for config in (method.config, *self.configs):
-            config_from(config, learning)  # each checks its own settings
-        for name, value in learning.items():
-            if isinstance(value, int) and value > LARGEST_COUNT:
-                raise SettingError(name, f"must be at most {LARGEST_COUNT}, got {value}")
-        completed = self.complete(environment, learning, given)
-        recorded = self.record(environment, completed)
-        start = config_from(FineTuningConfig, completed).init_from
-        if initial := read_initial(start) if start else None:
-            inherited = self.inherited(environment, completed, initial.settings)
-            completed = {**completed, **inherited}
-            recorded |= inherited | {"init_from": digest_of(initial)}
+        values = {name: x for name, x in values.items() if name not in settings_of(RunOptions)}
+        recorded = self.record(environment, values)
+        if initial := initial_policy(start, folder, stored) if start else None:
+            if stored and stored["settings"].get("init_from") == initial.digest:
+                known = {*declared, *recorded, "optimizer", "network"}
+                inherited = {k: x for k, x in stored["settings"].items() if k not in known}
+            else:
+                inherited = self.inherited(environment, values, initial.settings)
+            values = {**values, **inherited}
+            recorded |= inherited | {"init_from": initial.digest}
         ancestor = built_in_ancestor(method)
-        paper = {**self.paper_values(environment, ancestor, completed), "algo": ancestor.name}
+        paper = {**self.paper_values(environment, ancestor, values), "algo": ancestor.name}
         settings = Settings(
             study=self.study,
             environment=environment,
             method=method,
-            values=completed,
+            values=values,
             recorded=recorded,
             departures={
                 name: Departure(value=value, paper=paper[name])
@@ -184,18 +214,20 @@ class Family[Environment](ABC):
                 if value != paper.get(name, value)
             },
             options=options,
-            default_name=self.run_name(completed) + ("-finetuned" if initial else ""),
-            declared_defaults={name: x.default for name, x in self.declared(method).items()},
+            default_name=default_name,
+            declared_defaults={name: x.default for name, x in declared.items()},
             origin=Origin(label=method.label, derived_from=ancestor.name) if method.parent else {},
             initial=initial,
+            flags=sorted(given),
+            chosen=sorted(chosen),
         )
+        adopted = {name: todays[name] for name in kept if name in values}
+        adopted = {name: value for name, value in adopted.items() if value != values[name]}
+        if settings.budget != replace(settings, options=config_from(RunOptions, todays)).budget:
+            adopted["steps"] = todays["steps"]
         self.check(settings)
-        if (end := settings.section(method.config).anneal_steps) and settings.budget > end:
-            raise InputError(
-                f"--anneal-steps lowers the learning rate to zero at step {end:,}, so nothing "
-                f"would be learned from there to step {settings.budget:,}. Lower --steps."
-            )
-        return settings
+        _check_annealing(settings, is_stored=stored is not None)
+        return replace(settings, adopted=adopted)
 
     def stored_environment(self, recorded: SettingValues) -> Environment | None:
         """The environment of a stored run, unless it was a user's own."""
@@ -244,3 +276,20 @@ class Family[Environment](ABC):
 
     def owns(self, method: Method) -> bool:
         return built_in_ancestor(method) in self.methods.values()
+
+
+def _check_annealing(settings: Settings[Any], *, is_stored: bool) -> None:
+    end = settings.section(settings.method.config).anneal_steps
+    if not end or settings.budget <= end:
+        return
+    if is_stored:
+        seed = seed_path(settings.folder, settings.options.first_seed)
+        more = ["--init-from", str(seed), "--name", f"{settings.folder.name}-more"]
+        raise InputError(
+            f"this run's learning rate reaches zero at step {end:,}. To go on from its policy "
+            f"with a new schedule, add: {shlex.join(more)}"
+        )
+    raise InputError(
+        f"--anneal-steps lowers the learning rate to zero at step {end:,}, so nothing "
+        f"would be learned from there to step {settings.budget:,}. Lower --steps."
+    )

@@ -1,19 +1,21 @@
 """`--init-from`: starting every seed from the weights of a saved policy."""
 
 import hashlib
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from jaxrl_apdac import pretrained
 from jaxrl_apdac.agents.fine_tuning import with_policy_weights
 from jaxrl_apdac.config import Config, SettingError
-from jaxrl_apdac.interface import Agent
+from jaxrl_apdac.interface import Agent, InputError
 from jaxrl_apdac.networks.descriptions import same_networks
 from jaxrl_apdac.networks.rebuilding import AprilActors, PolicyNetwork
+from jaxrl_apdac.runs.finding import seeds_of
 from jaxrl_apdac.runs.policy_file import read_policy
 from jaxrl_apdac.runs.records import POLICY
-from jaxrl_apdac.runs.schema import InitialPolicy
+from jaxrl_apdac.runs.schema import InitialPolicy, RunRecord
 from jaxrl_apdac.settings import InitialWeights, Settings
 
 
@@ -25,25 +27,44 @@ class FineTuningConfig(Config):
     """Start every seed from this policy.safetensors, this seed's folder, or pretrained:NAME."""
 
 
-def read_initial(path: Path) -> InitialWeights:
-    file = path / POLICY if path.is_dir() else pretrained.locate(path)
+def initial_policy(path: Path, folder: Path, stored: RunRecord | None) -> InitialWeights:
+    """The policy that `path` names. The run in `folder` goes on if that has changed or gone."""
+    if not (stored and (record := stored.get("init_from")) and record["path"] in _locate(path)[1]):
+        return _read(path)
+    digest = str(stored["settings"].get("init_from"))
+    with suppress(InputError):
+        if (initial := _read(path)).digest == digest:
+            return initial
+    for seed in seeds_of(folder):
+        with suppress(InputError):
+            return _read(seed)._replace(record=record, digest=digest, is_lost=True)
+    return _read(path)
+
+
+def _locate(path: Path) -> tuple[Path, list[str]]:
+    """The file, and the names under which a run may have recorded it."""
+    if pretrained.name_in(path):
+        return pretrained.locate(path), [str(path)]
+    file = path / POLICY if path.is_dir() else path
+    return file, [str(file.absolute()), str(path.absolute() / POLICY)]
+
+
+def _read(path: Path) -> InitialWeights:
+    file, names = _locate(path)
     weights, header = read_policy(file)
     record = InitialPolicy(
-        path=str(path if pretrained.name_in(path) else file.absolute()),
+        path=names[0],
         env=str(header["settings"].get("env")),
         algo=str(header["settings"].get("algo")),
         seed=header["seed"],
         step=header["step"],
     )
-    return InitialWeights(weights, header["network"], record, header["settings"])
-
-
-def digest_of(initial: InitialWeights) -> str:
-    """The settings record this in place of the path. So the file may move, but not change."""
     digest = hashlib.sha256()
-    for name, array in sorted(initial.weights.items()):
+    for name, array in sorted(weights.items()):
         digest.update(name.encode() + array.tobytes())
-    return digest.hexdigest()[:16]
+    return InitialWeights(
+        weights, header["network"], record, header["settings"], digest.hexdigest()[:16]
+    )
 
 
 def starting_from_initial[State, Batch](
@@ -60,5 +81,5 @@ def starting_from_initial[State, Batch](
             "is not this run's. The two need the same layers, image size and number of actions."
             + (f" It was trained with --preset {preset}." if other_preset else ""),
         )
-    weights = network.weights(initial.weights)
+    weights = replace(network, own_act=None).weights(initial.weights)
     return agent._replace(init=lambda key: with_policy_weights(agent.init(key), weights))

@@ -44,9 +44,17 @@ def flags_of(command: str, *methods: Method) -> dict[str, Setting]:
 
 
 def resolve(
-    command: str | None, env: object, algo: str | Method | None, flags: Mapping[str, object]
+    command: str | None,
+    env: object,
+    algo: str | Method | None,
+    flags: Mapping[str, object],
+    *,
+    resuming: bool = False,
 ) -> Settings[Any]:
-    """Check the flags of a command. If none is named, the method or the environment chooses."""
+    """Check the flags of a command. If none is named, the method or the environment chooses.
+
+    With `resuming`, the run that the flags name keeps its own defaults, if it is stored.
+    """
     references = {k: x for k, x in (("env", env), ("algo", algo)) if user_code.is_reference(x)}
     algo, named = find_method(algo), env
     if (env := users_environment(env)) is named:
@@ -56,9 +64,10 @@ def resolve(
     given = convert_all(flags, flags_of(family.command, *methods))
     for name in given.keys() - family.flags(*methods).keys():
         raise InputError(f"{flag(name)} does not apply to --env {family.name_of(environment)}")
-    settings = family.resolve(environment, algo, **given)
+    settings = family.settings(environment, family.method(algo), given, resuming=resuming)
     found: Any = {key: user_code.from_anywhere(reference) for key, reference in references.items()}
-    return replace(settings, origin=settings.origin | found)
+    code = family.users_code(env, environment)
+    return replace(settings, origin=settings.origin | found, users_environment=code)
 
 
 def build_experiment(settings: Settings[Any], execution: Execution) -> "Experiment":

@@ -20,6 +20,7 @@ from jaxrl_apdac.kernels.fusing import narrow_product
 from jaxrl_apdac.kernels.plain import Form
 from jaxrl_apdac.kernels.pooling import max_pool, max_pool_with_winners
 from jaxrl_apdac.networks.layers import ConvWeights, linear
+from jaxrl_apdac.networks.outputs import is_probed
 
 _CHANNELS = (16, 32, 32)
 _STAGES = len(_CHANNELS)
@@ -161,6 +162,8 @@ class ActorCritic(nn.Module):
     """Of the convolutions and the embedding. Weights, gates and heads stay float32."""
     kernels: Kernels | None = None
     """By default, the fastest for JAX's default backend."""
+    white: float | None = None
+    """The value of white in float frames, such as 1 or 255. Without it, frames must be uint8."""
 
     def __post_init__(self) -> None:
         given: object = self.attention
@@ -188,9 +191,21 @@ class ActorCritic(nn.Module):
         )
         trunk = tower(0, self.shared_stages)
         nn.share_scope(self, trunk)
-        policy = value = trunk((frames.astype(jnp.float32) / 255).astype(self.dtype))
+        policy = value = trunk(
+            (frames.astype(jnp.float32) / self._white(frames)).astype(self.dtype)
+        )
         if self.shared_stages < _STAGES:
             policy = tower(self.shared_stages, _STAGES, name="policy")(policy)
             value = tower(self.shared_stages, _STAGES, name="value")(value)
         logits = dense(self.num_actions, 0.01, "policy_head")(policy)
         return Prediction(logits, dense(1, 1.0, "value_head")(value)[:, 0], policy)
+
+    def _white(self, frames: Array) -> float:
+        if frames.dtype == jnp.uint8 or is_probed(self):
+            return 255
+        if self.white is None:
+            raise InputError(
+                f"frames must be uint8, but these are {frames.dtype}. Convert them, or tell the "
+                "network their scale, as in ActorCritic(..., white=1) for floats from 0 to 1."
+            )
+        return self.white

@@ -12,6 +12,8 @@ from jax import Array
 from jaxrl_apdac.checks import check_arrays
 from jaxrl_apdac.interface import InputError, Prediction, Tree
 
+_PROBE = "probe"
+
 
 def weights_only(variables: Mapping[str, Tree]) -> Tree:
     """From what a module's `init` gives."""
@@ -39,6 +41,11 @@ def as_prediction(output: Any, num_actions: int) -> Prediction:
     return Prediction(logits, checked_output("the network's value", value, (1,)), embedding)
 
 
+def is_probed(module: nn.Module) -> bool:
+    """Whether saliency is passing a frame's bytes as floats, to take the gradient by them."""
+    return module.is_mutable_collection(_PROBE) and not module.is_mutable_collection("params")
+
+
 def apply_with_gates(
     network: nn.Module, weights: Tree, frames: Array
 ) -> tuple[Prediction, dict[str, Array]]:
@@ -47,7 +54,7 @@ def apply_with_gates(
     A gate is an array that is sown into `intermediates` as `gate`. A module with several gives
     each a name that ends in `_gate`, and that name is added to the path.
     """
-    output, sown = network.apply({"params": weights}, frames, mutable="intermediates")
+    output, sown = network.apply({"params": weights}, frames, mutable=["intermediates", _PROBE])
     gates = {
         "/".join(path).removesuffix("/gate"): gate
         for path, values in flatten_dict(sown.get("intermediates", {})).items()

@@ -1,6 +1,7 @@
 """A run's networks, ready to act with the weights of its policy file."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,9 +12,9 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxrl_apdac.config import Values, config_from
-from jaxrl_apdac.interface import InputError, Prediction, Tree
+from jaxrl_apdac.interface import Agent, EnvSpec, InputError, Prediction, Tree
 from jaxrl_apdac.kernels.choices import Kernels
-from jaxrl_apdac.method import Method
+from jaxrl_apdac.method import Method, built_in_ancestor
 from jaxrl_apdac.networks.control import Actor, normalize_state
 from jaxrl_apdac.networks.descriptions import (
     Change,
@@ -26,6 +27,7 @@ from jaxrl_apdac.networks.descriptions import (
 )
 from jaxrl_apdac.networks.dueling import Greedy
 from jaxrl_apdac.networks.outputs import apply_with_gates
+from jaxrl_apdac.networks.own_act import OwnAct, act_alike
 from jaxrl_apdac.ops.moments import Moments
 from jaxrl_apdac.ops.trees import Named, from_named
 
@@ -37,6 +39,7 @@ class PolicyNetwork:
     module: nn.Module
     frame_shape: tuple[int, ...]
     description: Description
+    own_act: OwnAct | None = None
 
     @property
     def input(self) -> jax.ShapeDtypeStruct:
@@ -44,17 +47,46 @@ class PolicyNetwork:
 
     @cached_property
     def shapes(self) -> Tree:
-        frames = jax.ShapeDtypeStruct((1, *self.frame_shape), jnp.uint8)
-        return jax.eval_shape(self.module.init, jax.random.key(0), frames)["params"]
+        if self.own_act:
+            return self.own_act.shapes
+        return jax.eval_shape(self.module.init, jax.random.key(0), self._one_frame)["params"]
+
+    @property
+    def _one_frame(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((1, *self.frame_shape), jnp.uint8)
+
+    def policy_of(self, state: Tree) -> Tree:
+        """Pick from an agent's state what a policy file holds."""
+        if self.own_act:
+            return self.own_act.policy_of(state)
+        return {name: state.params[name] for name in self.shapes}
+
+    def acting_as(self, method: Method, config: object) -> "PolicyNetwork":
+        """This network as the agent of a user's method plays it."""
+        if method.agent is built_in_ancestor(method).agent:
+            return self
+        logits = jax.eval_shape(self.predict, self.shapes, self._one_frame).logits
+        spec = EnvSpec(self.input, logits.shape[-1])
+        return with_own_act(
+            self,
+            method,
+            lambda method: method.agent(config, self.module, spec),
+            self.policy_of,
+            self._one_frame,
+        )
 
     def weights(self, named: Named) -> Tree:
         return from_named(self.shapes, named)
 
     def act(self, weights: Tree, frames: Array, key: Array) -> Array:
+        if self.own_act:
+            return self.own_act(weights, frames, key)
         logits, *_ = self.module.apply({"params": weights}, frames)
         return jax.random.categorical(key, jnp.asarray(logits, jnp.float32)).astype(jnp.int32)
 
     def greedy(self, weights: Tree, frames: Array) -> Array:
+        if self.own_act:
+            raise InputError("this policy's method acts in its own way, so it has no greedy form")
         return self.predict(weights, frames).logits.argmax(-1).astype(jnp.int32)
 
     def predict(self, weights: Tree, frames: Array) -> Prediction:
@@ -78,6 +110,8 @@ class AprilActors:
     description: Description
     modules: Any
     """The `AprilNetworks` or `AtariNetworks` that the actors are made of."""
+    own_act: OwnAct | None = None
+    """It takes whole observations, so a family's evaluation calls it for the deployed agent."""
 
     @property
     def deployed(self) -> str:
@@ -94,6 +128,9 @@ class AprilActors:
 
     @cached_property
     def shapes(self) -> Tree:
+        if self.own_act:
+            return self.own_act.shapes
+
         def init() -> Tree:
             blank = {name: jnp.zeros((1, *x.shape), x.dtype) for name, x in self.inputs.items()}
             weights = {k: self.actors[k].init(jax.random.key(0), x) for k, x in blank.items()}
@@ -111,6 +148,11 @@ class AprilActors:
         return self.actors[agent].act(weights[agent], self._normalized(agent, weights, inputs))
 
     def act(self, weights: Tree, inputs: Array, key: Array | None = None) -> Array:
+        if self.description.get("own_act"):
+            raise InputError(
+                "this policy's method acts in its own way, on a task's whole observations. Play it "
+                "with jaxrl_apdac.evaluate."
+            )
         return self.act_as(self.deployed, weights, inputs)
 
     def greedy(self, weights: Tree, inputs: Array) -> Array:
@@ -146,6 +188,30 @@ def build_network(
     """The networks of a run that is about to train."""
     modules = make_modules(standard, change, dtype, kernels)
     return _assemble(modules, standard, describe(standard, change))
+
+
+def with_own_act[Network: (PolicyNetwork, AprilActors)](
+    network: Network,
+    method: Method,
+    make_agent: Callable[[Method], Agent[Any, Any]],
+    policy_of: Callable[[Tree], Tree],
+    obs: Tree,
+) -> Network:
+    """Give the network the method's `own_act`, unless that is the same as the built-in method's.
+
+    `obs` has the shapes of a batch of one observation, as evaluation passes it.
+    """
+    if method.agent is (ancestor := built_in_ancestor(method)).agent:
+        return network
+    if act_alike(agent := make_agent(method), partial(make_agent, ancestor), obs):
+        return network
+    description = network.description | {"own_act": True}
+    return replace(network, description=description, own_act=OwnAct(agent, policy_of, obs))
+
+
+def needs_method(description: Description) -> bool:
+    """Whether a stored policy can be played only with the user's code."""
+    return description["kind"] == "own" or bool(description.get("own_act"))
 
 
 def rebuild(

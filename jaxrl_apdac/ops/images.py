@@ -5,6 +5,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Shaped, UInt8
 
+from jaxrl_apdac.interface import InputError
+
 
 def random_shift(image: Shaped[Array, "H W ..."], key: Array, most: int) -> Array:
     """Move an image by up to `most` pixels each way, repeating its edge (Kostrikov et al. 2021).
@@ -28,6 +30,8 @@ def masked(
 
 def scaled_pixels(images: UInt8[Array, "B H W C"], *, centre: bool) -> Float[Array, "B H W C"]:
     """Divide by 255. With `centre`, first subtract each image's `median_colour`."""
+    if images.dtype != jnp.uint8:
+        raise InputError(f"images must be uint8, from 0 to 255, but these are {images.dtype}")
     x = images.astype(jnp.float32)
     return (x - median_colour(images).astype(x.dtype) if centre else x) / 255
 

@@ -13,7 +13,9 @@ def log_probability(logits: Float[Array, "*B A"], action: Int[Array, "*B"]) -> F
 
 
 def entropy(logits: Float[Array, "*B A"]) -> Float[Array, "*B"]:
-    return -jnp.sum(jax.nn.softmax(logits) * jax.nn.log_softmax(logits), -1)
+    """An action that a logit of minus infinity rules out adds nothing."""
+    log_probs = jnp.where(jnp.isneginf(logits), 0, jax.nn.log_softmax(logits))
+    return -jnp.sum(jax.nn.softmax(logits) * log_probs, -1)
 
 
 def clipped_policy_loss(

@@ -55,8 +55,7 @@ def openings(
     needs_code = "env" in origin or ("algo" in origin and saved.header["network"]["kind"] == "own")
     if needs_code and not options.import_code:
         raise InputError("they need your own code. To run it, add --import-code.")
-    allowed = (lambda place: None) if options.import_code else None
-    opened = open_player(saved, Request(), Execution.choose(), before_import=allowed)
+    opened = open_player(saved, Request(), Execution.choose(), import_code=options.import_code)
     player = cast("_Player", opened)
     names = [name for name in sets if name in player.sets]
     return {name: player.openings(name, saved, _SCENES // len(names)) for name in names}

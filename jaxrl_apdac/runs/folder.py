@@ -79,6 +79,8 @@ class SeedFolder:
             rows, _ = records.read_metrics(self.path)
             if missing := records.missing_rows(rows, self._given["settings"], self.step):
                 warn(f"{self.path / METRICS} lacks {missing}, so its curves have a gap.")
+            if same_code := self._given.get("same_code"):
+                self._amend(same_code=same_code)
         self.on_saved(self.path, self.step)
         return arrays if 0 < self.step < budget else None
 

@@ -63,7 +63,10 @@ class RunRecord(Start, total=False):
     study: Required[str]
     seed: int
     settings: Required[SettingValues]
+    chosen: list[str]
     departures: dict[str, Departure]
+    code: dict[str, str]
+    same_code: list[str]
     origin: Origin
     init_from: InitialPolicy
     network: dict[str, Any]

@@ -150,6 +150,44 @@ def check_settings(folder: Path, given: SettingValues, defaults: Values) -> Sett
     return given
 
 
+def check_code(
+    folder: Path, code: dict[str, str], *, accepted: bool
+) -> tuple[dict[str, str], list[str]]:
+    """Refuse a user's code that has changed, unless the change is or was `accepted`.
+
+    Return the run's `code`, which stays the one that it began with, and its `same_code`.
+    """
+    runs = [run for run in _runs(folder) if "code" in run]
+    if not runs:
+        return code, []
+    first, same = runs[0]["code"], {x for run in runs for x in run.get("same_code", ())}
+    changed = [
+        part
+        for part in code | first
+        if code.get(part) != first.get(part) and code.get(part, part) not in same
+    ]
+    if changed and not accepted:
+        raise InputError(
+            f"the code of your {' and '.join(changed)} has changed since {folder} was trained. "
+            "Start another run with --name, or go back to the old code. If the change makes no "
+            "difference to this run, add --same-code once."
+        )
+    return first, sorted(same | {code.get(part, part) for part in changed})
+
+
+def furthest_run(folder: Path) -> RunRecord | None:
+    """The record of the seed with the largest budget. A lost one is made up from its policy."""
+    runs = _runs(folder) or [
+        RunRecord(study=x["study"], settings=x["settings"], steps=x["step"], evaluation={})
+        for x in filter(None, map(_whole_policy, seeds_of(folder)))
+    ]
+    return max(runs, key=lambda run: run["steps"], default=None)
+
+
+def _runs(folder: Path) -> list[RunRecord]:
+    return [records.read_run(path) for path in seeds_of(folder) if (path / records.RUN).exists()]
+
+
 def _records(folder: Path) -> Iterator[tuple[Path, RunRecord | PolicyHeader]]:
     """What tells how each seed of a run was trained."""
     for path in seeds_of(folder):

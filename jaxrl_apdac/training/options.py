@@ -40,6 +40,8 @@ class RunOptions(Config):
     """Whether one call handles all seeds (vmap) or one (map); auto chooses by the device."""
     fresh_games: bool = False
     """On resuming, begin new episodes. That is quicker, but not exact. Atari always does."""
+    same_code: bool = False
+    """Go on with a run although your code has changed, as the change makes no difference to it."""
     wandb: bool = False
     """Also send the curves to Weights & Biases, at each checkpoint."""
     dry_run: bool = False
@@ -51,6 +53,9 @@ class RunOptions(Config):
             Host.parse(self.host)
         if self.name is not None and (self.name in ("", ".", "..") or {"/", "\0"} & set(self.name)):
             raise SettingError("name", f"must be the name of one folder, got {self.name!r}")
+
+    def folder(self, env: str, default_name: str) -> Path:
+        return self.out.expanduser() / env / (self.name or default_name)
 
     def seed_numbers(self) -> range:
         """The seeds of all hosts together."""

@@ -46,6 +46,7 @@ def rollout_programs(
     columns: list[Tree] = [jax.ShapeDtypeStruct(shape, x) for x in ("float32", bool, "int32")]
     reward, flag, tag = columns
     extras |= dict.fromkeys(_LEVEL_TAGS, tag)
+    extras |= {"final_value": reward} if trainer.bootstraps else {}
     rollout = Rollout(seen, action, reward, flag, flag, extras, obs)
     arguments = _packed(learning, seeds, (trainer.template, rollout, key))
     seeds, samples = _in_a_pack(learning, seeds), trainer.steps_per_iteration

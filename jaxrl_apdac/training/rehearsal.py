@@ -8,7 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl_apdac.checks import refuse_taken_metrics
 from jaxrl_apdac.interface import EnvSpec, Rollout, Tree
+from jaxrl_apdac.training.metrics import TRAINERS_METRICS
 from jaxrl_apdac.training.replay_trainer import ReplayTrainer
 from jaxrl_apdac.training.rollout_trainer import RolloutTrainer
 
@@ -22,10 +24,12 @@ def rehearse_rollout(trainer: RolloutTrainer, spec: EnvSpec) -> None:
         frames, action, extras = jax.tree.map(lambda x: jnp.repeat(x[None], shape[0], 0), step)
         tags, ends = jnp.zeros(shape, jnp.int32), jnp.zeros(shape, bool)
         extras |= {"level": tags, "episode_step": tags}
+        extras |= {"final_value": jnp.zeros(shape)} if trainer.bootstraps else {}
         rollout = Rollout(frames, action, jnp.zeros(shape), ends, ends, extras, obs)
         return agent.update(agent.observe(state, rollout, key), rollout, key)
 
-    jax.eval_shape(iteration, trainer.template, jax.random.key(0))
+    _, metrics = jax.eval_shape(iteration, trainer.template, jax.random.key(0))
+    refuse_taken_metrics(metrics, TRAINERS_METRICS)
 
 
 def rehearse_replay(trainer: ReplayTrainer) -> None:
@@ -39,4 +43,5 @@ def rehearse_replay(trainer: ReplayTrainer) -> None:
         }
         return agent.act(state, obs, key, explore=True), agent.update(state, batches, key)
 
-    jax.eval_shape(iteration, *trainer.template, jax.random.key(0))
+    _, (_, metrics) = jax.eval_shape(iteration, *trainer.template, jax.random.key(0))
+    refuse_taken_metrics(metrics, TRAINERS_METRICS)

@@ -8,14 +8,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
+from numpy.typing import NDArray
 
-from jaxrl_apdac.interface import Agent, Extras, MakeEnv, Metrics, Rollout, Stages, Tree
+from jaxrl_apdac.interface import Agent, Extras, MakeEnv, Metrics, Rollout, Stages, TimeStep, Tree
+from jaxrl_apdac.networks.own_act import arguments_read
 from jaxrl_apdac.ops.trees import Named, below, from_named, to_named
 from jaxrl_apdac.runs.schema import Row
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.games import BOOKKEEPING, Games
+from jaxrl_apdac.training.metrics import metrics_row, weight_norm
 from jaxrl_apdac.training.seeds import jit_init, key_for
 from jaxrl_apdac.training.status import Stopped, Tick
 
@@ -33,8 +35,14 @@ class RolloutTrainer:
         make_env: MakeEnv,
         shape: tuple[int, int],
         execution: Execution,
+        *,
+        bootstraps: bool = False,
     ) -> None:
-        """`policy_of` picks a state's deployable weights; `shape` is (steps, environments)."""
+        """`policy_of` picks a state's deployable weights; `shape` is (steps, environments).
+
+        With `bootstraps`, a rollout's extras hold the `final_value` at each time limit.
+        """
+        self.bootstraps = bootstraps
         self.agent, self.policy_of, self.make_env, self.execution = (
             agent,
             policy_of,
@@ -47,6 +55,7 @@ class RolloutTrainer:
         self.template = self.init.eval_shape(key_for(0, "init"))
 
         self._choose = jax.jit(partial(agent.act, explore=True))
+        self.value = execution.acting.jit(lambda *step: self._choose(*step)[1]["value"])
         self.new_buffer = execution.acting.jit(self._new_buffer)
         self.act = execution.acting.jit(self._act, donate=0)
         """It takes the leaves of the state, and `acting_leaves` picks those that it needs."""
@@ -89,7 +98,7 @@ class RolloutTrainer:
             seed_axes = int(self.execution.acting.mode == "vmap")
             rows = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[seed_axes:], x.dtype), obs)
             key = jax.eval_shape(lambda: key_for(0, "act"))
-            read = _arguments_read(self._choose, self.template, rows, key)
+            read = arguments_read(self._choose, self.template, rows, key)
             self._is_read = jax.tree.leaves(read[0])
         leaves = jax.tree.leaves(state)
         return [x if read else None for x, read in zip(leaves, self._is_read, strict=True)]
@@ -148,16 +157,7 @@ class RolloutTrainer:
     def _check_and_end(self, update: Stages[Any, Rollout], work: Tree) -> tuple[Tree, Metrics]:
         """The norm also shows weights that the very last step made NaN."""
         state, metrics = update.end(work)
-        return state, metrics | {"weight_norm": optax.tree.norm(self.policy_of(state))}
-
-
-def _arguments_read(function: jax.stages.Wrapped, *arguments: Tree) -> Tree:
-    """Say of each leaf of `arguments` whether the function computes with it or returns it."""
-    program = function.trace(*arguments).jaxpr
-    read = {id(x) for equation in program.eqns for x in equation.invars}
-    read.update(map(id, program.outvars))
-    flags = [id(x) in read for x in program.invars]
-    return jax.tree.unflatten(jax.tree.structure(arguments), flags)
+        return state, metrics | {"weight_norm": weight_norm(self.policy_of(state))}
 
 
 def _step(step: Callable[..., Tree], work: Tree, rollout: Rollout, i: Array) -> tuple[Tree, Array]:
@@ -207,7 +207,7 @@ class _Collector:
         metrics = jax.device_get([metrics for _, metrics in results])
         self._states, self._kept = [state for state, _ in results], self._games.snapshot()
         self._step += self._trainer.steps_per_iteration
-        return [row | _defined(terms) for row, terms in zip(played, metrics, strict=True)]
+        return [row | metrics_row(terms) for row, terms in zip(played, metrics, strict=True)]
 
     def collect(self, tick: Tick) -> tuple[list[Rollout], list[Row]]:
         """Each seed's next rollout, and a report of the episodes that ended in it."""
@@ -222,6 +222,8 @@ class _Collector:
             buffers = [buffer for buffer, _ in results]
             info = self._games.now.info
             now = self._games.step(batching.join([action for _, action in results]))
+            if trainer.bootstraps:
+                info = {**info, "final_value": self._final_values(now, states, keys)}
             outcomes.append((now.reward, now.terminated, now.truncated, info))
             self._obs = self._split(now.obs)
 
@@ -240,6 +242,13 @@ class _Collector:
             )
         return jax.device_put(rollouts), self._games.report("train")
 
+    def _final_values(self, now: TimeStep, states: list[Tree], keys: list[Array]) -> NDArray[Any]:
+        """The value of the last frame of each episode that a time limit has just cut short."""
+        if now.final_obs is None or not now.truncated.any():
+            return np.zeros(len(now.reward), np.float32)
+        values = list(map(self._trainer.value, states, self._split(now.final_obs), keys))
+        return np.where(now.truncated, self._trainer.execution.acting.join(values), np.float32(0))
+
     def snapshot(self, index: int) -> Named:
         games = {k if k in BOOKKEEPING else f"env.{k}": x for k, x in self._kept[index].items()}
         return to_named({"agent": self._states[index], **games})
@@ -250,15 +259,6 @@ class _Collector:
     def _split(self, obs: Tree) -> list[Tree]:
         """Frames stay on the host: a compiled call uploads them for less than `device_put`."""
         return self._trainer.execution.acting.split(obs, len(self._seeds))
-
-
-def _defined(metrics: Metrics) -> dict[str, float]:
-    """Constant returns have no variance to explain. Any other NaN stays, and stops its seed."""
-    return {
-        name: float(value)
-        for name, value in metrics.items()
-        if name != "explained_variance" or np.isfinite(value)
-    }
 
 
 def _saved_games(snapshot: Named) -> Named:

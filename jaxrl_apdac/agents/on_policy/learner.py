@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -11,8 +11,8 @@ import optax
 from flax import struct
 from jax import Array
 
-from jaxrl_apdac.agents.optimizer import OptimizerConfig, adam, rate_share
-from jaxrl_apdac.checks import check_arrays
+from jaxrl_apdac.agents.optimizer import OptimizerConfig, adam, muon, rate_share
+from jaxrl_apdac.checks import check_arrays, refuse_taken_metrics
 from jaxrl_apdac.config import Count, Fraction, NonNegative, Positive, SettingError
 from jaxrl_apdac.interface import (
     Agent,
@@ -60,8 +60,12 @@ class OnPolicyConfig(OptimizerConfig):
     """How many passes the policy makes over each rollout."""
     minibatches: Count = 16
     """How many minibatches a pass is cut into. Raileanu and Fergus (2021) use 8."""
+    optimizer: Literal["adam", "muon"] = "adam"
+    """Muon trains the hidden layers' kernels, and leaves the other weights to Adam."""
     learning_rate: NonNegative = 5e-4
     """Adam's step size."""
+    muon_rate: NonNegative = 0.01
+    """Muon's step size."""
     adam_eps: float = 1e-5
     max_grad_norm: Positive = 0.5
     """Limit on the norm of each optimiser's gradient."""
@@ -140,7 +144,12 @@ class Learner:
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
-        return self.given_optimizer or adam(self.config, self.config.learning_rate)
+        if self.given_optimizer:
+            return self.given_optimizer
+        rest = adam(self.config, self.config.learning_rate)
+        if self.config.optimizer == "muon":
+            return muon(self.config.muon_rate, rest, self.spec.num_actions)
+        return rest
 
     def fresh_network(self, key: Array) -> tuple[Params, Prediction]:
         output, variables = self.network.init_with_output(key, self.spec.blank_obs(1))
@@ -193,6 +202,7 @@ class Learner:
             params=state.params | optax.apply_updates(params, steps),
             opt_state=state.opt_state | {group: opt_state},
         )
+        refuse_taken_metrics(metrics, [f"grad_norm/{group}"])
         return state, metrics | {f"grad_norm/{group}": norm}
 
     def rate_share(self, state: OnPolicyState, rollout_size: int) -> Array | float:
@@ -209,12 +219,18 @@ class Learner:
         return action, {"log_prob": losses.log_probability(logits, action), "value": value}
 
     def samples(self, state: OnPolicyState, rollout: Rollout) -> tuple[OnPolicyState, Samples]:
-        """Scale the rewards and estimate advantages. A time limit counts as an ordinary end."""
+        """Scale the rewards and estimate advantages.
+
+        A time limit counts as an ordinary end, unless the extras hold the `final_value` there.
+        """
         c, value = self.config, rollout.extras["value"]
         done, reward = rollout.terminated | rollout.truncated, rollout.reward.astype(jnp.float32)
         scale, reward = scale_rewards(
             state.reward_scale, reward, done, c.reward_gamma, c.reward_clip
         )
+        if "final_value" in rollout.extras:
+            is_cut = rollout.truncated & ~rollout.terminated
+            reward += c.gamma * jnp.where(is_cut, rollout.extras["final_value"], 0)
         last_value = self.predict(state.params, rollout.last_obs).value
         advantage = generalized_advantages(reward, value, done, last_value, c.gamma, c.gae_lambda)
         samples = {
@@ -248,6 +264,7 @@ class Learner:
                 if (names := epochs.metrics) is None:
                     batch = _minibatch(epochs, samples, rollout, order[0])
                     names = jax.eval_shape(epochs.step, state, batch, key)[1]
+                    refuse_taken_metrics(names, metrics)
                 metrics |= {name: jnp.float32(0) for name in names}
                 for name, value in epochs.idle(samples).items():
                     metrics[name] = jnp.where(epochs.is_due(state), 0, value)

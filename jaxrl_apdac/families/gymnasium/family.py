@@ -4,9 +4,13 @@ import re
 from collections.abc import Collection
 from functools import cache
 
+import gymnasium
+from gymnasium.envs.registration import load_env_creator
+
 from jaxrl_apdac.config import Values
 from jaxrl_apdac.envs.custom.gym_game import GymGame
 from jaxrl_apdac.families.procgen.family import PPOFamily
+from jaxrl_apdac.families.procgen.settings import TimeLimitConfig
 from jaxrl_apdac.runs.schema import SettingValues
 
 _registered = cache(GymGame)
@@ -17,6 +21,7 @@ class _Gymnasium(PPOFamily[GymGame]):
     study, title = "gymnasium", "Gymnasium"
     env_help = "The id of a Gymnasium environment with images and discrete actions."
     benchmarked = False
+    configs = (*PPOFamily.configs, TimeLimitConfig)
 
     def names(self) -> Collection[str]:
         return ()
@@ -26,6 +31,19 @@ class _Gymnasium(PPOFamily[GymGame]):
         if isinstance(env, str):
             return _registered(env) if re.search(r"(?i)[:/]|-v\d+$", env) else None
         return GymGame(env) if callable(env) else env if isinstance(env, GymGame) else None
+
+    def preset_values(self, environment: GymGame, preset: str) -> Values:
+        return {**self.presets[preset], "bootstrap_time_limits": True}
+
+    def users_code(self, env: object, environment: GymGame) -> object:
+        """For an id, that is what was registered under it."""
+        if environment.id is None:
+            return env
+        spec = gymnasium.spec(environment.id.rpartition(":")[2])
+        makers = [spec.entry_point, *(wrapper.entry_point for wrapper in spec.additional_wrappers)]
+        code = [load_env_creator(x) if isinstance(x, str) else x for x in makers]
+        options = [spec.kwargs, *(wrapper.kwargs for wrapper in spec.additional_wrappers)]
+        return code, options, spec.max_episode_steps
 
     def record(self, environment: GymGame, values: Values) -> SettingValues:
         return super().record(environment, {**values, "gymnasium_id": environment.id})

@@ -11,7 +11,13 @@ from jaxrl_apdac.envs.procgen import SPEC, Procgen
 from jaxrl_apdac.families.fine_tuning import starting_from_initial
 from jaxrl_apdac.families.procgen.footprint import rollout_footprint
 from jaxrl_apdac.families.procgen.methods import METHODS
-from jaxrl_apdac.families.procgen.settings import LevelConfig, NetworkConfig, RolloutConfig
+from jaxrl_apdac.families.procgen.settings import (
+    LevelConfig,
+    NetworkConfig,
+    RolloutConfig,
+    TimeLimitConfig,
+    first_test_level,
+)
 from jaxrl_apdac.interface import EnvSpec, MakeEnv
 from jaxrl_apdac.networks.descriptions import describe_actor_critic
 from jaxrl_apdac.networks.impala import ActorCritic
@@ -44,7 +50,9 @@ class GameSets(NamedTuple):
 
 
 def procgen_games(settings: Settings[str], threads: int) -> GameSets:
-    levels = settings.section(LevelConfig).levels(settings.environment)
+    levels = settings.section(LevelConfig).levels(
+        settings.environment, first_test_level(settings.values)
+    )
     sets = {name: partial(Procgen, chosen, threads=threads) for name, chosen in levels.items()}
     ranges = {name: [chosen.numbers[0], chosen.numbers[-1]] for name, chosen in levels.items()}
     return GameSets(SPEC, sets["train"], sets, {"levels": ranges}, _LONGEST_EPISODE)
@@ -81,7 +89,7 @@ def ppo_trainer(
     settings: Settings[Any], games: GameSets, execution: Execution
 ) -> tuple[PolicyNetwork, RolloutTrainer]:
     method, spec = settings.method, games.spec
-    config = settings.section(method.config)
+    config = settings.agent_config()
     standard = ActorCritic(spec.num_actions, **asdict(settings.section(NetworkConfig)))
     change = partial(method.network, config)
     description = describe_actor_critic(standard, spec.obs.shape)
@@ -91,12 +99,14 @@ def ppo_trainer(
         papers: dict[str, Any] = {name: settings.departures[name]["paper"]}
         if change(standard.clone(**papers)) == change(standard):
             raise SettingError(name, f"makes no difference to the network of {method.name}")
+    network = network.acting_as(method, settings.section(method.config))
     trainer = RolloutTrainer(
         starting_from_initial(method.agent(config, network.module, spec), network, settings),
-        lambda state: {name: state.params[name] for name in network.shapes},
+        network.policy_of,
         games.training,
         (settings.section(RolloutConfig).rollout_steps, config.num_envs),
         execution,
+        bootstraps=settings.section(TimeLimitConfig).bootstrap_time_limits,
     )
     return network, trainer
 

@@ -4,12 +4,18 @@ from collections.abc import Collection
 
 from jaxrl_apdac.agents.on_policy.daac import DAACConfig
 from jaxrl_apdac.checks import match
-from jaxrl_apdac.config import Values, config_from
+from jaxrl_apdac.config import SettingError, Values, config_from
 from jaxrl_apdac.envs.procgen import GAMES, SWITCHES, choose_difficulty, fixed_levels
 from jaxrl_apdac.families.family import Family
 from jaxrl_apdac.families.procgen.methods import METHODS
-from jaxrl_apdac.families.procgen.settings import LevelConfig, NetworkConfig, RolloutConfig
+from jaxrl_apdac.families.procgen.settings import (
+    LevelConfig,
+    NetworkConfig,
+    RolloutConfig,
+    first_test_level,
+)
 from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.method import Method
 from jaxrl_apdac.runs.schema import SettingValues
 from jaxrl_apdac.settings import Settings
 
@@ -24,8 +30,18 @@ class PPOFamily[Environment](Family[Environment]):
     presets, paper_preset = _PRESETS, "paper"
     configs: tuple[type, ...] = (RolloutConfig, NetworkConfig)
 
+    def complete(self, environment: Environment, values: Values, given: Values) -> Values:
+        """A preset that anneals does so over the run's own budget."""
+        anneals = self.presets[str(values["preset"])].get("anneal_steps")
+        if anneals and values["anneal_steps"] == anneals and "anneal_steps" not in given:
+            iteration = int(str(values["num_envs"])) * int(str(values["rollout_steps"]))
+            return {**values, "anneal_steps": max(int(str(values["steps"])), iteration)}
+        return values
+
     def check(self, settings: Settings[Environment]) -> None:
         config = settings.section(settings.method.config)
+        if "muon_rate" in settings.flags and config.optimizer != "muon":
+            raise SettingError("muon_rate", "has no effect without --optimizer muon")
         config.check_batch(settings.section(RolloutConfig).rollout_steps)
         if isinstance(config, DAACConfig) and settings.values.get("shared_stages"):
             raise InputError(
@@ -56,7 +72,7 @@ class _Procgen(PPOFamily[str]):
 
     def complete(self, environment: str, values: Values, given: Values) -> Values:
         difficulty = choose_difficulty(environment, str(values["difficulty"]))
-        values = {**values, "difficulty": difficulty}
+        values = {**super().complete(environment, values, given), "difficulty": difficulty}
         if not (fixed := fixed_levels(environment, difficulty)):
             return values
         usual = LevelConfig.start_level, LevelConfig.num_levels
@@ -66,6 +82,20 @@ class _Procgen(PPOFamily[str]):
                 "and --num-levels"
             )
         return {**values, "start_level": fixed.start, "num_levels": len(fixed)}
+
+    def implied(self, values: Values) -> Values:
+        if match(values["difficulty"], ["hard"]) is None:
+            return {}
+        keeps_budget = "steps" in self.presets[str(values["preset"])]
+        return {"num_levels": 500} | ({} if keeps_budget else {"steps": 200_000_000})
+
+    def inherited(self, environment: str, values: Values, source: SettingValues) -> SettingValues:
+        first = first_test_level(source)
+        return {"first_test_level": first} if first > first_test_level(values) else {}
+
+    def paper_values(self, environment: str, method: Method, values: Values) -> Values:
+        paper = super().paper_values(environment, method, values)
+        return {**paper, **self.implied({**values, "preset": self.paper_preset})}
 
     def record(self, environment: str, values: Values) -> SettingValues:
         """A switch for the game's look is recorded only if it is not at its default."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from jaxrl_apdac.envs.procgen import ALL_LEVELS, Procgen, choose_difficulty, fixed_levels
-from jaxrl_apdac.families.procgen.settings import LevelConfig
+from jaxrl_apdac.families.procgen.settings import LevelConfig, first_test_level
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.networks.rebuilding import PolicyNetwork
 from jaxrl_apdac.playback.sampling_player import SamplingPlayer, Sets
@@ -19,7 +19,9 @@ def player(
     request.allow_only("Procgen", "start_level", "num_levels", "difficulty", "eval_seed")
     config = settings.section(LevelConfig)
     difficulty = choose_difficulty(settings.env, request.difficulty or config.difficulty)
-    sets = replace(config, difficulty=difficulty).levels(settings.env)
+    sets = replace(config, difficulty=difficulty).levels(
+        settings.env, first_test_level(settings.values)
+    )
     levels = {name: sets[name] for name in request.chosen(sets)}
     if (request.start_level, request.num_levels) != (None, None):
         if request.sets:

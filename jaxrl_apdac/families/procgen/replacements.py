@@ -18,7 +18,7 @@ from jaxrl_apdac.settings import Settings
 
 _REPLACED = {
     "network": tuple(settings_of(NetworkConfig)),
-    "optimizer": ("learning_rate", "adam_b1", "adam_b2", "adam_eps"),
+    "optimizer": ("optimizer", "learning_rate", "muon_rate", "adam_b1", "adam_b2", "adam_eps"),
 }
 
 
@@ -33,12 +33,12 @@ def with_replacements(
         if not isinstance(network, nn.Module):
             raise InputError(f"network must be an instance of a Linen module, got {network!r}")
         change = {"network": lambda config, standard: network}
-        settings = _replaced(settings, flags, "network", type(network).__name__, change)
+        settings = _replaced(settings, flags, "network", type(network).__name__, network, change)
     if optimizer is not None:
         if not isinstance(optimizer, optax.GradientTransformation):
             raise InputError(f"optimizer must be such as optax.adam(1e-3), got {optimizer!r}")
         agent = partial(settings.method.agent, optimizer=optimizer)
-        settings = _replaced(settings, flags, "optimizer", "own", {"agent": agent})
+        settings = _replaced(settings, flags, "optimizer", "own", optimizer, {"agent": agent})
     return settings
 
 
@@ -47,6 +47,7 @@ def _replaced(
     flags: Mapping[str, object],
     part: str,
     name: str,
+    own: object,
     change: Mapping[str, Any],
 ) -> Settings[Any]:
     if not issubclass(settings.method.config, OnPolicyConfig):
@@ -58,7 +59,8 @@ def _replaced(
     departures = {k: x for k, x in settings.departures.items() if k not in idle}
     return replace(
         settings,
-        method=replace(settings.method, **change),
+        method=replace(settings.method, **change, users_code=(*settings.method.users_code, own)),
+        chosen=[*settings.chosen, part],
         recorded={k: x for k, x in settings.recorded.items() if k not in idle} | {part: name},
         departures=departures | {part: Departure(value=name, paper="built-in")},
     )

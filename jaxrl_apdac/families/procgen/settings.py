@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from jaxrl_apdac.config import Config, Count, Range, SettingError
+from jaxrl_apdac.config import Config, Count, Range, SettingError, Values
 from jaxrl_apdac.envs.procgen import ALL_LEVELS, SWITCHES, Levels, fixed_levels
 from jaxrl_apdac.interface import InputError
 
@@ -14,6 +14,14 @@ class RolloutConfig(Config):
 
     rollout_steps: Count = 256
     """How many steps each environment plays in an iteration."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimeLimitConfig(Config):
+    """Learning"""
+
+    bootstrap_time_limits: bool = False
+    """Count the value of the last frame where a time limit cuts an episode short."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,13 +75,19 @@ class LevelConfig(Config):
         values = {name: getattr(self, name) for name in SWITCHES}
         return {name: on for name, on in values.items() if on != getattr(LevelConfig, name)}
 
-    def levels(self, game: str) -> dict[str, Levels]:
+    def levels(self, game: str, first_test_level: int = 0) -> dict[str, Levels]:
         """The sets `train` and `test`."""
         end = self.start_level + self.num_levels
         train = range(self.start_level, end) if self.num_levels else ALL_LEVELS
-        sets = {"train": train, "test": range(end, ALL_LEVELS.stop)}
+        sets = {"train": train, "test": range(max(end, first_test_level), ALL_LEVELS.stop)}
         fixed = fixed_levels(game, self.difficulty)
         return {
             name: Levels(game, self.difficulty, fixed or numbers, self.changed_switches())
             for name, numbers in sets.items()
         }
+
+
+def first_test_level(values: Values) -> int:
+    """The first level past those that a run, and any policy that it started from, trained on."""
+    end = int(str(values.get("start_level", 0))) + int(str(values.get("num_levels", 0)))
+    return max(end, int(str(values.get("first_test_level", 0))))

@@ -1,0 +1,51 @@
+"""What a command takes over from the stored run that it names.
+
+A run keeps the defaults that it began with, so defaults and presets can improve without stranding
+it. Whatever the user chose, with a flag or in a method, has to be chosen again.
+"""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from jaxrl_apdac.config import Setting, Value, settings_of
+from jaxrl_apdac.conversion import convert
+from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.method import Method
+from jaxrl_apdac.runs.schema import RunRecord
+from jaxrl_apdac.training.options import RunOptions
+
+
+def stored_defaults(
+    stored: RunRecord, declared: Mapping[str, Setting], chosen: Collection[str]
+) -> dict[str, Value]:
+    """The stored run's budget and settings, except those that were or now are `chosen`."""
+    saved, defaults = {**stored["settings"], "steps": stored["steps"]}, {}
+    options = settings_of(RunOptions).keys() - {"steps"}
+    for name in declared.keys() - options - {*chosen, *_chosen_in(stored)}:
+        setting = declared[name]
+        # A path is recorded by its contents, and a replaced optimiser as "own".
+        if setting.kind is not Path:
+            with suppress(InputError):
+                defaults[name] = convert(setting, saved[name]) if name in saved else setting.default
+    return defaults
+
+
+def set_by(method: Method, env: str) -> set[str]:
+    """The settings whose defaults come from a user's method."""
+    if (parent := method.parent) is None:
+        return set()
+    names = settings_of(method.config).keys() - settings_of(parent.config).keys()
+    for ours, inherited in [
+        (method.defaults, parent.defaults),
+        (method.for_game(env), parent.for_game(env)),
+    ]:
+        names |= {name for name, value in ours.items() if (name, value) not in inherited.items()}
+    return names | set_by(parent, env)
+
+
+def _chosen_in(stored: RunRecord) -> list[str]:
+    """Earlier releases recorded only the command's words."""
+    flags = [word.partition("=")[0] for word in stored.get("command", ()) if word.startswith("--")]
+    names = [flag.removeprefix("--").replace("-", "_").removeprefix("no_") for flag in flags]
+    return stored.get("chosen", names)
