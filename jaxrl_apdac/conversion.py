@@ -11,6 +11,7 @@ from typing import Any, Literal
 from jaxrl_apdac.checks import choose, parse_count, parse_path
 from jaxrl_apdac.config import Setting, SettingError, Value
 from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.limits import MOST_DIGITS
 
 _KINDS = {
     bool: "true or false",
@@ -33,6 +34,8 @@ def convert_all(given: Mapping[str, object], known: Mapping[str, Setting]) -> di
 
 def convert(setting: Setting, value: object) -> Value:
     name, kind = setting.name, setting.kind
+    if isinstance(value, int) and abs(value) >= 10**MOST_DIGITS:
+        raise SettingError(name, f"has at most {MOST_DIGITS} digits")
     if typing.get_origin(kind) is Literal:
         words = {str(word): word for word in typing.get_args(kind)}
         chosen: Value = words[choose(name, str(value), words)]

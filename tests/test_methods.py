@@ -1,6 +1,7 @@
 """A user's `Method` in training, evaluation, sweeps and reports."""
 
 import json
+import shlex
 import shutil
 from dataclasses import dataclass
 from functools import partial
@@ -75,10 +76,24 @@ def test_evaluate_repeats_the_score_from_the_objects_and_films(seed, capsys):
     assert capsys.readouterr() == ("", "")
 
 
-def test_the_evaluate_command_finds_the_code_and_says_that_it_runs_it(command, seed):
-    outcome = command("evaluate", seed)
-    assert outcome.status == 0
-    assert f"importing the module '{FILE}'" in outcome.err
+def test_evaluate_runs_no_code_unasked_and_prints_a_command_that_works(command, seed, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("jaxrl_apdac.user_code.import_place", lambda place: pytest.fail(place))
+        outcome = command("evaluate", seed)
+    tiny.assert_refused(outcome, f"needs the code in '{FILE}:dial' and '{FILE}:small'")
+    words = shlex.split(outcome.err.partition("evaluate ")[2])
+    assert command("evaluate", *words).status == 0
+    assert command("evaluate", seed, "--import-code").status == 0
+
+
+@pytest.mark.parametrize("setting", ["gymnasium_id", "env"])
+def test_a_module_in_a_stored_gymnasium_id_is_not_imported_either(seed, setting):
+    arrays, header = read_policy(seed / "policy.safetensors")
+    del header["origin"]["env"]
+    header["settings"][setting] = "no_such_module:Game-v0"
+    write_policy(seed / "policy.safetensors", arrays, header)
+    with pytest.raises(InputError, match="needs the code in 'no_such_module:Game-v0'"):
+        evaluate(seed, algo=small)
 
 
 def test_loading_a_policy_needs_the_method_that_made_its_network(trained):
@@ -263,7 +278,7 @@ def test_aprils_networks_and_task_can_be_a_users(command, tmp_path):
     assert command("april", *flags, "--steps=72", "--eval-episodes=3").status == 0
     (seed,) = tmp_path.glob("dial/pixelwise*/seed-000")
     assert weights(seed)["pixel.attention.Dense_0.kernel"].shape == (1, 1)
-    result = evaluate(seed, sets="inter", video=True, videos=1, quiet=True)
+    result = evaluate(seed, sets="inter", import_code=True, video=True, videos=1, quiet=True)
     assert result.returns["inter"][0] == pytest.approx(read_scores(seed)["returns"]["inter"], 1e-6)
     assert any(file.suffix == ".gif" for file in result.files)
     assert command("report", tmp_path, "--resamples=100").status == 0
