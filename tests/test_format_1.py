@@ -28,15 +28,14 @@ class Coarse(nn.Module):
         return nn.Dense(15)(x), nn.Dense(1)(x)
 
 
-every_run = pytest.mark.parametrize(
-    ("release", "run", "given"),
-    [
-        *(("format-1", run, {}) for run in RUNS),
-        ("first-release", "bigfish/idaac", {}),
-        ("first-release", "jaco/april-small", {}),
-        ("first-release", "maze/apdac", {"network": Coarse()}),
-    ],
-)
+EARLIER = [
+    *(("format-1", run, {}) for run in RUNS),
+    ("first-release", "bigfish/idaac", {}),
+    ("first-release", "jaco/april-small", {}),
+    ("first-release", "maze/apdac", {"network": Coarse()}),
+]
+SECOND = ["bigfish/ppo-hard", "Mine-Dial-v0/ppo", "navworld/april-lean", "pong/april-lean"]
+"""A new run of each of these commands would have other defaults than they were stored with."""
 
 
 def expected(release, run):
@@ -48,7 +47,9 @@ def test_the_stored_runs_are_small():
     assert sum(path.stat().st_size for path in DATA.rglob("*") if path.is_file()) < 3e6
 
 
-@every_run
+@pytest.mark.parametrize(
+    ("release", "run", "given"), [*EARLIER, *(("second-release", run, {}) for run in SECOND)]
+)
 def test_a_stored_policy_acts_as_it_did_and_exports_for_any_batch_size(release, run, given):
     policy = load_policy(DATA / release / run / "seed-000", **given)
     known, key = expected(release, run), jax.random.key(0)
@@ -61,12 +62,26 @@ def test_a_stored_policy_acts_as_it_did_and_exports_for_any_batch_size(release, 
 
 
 @pytest.mark.slow
-@every_run
+@pytest.mark.parametrize(("release", "run", "given"), EARLIER)
 def test_a_stored_run_resumes_as_it_would_have(release, run, given, tmp_path):
     seed = shutil.copytree(DATA / release / run, tmp_path / run) / "seed-000"
     before, rows = tiny.rows(seed), expected(release, run)["rows"]
     options = {"steps": rows[-1]["step"], "eval_episodes": 2, "curve_episodes": 2}
     train(**read_run(seed)["settings"] | options | given, out=tmp_path, quiet=True)
+    assert_went_on(seed, before, rows)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("run", SECOND)
+def test_the_command_that_stored_a_run_resumes_it_with_its_own_defaults(command, run, tmp_path):
+    seed = shutil.copytree(DATA / "second-release" / run, tmp_path / run) / "seed-000"
+    before, rows = tiny.rows(seed), expected("second-release", run)["rows"]
+    words = read_run(seed)["command"][1:]
+    assert command(*words, f"--steps={rows[-1]['step']}", f"--out={tmp_path}").status == 0
+    assert_went_on(seed, before, rows)
+
+
+def assert_went_on(seed, before, rows):
     assert tiny.rows(seed)[: len(before)] == before
     for ours, theirs in zip(tiny.rows(seed)[len(before) :], rows, strict=True):
         assert {name: ours[name] for name in theirs} == pytest.approx(theirs, rel=1e-3, abs=1e-5)
