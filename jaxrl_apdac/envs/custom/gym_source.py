@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from jaxrl_apdac.checks import plain_name
 from jaxrl_apdac.envs.atari import emulator
+from jaxrl_apdac.envs.custom.gym_opengl import with_own_context
 from jaxrl_apdac.interface import InputError
 
 type Env = gymnasium.Env[Any, Any]
@@ -128,7 +129,7 @@ def _make(env: str | Factory) -> Env:
         raise InputError(f"Gymnasium cannot make the environment: {error}") from error
     if not isinstance(made, gymnasium.Env):
         raise InputError(f"the factory must return one gymnasium.Env, got {made!r}")
-    return made
+    return with_own_context(made)
 
 
 def checked_array(what: str, given: Any, shape: tuple[int, ...], kind: type[Any]) -> NDArray[Any]:
