@@ -1,5 +1,6 @@
 """Gymnasium environments for the PPO family, and the batching that APRiL's share."""
 
+import re
 import sys
 from types import SimpleNamespace
 
@@ -100,21 +101,19 @@ def test_the_one_image_in_an_observation_is_used_and_the_rest_is_named(space, co
     ("make", "named", "remedy"),
     [
         (
-            wrapped(spaces.Box(0, 1, (5, 7, 3)), lambda x: np.float32(x / 255)),
-            "RescaleObservation and DtypeObservation",
-            lambda env: wrappers.DtypeObservation(
-                wrappers.RescaleObservation(env, np.float32(0), np.float32(255)), np.uint8
-            ),
-        ),
-        (
             wrapped(spaces.Dict(left=IMAGE, right=IMAGE), lambda x: {"left": x, "right": x}),
-            r"got obs\['left'\], obs\['right'\].*FilterObservation",
-            lambda env: wrappers.FilterObservation(env, ["left"]),
+            r"got obs\['left'\], obs\['right'\].*TransformObservation",
+            lambda env: wrappers.TransformObservation(env, lambda obs: obs["left"], IMAGE),
         ),
         (
             altered(observation_space=VECTOR, render_mode="rgb_array", render=lambda: FRAME),
-            "AddRenderObservation",
+            'render_mode="rgb_array".*AddRenderObservation',
             wrappers.AddRenderObservation,
+        ),
+        (
+            lambda: wrappers.TransformAction(Dots(), int, spaces.Box(0, np.inf, ())),
+            "in TransformAction",
+            lambda env: wrappers.TransformAction(env, np.float32, spaces.Discrete(4)),
         ),
         (
             lambda: wrappers.TransformAction(Dots(), lambda a: int(a[0] > 0), VECTOR),
@@ -132,6 +131,54 @@ def test_a_refusal_names_a_wrapper_that_works(make, named, remedy):
     with pytest.raises(InputError, match=named):
         GymGame(make)
     assert GymGame(lambda: remedy(make())).spec.obs.shape == (5, 7, 3)
+
+
+def following_the_advice(make, choice=0):
+    """Return the first frame that the agent sees, with the conversion that the refusal spells."""
+    with pytest.raises(InputError, match="in TransformObservation") as refusal:
+        GymGame(make)
+    code = re.findall("`(.*?)`", str(refusal.value))[choice]
+
+    def convert(image):
+        return eval(code, {"np": np, "image": image, "darkest": -3, "brightest": 5})
+
+    space = spaces.Box(0, 255, convert(make().reset()[0]).shape, np.uint8)
+    game = GymGame(lambda: wrappers.TransformObservation(make(), convert, space))
+    return game.make(STREAMS).reset().obs[0]
+
+
+@pytest.mark.parametrize(
+    ("bounds", "dtype", "levels"),
+    [
+        ((0, 1), np.float32, (0, 1)),
+        ((-1, 1), np.int8, (-1, 1)),
+        ((0, 65535), np.uint16, (0, 65535)),
+        ((-np.inf, np.inf), np.float64, (-3, 5)),
+    ],
+)
+def test_the_advice_for_other_numbers_gives_levels_from_black_to_white(bounds, dtype, levels):
+    image = np.array([levels] * 2, dtype)
+    make = wrapped(spaces.Box(*bounds, image.shape, dtype), lambda x: image)
+    assert following_the_advice(make)[..., 0].tolist() == [[0, 255]] * 2
+
+
+def test_the_advice_for_unclear_axes_gives_either_layout():
+    image = np.random.default_rng(0).integers(256, size=(10, 20, 16), dtype=np.uint8)
+    make = wrapped(spaces.Box(0, 255, image.shape, np.uint8), lambda x: image)
+    np.testing.assert_array_equal(following_the_advice(make, 0), image)
+    np.testing.assert_array_equal(following_the_advice(make, 1), image.transpose(1, 2, 0))
+
+
+def test_booleans_are_black_and_white_unless_they_lie_beside_an_image():
+    cells, script = spaces.Box(0, 1, (5, 7, 3), bool), [[0, 1, 3]]
+    alone = wrapped(cells, lambda x: x > 100)
+    beside = wrapped(spaces.Dict(a=cells, b=IMAGE), lambda x: {"a": x > 100, "b": x})
+    with pytest.warns(UserWarning, match=r"and not obs\['a'\]"):
+        grey, lit, chosen = (
+            play(GymGame(e).make(STREAMS), script)[1] for e in (Dots, alone, beside)
+        )
+    np.testing.assert_array_equal(lit.obs, np.uint8(255 * (grey.obs > 100)), strict=True)
+    np.testing.assert_array_equal(chosen.obs, grey.obs)
 
 
 @pytest.mark.parametrize(
@@ -262,7 +309,7 @@ FRAME = np.zeros((5, 7, 3), np.uint8)
         ("no_such_module:Dots-v1", "cannot import 'no_such_module'"),
         (
             "CartPole-v1",
-            r"Box of uint8 with shape \(H, W\).*got a Box of float32 with shape \(4,\)",
+            r"Box of uint8 or bool with shape \(H, W\).*got a Box of float32 with shape \(4,\)",
         ),
         ("FrozenLake-v1", "Box of uint8.*got Discrete"),
         (wrapped(spaces.Dict(rgb=IMAGE), lambda x: x), r"must hold obs\['rgb'\]"),

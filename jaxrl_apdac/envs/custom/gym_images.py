@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from gymnasium import spaces
@@ -24,33 +24,33 @@ class Images:
     keys: Keys
     given_shape: tuple[int, ...]
     channels_first: bool
+    is_boolean: bool
     ignored: tuple[str, ...]
     """The names of the observation's other parts."""
 
     @classmethod
     def of(cls, what: str, space: spaces.Space[Any]) -> "Images":
         parts = dict(_parts(space))
-        shapes = {keys: part.shape or () for keys, part in parts.items() if _is_picture(part)}
-        images = [keys for keys in shapes if parts[keys].dtype == np.uint8]
+        pictures = {keys: part for keys, part in parts.items() if is_picture(part)}
+        images = [keys for keys, part in pictures.items() if part.dtype == np.uint8]
+        # Beside an image of uint8, booleans are more likely a mask than what is to be seen.
+        images = images or [keys for keys, part in pictures.items() if part.dtype == bool]
         if len(images) > 1:
             raise InputError(
                 f"{what} must hold one image, got {', '.join(map(_location, images))}. To choose "
-                f"or join them, {wrap_in('FilterObservation or TransformObservation')}"
+                f"or join them, {wrap_in('TransformObservation')}"
             )
         if not images:
             got = " and ".join(_describe_space(keys, part) for keys, part in parts.items())
-            remedy = (
-                f"For levels from 0 to 255, {wrap_in('RescaleObservation and DtypeObservation')}"
-                if shapes
-                else f'To play from its "rgb_array" pictures, {wrap_in("AddRenderObservation")}'
-            )
             raise InputError(
-                f"{what} must be a Box of uint8 with shape (H, W), (H, W, C) or (C, H, W), or a "
-                f"stack of those, alone or in a Dict; got {got}. {remedy}"
+                f"{what} must be a Box of uint8 or bool with shape (H, W), (H, W, C) or (C, H, W), "
+                f"or a stack of those, alone or in a Dict; got {got}. "
+                + _how_to_get_an_image(next(iter(pictures.values()), None))
             )
         (keys,) = images
         ignored = tuple(_location(other) for other in parts if other != keys)
-        return cls(keys, shapes[keys], _has_channels_first(what, shapes[keys]), ignored)
+        shape, is_boolean = pictures[keys].shape, pictures[keys].dtype == bool
+        return cls(keys, shape, _has_channels_first(what, shape), is_boolean, ignored)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -64,7 +64,9 @@ class Images:
             raise InputError(
                 f"an observation must hold {_location(self.keys)}, as its space says"
             ) from None
-        return self._arrange(checked_array("the image", given, self.given_shape, np.uint8))
+        kind = np.bool_ if self.is_boolean else np.uint8
+        image = checked_array("the image", given, self.given_shape, kind)
+        return self._arrange(image * np.uint8(255) if self.is_boolean else image)
 
     def _arrange(self, image: NDArray[np.uint8]) -> NDArray[np.uint8]:
         image = np.moveaxis(image, -3, -1) if self.channels_first else np.atleast_3d(image)
@@ -79,8 +81,20 @@ def _parts(space: spaces.Space[Any], keys: Keys = ()) -> Iterator[tuple[Keys, sp
         yield keys, space
 
 
-def _is_picture(space: spaces.Space[Any]) -> bool:
+def is_picture(space: spaces.Space[Any]) -> TypeGuard[spaces.Box]:
     return isinstance(space, spaces.Box) and 2 <= len(space.shape) <= 4 and 0 not in space.shape
+
+
+def _how_to_get_an_image(picture: spaces.Box | None) -> str:
+    if picture is None:
+        return 'To play from its pictures, make it with render_mode="rgb_array", ' + wrap_in(
+            "AddRenderObservation"
+        )
+    bounds = f"{picture.low.min():g}, {picture.high.max():g}"
+    levels = (
+        f"np.interp(image, ({bounds if picture.is_bounded() else 'darkest, brightest'}), (0, 255))"
+    )
+    return f"To make the image `np.uint8({levels})`, {wrap_in('TransformObservation')}"
 
 
 def _location(keys: Keys) -> str:
@@ -102,7 +116,8 @@ def _has_channels_first(what: str, shape: tuple[int, ...]) -> bool:
     if first == last and len(shape) == 3:
         raise InputError(
             f"cannot tell whether {what}, of shape {shape}, is (H, W, C) or (C, H, W). To make "
-            f"it (1, H, W, C), {wrap_in('ReshapeObservation or TransformObservation')}"
+            "it `image[None]` in the first case, or `np.moveaxis(image, 0, -1)[None]` in the "
+            f"second, {wrap_in('TransformObservation')}"
         )
     return first and not last
 
