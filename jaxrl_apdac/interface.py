@@ -52,6 +52,8 @@ class TimeStep(NamedTuple):
     """In `truncated` rows, the episode's last observation. None if time limits never bootstrap."""
     game_over: NDArray[np.bool_] | None = None
     """Where a whole game ended, if a lost life can also end an episode. Otherwise None."""
+    game_return: NDArray[np.float64] | None = None
+    """Where a game ended, its score. None if that is always the sum of the game's rewards."""
 
 
 class VectorEnv(Protocol):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from jaxrl_apdac.interface import MakeEnv, TimeStep, Tree
 from jaxrl_apdac.training.execution import Execution
+from jaxrl_apdac.training.games import finished_games
 from jaxrl_apdac.training.seeds import key_for, streams_for
 from jaxrl_apdac.training.status import Tick
 
@@ -30,7 +31,7 @@ class Episodes(NamedTuple):
 
 
 class Evaluator:
-    """Plays exactly one episode in each environment.
+    """Plays exactly one episode in each environment: a whole game, with all its lives.
 
     Taking the first episodes to finish would favour short ones. Episode i depends on the seed, the
     step and the set's name, but not on how many episodes or seeds are played with it.
@@ -97,7 +98,9 @@ class Evaluator:
                 time_step = env.step(actions, live.ravel())
                 played.returns[live] += time_step.reward.reshape(shape)[live]
                 played.lengths[live] += 1
-                ended = (time_step.terminated | time_step.truncated).reshape(shape)
+                over, scores = finished_games(time_step, played.returns.ravel())
+                ended = live & over.reshape(shape)
+                played.returns[ended] = scores.reshape(shape)[ended]
                 live, time = live & ~ended, time + 1
             results.append(played)
         joined: Episodes = jax.tree.map(lambda *parts: np.concatenate(parts, 1), *results)

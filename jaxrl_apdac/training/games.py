@@ -50,9 +50,9 @@ class Games:
         self.now = now = self._env.step(actions)
         self._returns = self._returns + now.reward
         self._lengths = self._lengths + (self._lengths != _UNKNOWN)
-        over = now.terminated | now.truncated if now.game_over is None else now.game_over
-        for row in np.asarray(over).nonzero()[0].tolist():
-            episode = float(self._returns[row]), int(self._lengths[row])
+        over, scores = finished_games(now, self._returns)
+        for row in over.nonzero()[0].tolist():
+            episode = float(scores[row]), int(self._lengths[row])
             self._finished[row // self._num_envs].append(episode)
             self._returns[row] = self._lengths[row] = 0
         return now
@@ -68,6 +68,14 @@ class Games:
         )
         starts = range(0, len(self._streams), self._num_envs)
         return [jax.tree.map(lambda x, i=i: x[i : i + self._num_envs], arrays) for i in starts]
+
+
+def finished_games(
+    step: TimeStep, summed_rewards: NDArray[np.float64]
+) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
+    """Return where a whole game ended with this step, and the scores, which count only there."""
+    over = step.truncated | (step.terminated if step.game_over is None else step.game_over)
+    return np.asarray(over), summed_rewards if step.game_return is None else step.game_return
 
 
 def _summary(prefix: str, episodes: Sequence[tuple[float, int]]) -> dict[str, float]:

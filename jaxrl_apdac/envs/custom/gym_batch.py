@@ -5,16 +5,21 @@ import weakref
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl_apdac.envs.custom.gym_source import Source
+from jaxrl_apdac.envs.custom.gym_score import recorded_score, survives_reset
+from jaxrl_apdac.envs.custom.gym_source import Env, Source
 from jaxrl_apdac.envs.custom.validation import checked_outcome
 from jaxrl_apdac.envs.episodes import Clock, Rows, Snapshot, episode_seed
 from jaxrl_apdac.interface import InputError, TimeStep, Tree
+
+_LONGEST_GAME = 200_000
+"""After this many steps a lost life ends the game, so that evaluation always ends."""
 
 
 class Translator(Protocol):
@@ -36,127 +41,176 @@ class Translator(Protocol):
     def info(self, seeds: NDArray[np.int32], steps: NDArray[np.int32]) -> Snapshot: ...
 
 
+class _Outcome(NamedTuple):
+    """One environment's part of a `TimeStep`."""
+
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+    final_obs: Tree = None
+    game_return: float | None = None
+    """The score, if a whole game ended."""
+
+
+class _Instance:
+    """One environment, and the game that it is playing. A game has one episode, or one a life."""
+
+    def __init__(
+        self, env: Env, source: Source, translator: Translator, stream: int, number: int
+    ) -> None:
+        self._env, self._source, self._translator, self._stream = env, source, translator, stream
+        self.number = number
+        """How many games came before this one."""
+        self.actions: list[NDArray[Any]] = []
+        """The actions of the game so far."""
+        self.obs: Tree = None
+        self.seed, self._summed_rewards, self._episode_steps = 0, 0.0, 0
+
+    def begin(self, number: int) -> None:
+        self._reset(number)
+        self._count_as_new(number)
+
+    def step(self, action: NDArray[Any]) -> _Outcome:
+        """Take a step, and reset the environment if that ends an episode."""
+        result = self._env.step(self._translator.action(action))
+        obs, *ends, info = _unpack(result, "step", "observation reward terminated truncated info")
+        reward, (terminated, truncated) = checked_outcome(*ends)
+        self._store(obs)
+        self.actions.append(action.copy())
+        self._summed_rewards += float(np.float32(reward))
+        self._episode_steps += 1
+        if not (terminated or truncated or self._is_out_of_time()):
+            return _Outcome(reward)
+
+        info, last_obs = info if isinstance(info, Mapping) else {}, self.obs
+        recorded, reset = recorded_score(self._env, info), partial(self._reset, self.number + 1)
+        if truncated or not terminated or len(self.actions) >= _LONGEST_GAME:
+            reset()
+        elif survives_reset(self._env, info, reset):
+            return _Outcome(reward, terminated)
+        score = self._summed_rewards if recorded is None else recorded
+        self._count_as_new(self.number + 1)
+        return _Outcome(reward, terminated, not terminated, last_obs, score)
+
+    def _is_out_of_time(self) -> bool:
+        name, limit = self._source.name, self._source.time_limit
+        if self._episode_steps >= limit and not self._source.has_time_limit:
+            warnings.warn(
+                f"{name} has no time limit, so its episodes are cut after {limit:,} steps; "
+                "set one with max_episode_steps or TimeLimit",
+                stacklevel=1,
+            )
+        return self._episode_steps >= limit
+
+    def _reset(self, number: int) -> None:
+        result = self._env.reset(seed=episode_seed(self._stream, number))
+        self._store(_unpack(result, "reset", "observation info")[0])
+        self._episode_steps = 0
+
+    def _count_as_new(self, number: int) -> None:
+        self.number, self.seed = number, episode_seed(self._stream, number)
+        self.actions, self._summed_rewards = [], 0.0
+
+    def _store(self, obs: Any) -> None:
+        # It is copied because an environment may draw its next observation into the same buffer.
+        self.obs = jax.tree.map(np.array, self._translator.observation(obs))
+
+
 class GymBatch:
-    """A batch of environments that seeds each episode from its stream and its number.
+    """A batch of environments that seeds each game from its stream and its number.
 
     An environment's state cannot be read out, so a snapshot holds the actions of the current
-    episodes and `restore` replays them. The environments close when the batch is dropped.
+    games and `restore` replays them. The environments close when the batch is dropped.
     """
 
-    def __init__(self, source: Source, translator: Translator, clock: Clock, limit: int) -> None:
-        self._source, self._translator, self._time_limit = source, translator, limit
-        self._streams, self._episodes = clock.stream, clock.episode.copy()
-        self._seeds = np.zeros_like(clock.stream)
-        self._actions: list[list[NDArray[Any]]] = [[] for _ in clock.stream]
-        self._obs: list[Tree] = [None] * len(clock.stream)
+    def __init__(self, source: Source, translator: Translator, clock: Clock) -> None:
+        self._name, self._translator = source.name, translator
         with ExitStack() as stack:
-            self._envs = [stack.enter_context(source.make()) for _ in clock.stream]
-            if len({id(env.unwrapped) for env in self._envs}) < len(self._envs):
+            envs = [stack.enter_context(source.make()) for _ in clock.stream]
+            if len({id(env.unwrapped) for env in envs}) < len(envs):
                 raise InputError("the factory must make a new environment each time it is called")
             self.close = weakref.finalize(self, stack.pop_all().close)
+        self._rows = [
+            _Instance(env, source, translator, int(stream), int(number))
+            for env, stream, number in zip(envs, clock.stream, clock.episode, strict=True)
+        ]
 
     def reset(self) -> TimeStep:
-        for row in range(len(self._envs)):
-            self._begin(row)
-        return self._time_step(*self._no_outcome())
+        for row in self._rows:
+            row.begin(row.number)
+        return self._time_step([_Outcome()] * len(self._rows))
 
     def step(self, actions: NDArray[Any], active: Rows | None = None) -> TimeStep:
-        actions = self._translator.check(actions, len(self._envs))
-        reward, terminated, truncated = self._no_outcome()
-        final_obs = {}
-        for row in range(len(actions)) if active is None else np.flatnonzero(active).tolist():
-            reward[row], terminated[row], truncated[row] = self._advance(row, actions[row])
-            if truncated[row]:
-                final_obs[row] = self._obs[row]
-            if terminated[row] or truncated[row]:
-                self._begin(row, skip=1)
-        step = self._time_step(reward, terminated, truncated)
-        if not final_obs:
-            return step
-        rows = [final_obs.get(row, obs) for row, obs in enumerate(self._obs)]
-        return step._replace(final_obs=_stack(rows))
+        actions = self._translator.check(actions, len(self._rows))
+        outcomes = [
+            row.step(actions[index]) if active is None or active[index] else _Outcome()
+            for index, row in enumerate(self._rows)
+        ]
+        return self._time_step(outcomes)
 
     def snapshot(self) -> Snapshot:
         lengths, blank = self._lengths(), self._translator.blank_action
         actions = np.zeros((len(lengths), max(1, int(lengths.max())), *blank.shape), blank.dtype)
-        for row in np.flatnonzero(lengths):
-            actions[row, : lengths[row]] = self._actions[row]
+        for index in np.flatnonzero(lengths):
+            actions[index, : lengths[index]] = self._rows[index].actions
         return {
-            "episodes": self._episodes.copy(),
+            "episodes": np.array([row.number for row in self._rows], np.int32),
             "lengths": lengths,
             "actions": actions,
-            "checksums": np.array(list(map(_checksum, self._obs)), np.uint32),
+            "checksums": np.array([_checksum(row.obs) for row in self._rows], np.uint32),
         }
 
     def restore(
         self, snapshot: Mapping[str, NDArray[Any]], progress: Callable[[float], None]
     ) -> TimeStep:
-        """Replay each episode. If that misses the saved observation, begin the next episode.
+        """Replay each game. If that misses the saved observation, begin the next game.
 
-        Such rows are marked `truncated`, so that no transition joins the two episodes.
+        Such rows are marked `truncated`, so that no transition joins the two games.
         """
-        self._episodes = np.array(snapshot["episodes"], np.int32)
-        reward, terminated, restarted = self._no_outcome()
-        for row, length in enumerate(snapshot["lengths"]):
-            progress(row / len(self._envs))
-            self._begin(row)
-            saved_actions = np.array(snapshot["actions"][row, :length])
-            ended = any(any(self._advance(row, action)[1:]) for action in saved_actions)
-            if ended or _checksum(self._obs[row]) != snapshot["checksums"][row]:
-                restarted[row] = True
-                self._begin(row, skip=1)
-        if restarted.any():
+        outcomes = []
+        for index, row in enumerate(self._rows):
+            progress(index / len(self._rows))
+            row.begin(int(snapshot["episodes"][index]))
+            saved_actions = np.array(snapshot["actions"][index, : snapshot["lengths"][index]])
+            ended = any(row.step(action).game_return is not None for action in saved_actions)
+            strayed = not ended and _checksum(row.obs) != snapshot["checksums"][index]
+            if strayed:
+                row.begin(row.number + 1)
+            outcomes.append(_Outcome(truncated=ended or strayed, final_obs=row.obs))
+        if any(outcome.truncated for outcome in outcomes):
             warnings.warn(
-                f"{self._source.name} does not repeat an episode from its seed and actions, "
+                f"{self._name} does not repeat an episode from its seed and actions, "
                 "so the run resumes with new episodes, and not exactly",
                 stacklevel=1,
             )
-        return self._time_step(reward, terminated, restarted)
-
-    def _begin(self, row: int, skip: int = 0) -> None:
-        self._episodes[row] += skip
-        self._seeds[row] = seed = episode_seed(self._streams[row], self._episodes[row])
-        self._actions[row] = []
-        obs, _ = _unpack(self._envs[row].reset(seed=seed), "reset", "observation info")
-        self._store_obs(row, obs)
-
-    def _advance(self, row: int, action: NDArray[Any]) -> tuple[float, bool, bool]:
-        result = self._envs[row].step(self._translator.action(action))
-        obs, *outcome, _ = _unpack(result, "step", "observation reward terminated truncated info")
-        reward, (terminated, truncated) = checked_outcome(*outcome)
-        self._store_obs(row, obs)
-        self._actions[row].append(action.copy())
-        if len(self._actions[row]) >= self._time_limit and not (terminated or truncated):
-            truncated = True
-            if not self._source.has_time_limit:
-                warnings.warn(
-                    f"{self._source.name} has no time limit, so its episodes are cut after "
-                    f"{self._time_limit:,} steps; set one with max_episode_steps or TimeLimit",
-                    stacklevel=1,
-                )
-        return reward, terminated, truncated and not terminated
-
-    def _store_obs(self, row: int, obs: Any) -> None:
-        # It is copied because an environment may draw its next observation into the same buffer.
-        self._obs[row] = jax.tree.map(np.array, self._translator.observation(obs))
+        return self._time_step(outcomes)
 
     def _lengths(self) -> NDArray[np.int32]:
-        return np.array(list(map(len, self._actions)), np.int32)
+        return np.array([len(row.actions) for row in self._rows], np.int32)
 
-    def _no_outcome(self) -> tuple[NDArray[np.float32], Rows, Rows]:
-        count = len(self._envs)
-        return np.zeros(count, np.float32), np.zeros(count, bool), np.zeros(count, bool)
-
-    def _time_step(
-        self, reward: NDArray[np.float32], terminated: Rows, truncated: Rows
-    ) -> TimeStep:
-        obs, info = _stack(self._obs), self._translator.info(self._seeds.copy(), self._lengths())
-        return TimeStep(obs, reward, terminated, truncated, info, obs)
+    def _time_step(self, outcomes: list[_Outcome]) -> TimeStep:
+        reward, terminated, truncated, last_obs, scores = zip(*outcomes, strict=True)
+        frames = [row.obs for row in self._rows]
+        obs = final_obs = _stack(frames)
+        if any(truncated):
+            choices = zip(truncated, last_obs, frames, strict=True)
+            final_obs = _stack([last if cut else frame for cut, last, frame in choices])
+        seeds = np.array([row.seed for row in self._rows], np.int32)
+        return TimeStep(
+            obs,
+            np.array(reward, np.float32),
+            np.array(terminated, bool),
+            np.array(truncated, bool),
+            self._translator.info(seeds, self._lengths()),
+            final_obs,
+            game_over=np.array([score is not None for score in scores]),
+            game_return=np.array([score or 0.0 for score in scores]),
+        )
 
 
 def try_out(source: Source, translator: Translator) -> None:
     """Take one step, so that most faults show before a run writes anything."""
-    batch = GymBatch(source, translator, Clock.start([0, 1]), source.time_limit)
+    batch = GymBatch(source, translator, Clock.start([0, 1]))
     try:
         batch.reset()
         batch.step(np.stack([translator.blank_action] * 2))

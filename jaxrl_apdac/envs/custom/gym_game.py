@@ -29,7 +29,7 @@ class GymGame:
         self.spec = self._translator.spec
 
     def make(self, streams: NDArray[np.int32]) -> GymBatch:
-        return GymBatch(self._source, self._translator, Clock.start(streams), self.time_limit)
+        return GymBatch(self._source, self._translator, Clock.start(streams))
 
 
 class _Translator:
@@ -38,7 +38,8 @@ class _Translator:
     def __init__(self, source: Source) -> None:
         self._images = Images.of(f"{source.name}'s observation space", source.observation_space)
         if not isinstance(space := source.action_space, spaces.Discrete):
-            wrapper = "DiscretizeAction" if isinstance(space, spaces.Box) else "TransformAction"
+            is_bounded = isinstance(space, spaces.Box) and space.is_bounded()
+            wrapper = "DiscretizeAction" if is_bounded else "TransformAction"
             raise InputError(
                 f"{source.name}'s action space must be Discrete, got {space}. To number its "
                 f"actions, {wrap_in(wrapper)}"

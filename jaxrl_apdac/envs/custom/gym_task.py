@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from jaxrl_apdac.envs.control.task import Task, View
 from jaxrl_apdac.envs.custom import validation
 from jaxrl_apdac.envs.custom.gym_batch import GymBatch, try_out
-from jaxrl_apdac.envs.custom.gym_images import Images
+from jaxrl_apdac.envs.custom.gym_images import Images, is_picture
 from jaxrl_apdac.envs.custom.gym_source import Factory, Source, checked_array, open_source, wrap_in
 from jaxrl_apdac.envs.episodes import Clock, Snapshot, checked_actions
 from jaxrl_apdac.interface import InputError, Tree, VectorEnv
@@ -73,6 +73,10 @@ def _checked_observations(source: Source) -> tuple[Images, int]:
         raise InputError(
             f"{source.name}'s observation space must be a Dict with state, image and labels, "
             f"got {list(space.keys()) if isinstance(space, spaces.Dict) else space}. {_CONVERT}"
+        )
+    if not is_picture(space["image"]):
+        raise InputError(
+            f"the image must be a Box with 2 to 4 axes, got {space['image']}. {_CONVERT}"
         )
     images, state, labels = Images.of("the image", space["image"]), space["state"], space["labels"]
     if not isinstance(state, spaces.Box) or len(state.shape) != 1 or not _holds(state, np.floating):
@@ -168,4 +172,4 @@ class _GymTask(Task):
     def _batch(self, clock: Clock, view: View, threads: int) -> VectorEnv:
         # An agent that reads the state gets one pixel, which keeps its replay small.
         crop = slice(None if view.image_size == self.image_size else view.image_size)
-        return GymBatch(self.source, replace(self.translator, crop=crop), clock, self.time_limit)
+        return GymBatch(self.source, replace(self.translator, crop=crop), clock)
