@@ -23,6 +23,21 @@ class PoolStep(NamedTuple):
     """`obs` as it was before any reset. It is set only with `keep_final`, at a time limit."""
 
 
+def checked_choices(actions: Any, count: int, choices: int) -> NDArray[np.int32]:
+    """Check that each environment has one valid action. An emulator would abort or ignore it."""
+    given = np.asarray(actions)
+    if given.shape != (count,) or given.dtype.kind not in "iu":
+        raise InputError(
+            f"actions must be integers of shape {(count,)}, "
+            f"got {given.dtype} of shape {given.shape}"
+        )
+    if given.min() < 0 or given.max() >= choices:
+        raise InputError(
+            f"actions must be from 0 to {choices - 1}, got {given.min()} to {given.max()}"
+        )
+    return given.astype(np.int32)
+
+
 class Pool:
     def __init__(
         self,
@@ -52,19 +67,7 @@ class Pool:
         return PoolStep(obs, np.zeros(len(ids), np.float32), none_ended, none_ended, wanted)
 
     def check(self, actions: Any) -> NDArray[np.int32]:
-        """Check that each environment has one valid action. EnvPool would abort or ignore it."""
-        given = np.asarray(actions)
-        if given.shape != self.ids.shape or given.dtype.kind not in "iu":
-            raise InputError(
-                f"actions must be integers of shape {self.ids.shape}, "
-                f"got {given.dtype} of shape {given.shape}"
-            )
-        if given.min() < 0 or given.max() >= self._num_actions:
-            raise InputError(
-                f"actions must be from 0 to {self._num_actions - 1}, "
-                f"got {given.min()} to {given.max()}"
-            )
-        return given.astype(np.int32)
+        return checked_choices(actions, len(self.ids), self._num_actions)
 
     def step(self, actions: NDArray[np.int32], ids: NDArray[np.int32]) -> PoolStep:
         obs, reward, done, truncated, *info = self._simulate(actions, ids)

@@ -1,9 +1,14 @@
+import importlib.util
+import sys
+
 import envpool
 import numpy as np
 import pytest
 
 from jaxrl_apdac.envs.atari.emulator import Atari, Rules, games
 from jaxrl_apdac.envs.atari.playheads import Playheads
+from jaxrl_apdac.envs.atari.tall_screens import HEIGHTS
+from jaxrl_apdac.envs.pool import Pool
 from jaxrl_apdac.envs.videos import Clips
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.training.games import Games
@@ -11,6 +16,7 @@ from jaxrl_apdac.training.seeds import streams_for
 
 STREAMS = np.array([11, 12], np.int32)
 VIEWS = ("image", "clean", "foreground")
+needs_ale = pytest.mark.skipif(not importlib.util.find_spec("ale_py"), reason="needs ale-py")
 
 
 def play(env, steps, actions=4):
@@ -119,6 +125,76 @@ def test_a_logged_return_is_the_raw_score_of_one_whole_game_also_with_episodic_l
     assert sum(totals) > 0 or game == "breakout"
 
 
+@pytest.mark.parametrize("episodic_life", [False, True])
+def test_fire_is_pressed_to_open_a_game_and_not_after_a_lost_life(episodic_life):
+    env = Atari(Rules(game="breakout", episodic_life=episodic_life), "none", STREAMS)
+    env.reset()
+    steps = [env.step(np.zeros(2, int)) for _ in range(200)]
+    # The first ball is served and lost. The second waits for the agent.
+    assert env._lives.tolist() == [4, 4]
+    assert sum(step.terminated for step in steps).tolist() == [episodic_life] * 2
+
+
+@needs_ale
+def test_a_tall_game_is_envpools_with_the_rest_of_its_screen():
+    rules = Rules(game="king_kong", noop_max=1, time_limit=150)
+    ours, random = rules.pool(STREAMS, 1), np.random.default_rng(0)
+    options = {"img_height": 210, "img_width": 160, "stack_num": 1, "max_episode_steps": 150}
+    theirs = Pool("KingKong-v5", ("lives",), 2, 1, keep_final=True, noop_max=1, **options)
+    ours.reset(ours.ids), theirs.reset(theirs.ids)
+    steps = []
+    for actions in random.integers(6, size=(160, 2)):
+        steps.append(step := ours.step_all(actions, None))
+        final = step.final_obs[:, :, :210] if step.truncated.any() else None
+        cropped = step._replace(obs=step.obs[:, :, :210], final_obs=final)
+        np.testing.assert_equal(cropped, theirs.step_all(actions, None))
+    assert steps[149].truncated.all()
+    assert len({step.obs[0, 0, 210:].tobytes() for step in steps}) > 5
+
+
+@needs_ale
+def test_a_tall_game_begins_anew_as_it_ends_whatever_its_company():
+    def played(streams):
+        pool = Rules(game="pooyan").pool(streams, 1)
+        pool.reset(pool.ids)
+        return [pool.step_all(np.zeros(len(streams), int), None) for _ in range(400)]
+
+    pair, alone = played(STREAMS), played(STREAMS[1:])
+    assert [step.obs[1].tobytes() for step in pair] == [step.obs[0].tobytes() for step in alone]
+    end = next(time for time, step in enumerate(alone) if step.terminated[0])
+    assert (alone[end].obs != alone[end].final_obs).any()
+    assert alone[end].info["lives"] == alone[0].info["lives"]
+    assert not any(step.terminated[0] for step in alone[end + 1 :])
+
+
+@needs_ale
+@pytest.mark.parametrize("background", ["noise", flat_clips(3, 4)], ids=["noise", "natural"])
+def test_the_player_at_the_foot_of_a_tall_screen_is_seen_before_any_background(background):
+    def feet(action):
+        env = Atari(Rules(game="king_kong"), background, STREAMS[:1])
+        env.reset()
+        return np.array([env.step([action]).obs["image"][0, 71:, :, -1] for _ in range(200)])
+
+    assert (feet(3) != feet(4)).any((1, 2)).sum() > 30
+
+
+def test_a_tall_game_names_the_package_that_it_needs(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ale_py.vector_env", None)
+    with pytest.raises(InputError, match="king_kong needs `pip install ale-py`"):
+        Rules(game="king_kong").spec()
+
+
+@pytest.mark.long
+@needs_ale
+def test_the_tall_games_are_all_listed():
+    import ale_py
+
+    for game in games():
+        (console := ale_py.ALEInterface()).loadROM(ale_py.roms.get_rom_path(game))
+        assert console.getScreenDims() == (HEIGHTS.get(game, 210), 160), game
+        assert len(console.getMinimalActionSet()) == Rules(game=game).spec().num_actions
+
+
 def test_input_that_would_crash_envpool_is_refused_by_name():
     with pytest.raises(InputError, match="noop_max must be at least 1"):
         Rules(game="pong", noop_max=0)
@@ -130,6 +206,7 @@ def test_input_that_would_crash_envpool_is_refused_by_name():
 
 
 @pytest.mark.long
+@needs_ale
 def test_every_game_plays_and_the_sampled_background_is_the_most_common_grey_or_nearly():
     from jaxrl_apdac.ops.backgrounds import foreground
 

@@ -1,4 +1,4 @@
-"""Atari through EnvPool, with the background swapped before the frames are shrunk."""
+"""Atari games, with the background swapped before the frames are shrunk."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -13,6 +13,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxrl_apdac.config import Config, Fraction, Range
+from jaxrl_apdac.envs.atari import tall_screens
 from jaxrl_apdac.envs.atari.playheads import Playheads
 from jaxrl_apdac.envs.pool import Pool
 from jaxrl_apdac.envs.videos import Clips
@@ -68,11 +69,21 @@ class Rules(GameConfig):
     game: str
 
     def spec(self, views: tuple[str, ...] = ("image",)) -> EnvSpec:
+        if self.game in tall_screens.HEIGHTS:
+            tall_screens.vector_env_class(self.game)  # refuses before a run writes anything
         stack = jax.ShapeDtypeStruct((SIDE, SIDE, STACK), np.uint8)
         return EnvSpec(dict.fromkeys(views, stack), _num_actions(self.game))
 
-    def pool(self, streams: NDArray[np.int32], threads: int) -> Pool:
+    def pool(self, streams: NDArray[np.int32], threads: int) -> Pool | tall_screens.TallPool:
         """The games give whole grey screens, each the maximum of the last two of four frames."""
+        options: dict[str, Any] = {
+            "img_width": SCREEN[1],
+            "stack_num": 1,
+            "noop_max": self.noop_max,
+            "repeat_action_probability": self.sticky_actions,
+        }
+        if self.game in tall_screens.HEIGHTS:
+            return tall_screens.TallPool(self.game, streams, threads, self.time_limit, **options)
         return Pool(
             games()[self.game],
             ("lives",),
@@ -81,11 +92,8 @@ class Rules(GameConfig):
             keep_final=True,
             env_seed=streams.tolist(),
             img_height=SCREEN[0],
-            img_width=SCREEN[1],
-            stack_num=1,
             max_episode_steps=self.time_limit,
-            noop_max=self.noop_max,
-            repeat_action_probability=self.sticky_actions,
+            **options,
         )
 
 
@@ -170,9 +178,11 @@ def _push(
         if kind in ("noise", "added-noise"):
             words = jnp.stack([stream.astype(jnp.uint32), time])
             key = jax.random.wrap_key_data(words, impl="threefry2x32")
-            backdrop = backgrounds.noise(key, SCREEN)
+            backdrop = backgrounds.noise(key, (len(screen), SCREEN[1]))
             if kind == "added-noise":
                 backdrop = backgrounds.add_noise(screen, backdrop)
+        elif backdrop is not None and backdrop.shape != screen.shape:
+            backdrop = jax.image.resize(backdrop, screen.shape, "nearest")
         views = {
             "image": screen if backdrop is None else backgrounds.swap_background(screen, backdrop),
             "clean": screen,
