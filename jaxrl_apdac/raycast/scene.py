@@ -41,6 +41,11 @@ class Camera(NamedTuple):
     rotation: Float[Array, "3 3"]
     fovy: Float[Array, ""] | float = 45.0
     """The vertical field of view, in degrees."""
+    window: Float[Array, "4"] | None = None
+    """The image's left, right, bottom and top edges at a depth of 1, in place of `fovy`.
+
+    It describes a calibrated camera, whose axis may miss the centre or whose pixels are not square.
+    """
 
 
 class Look(NamedTuple):
@@ -117,8 +122,13 @@ def _rotate(rotation: Array, vector: Vector) -> Vector:
 
 def _rays(camera: Camera, height: int, width: int) -> Vector:
     rows, columns = np.indices((height, width), np.float32).reshape(2, -1)
-    pixel_size = 2 * jnp.tan(jnp.deg2rad(camera.fovy) / 2) / height
-    x, y = pixel_size * (columns - (width - 1) / 2), pixel_size * ((height - 1) / 2 - rows)
+    if camera.window is None:
+        pixel_size = 2 * jnp.tan(jnp.deg2rad(camera.fovy) / 2) / height
+        x, y = pixel_size * (columns - (width - 1) / 2), pixel_size * ((height - 1) / 2 - rows)
+    else:
+        left, right, bottom, top = camera.window
+        x = left + (right - left) * (columns + 0.5) / width
+        y = top - (top - bottom) * (rows + 0.5) / height
     return _rotate(camera.rotation, unit((x, y, jnp.full_like(x, -1))))
 
 

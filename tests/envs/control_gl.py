@@ -31,7 +31,7 @@ def both_labels(robot, folder, *, image_size, count, rounds):
         batch = world._batch
         rotations = batch.geom_xmat.reshape(count, -1, 3, 3)
         camera = jax.device_get(aim(clock, batch.geom_xpos, rotations))
-        frames.append((world.draw(everyone, clock)[1], batch.qpos.copy(), *camera))
+        frames.append((world.draw(everyone, clock)[1], batch.qpos.copy(), *camera[:3]))
     ours, qpos, position, rotation, fovy = map(np.concatenate, zip(*frames, strict=True))
     np.savez(folder / "poses.npz", qpos=qpos, position=position, rotation=rotation, fovy=fovy)
     mujoco.mj_saveModel(model, str(folder / "model.mjb"))

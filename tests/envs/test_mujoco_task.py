@@ -1,5 +1,6 @@
 """Users' MuJoCo scenes. Each scene that is drawn compiles for seconds, so few are."""
 
+import copy
 import re
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 
 from jaxrl_apdac.envs.control.task import View
 from jaxrl_apdac.envs.custom.mujoco_camera import Framing
+from jaxrl_apdac.envs.custom.mujoco_controls import control_ranges
 from jaxrl_apdac.envs.custom.mujoco_model import find_objects
 from jaxrl_apdac.envs.custom.mujoco_task import mujoco_task
 from jaxrl_apdac.envs.episodes import Clock
@@ -269,6 +271,107 @@ def test_an_unstable_simulation_is_an_error_and_not_a_silent_reset(tmp_path, mon
     world.begin(row, Clock(*np.zeros((3, 1), np.int32)))
     with pytest.raises(InputError, match="unstable"):
         world.advance(row, np.ones((1, 1), np.float32))
+
+
+def after(task, action, steps):
+    """The reward of the last of several steps, which are not drawn."""
+    world, row = task.world(1, View(8, None, 0), 1), np.ones(1, bool)
+    world.begin(row, Clock.start([0]))
+    return [world.advance(row, np.float32([action]))[0][0] for _ in range(steps)][-1]
+
+
+CRATE = """
+<mujoco>
+  <worldbody>
+    <geom type="plane" size="0 0 1"/>
+    <body name="crate" pos="0 0 .1">
+      <joint type="slide" axis="0 0 1"/>
+      <geom type="box" size=".1 .1 .1" mass="2"/>
+      <site name="skin" type="box" size=".2 .2 .2"/>
+      <body pos="0 0 .3">
+        <joint name="j" damping=".01"/><geom size=".05" pos=".1 0 0" mass="1"/>
+      </body>
+    </body>
+  </worldbody>
+  <actuator><motor joint="j" gear=".01"/></actuator>
+  <sensor><touch site="skin"/></sensor>
+</mujoco>
+"""
+
+
+def test_a_reward_sees_contact_forces_sensors_and_every_other_derived_field():
+    seen = []
+    after(task_of(CRATE, lambda data: seen.append(copy.copy(data)) or 0), [1], 20)
+    data, weight = seen[-1], 3 * 9.81
+    assert [data.body("crate").cfrc_ext[5], *data.sensordata] == pytest.approx([weight] * 2, 1e-3)
+    # These sensors and this flag make MuJoCo compute the optional fields by itself.
+    asking = '<accelerometer site="skin"/><subtreelinvel body="crate"/></sensor>'
+    xml = CRATE.replace("</sensor>", asking + '<option><flag energy="enable"/></option>')
+    full = mujoco.MjData(model := mujoco.MjModel.from_xml_string(xml))
+    full.qpos, full.qvel, full.ctrl = data.qpos, data.qvel, data.ctrl
+    mujoco.mj_forward(model, full)
+    mujoco.mj_inverse(model, full)
+    for name in "cacc cfrc_int cfrc_ext subtree_linvel subtree_angmom energy qfrc_inverse".split():
+        assert np.abs(getattr(full, name)).max() > 1e-3, name
+        np.testing.assert_allclose(getattr(data, name), getattr(full, name), 0, 1e-5, err_msg=name)
+
+
+def servo(motor, joint):
+    xml = scene(joint=f'damping="3" armature=".1" {joint}', motor=motor)
+    tendon = '<tendon><fixed name="t"><joint joint="j" coef="-2"/></fixed></tendon>'
+    options = '<compiler angle="radian"/><option gravity="0 0 0" integrator="implicitfast"/>'
+    return xml.replace("<asset>", options + tendon * ("tendon" in motor) + "<asset>")
+
+
+@pytest.mark.filterwarnings("ignore:the joints")
+@pytest.mark.parametrize(
+    ("motor", "joint", "angles"),
+    [
+        ('<position joint="j" kp="20"/>', 'range=".5 2.5"', (1, 2)),
+        ('<position joint="j" kp="20" timeconst=".1"/>', 'type="slide" range="-4 8"', (-1, 5)),
+        ('<position joint="j" kp="20" gear="-2"/>', 'range=".5 2.5"', (2, 1)),
+        ('<position joint="j" kp="20"/>', "", (-np.pi / 2, np.pi / 2)),
+        ('<position joint="j" kp="20"/>', 'type="slide"', (-0.5, 0.5)),
+        ('<position joint="j" kp="20" ctrlrange="0 1"/>', 'range="-3 3"', (0.25, 0.75)),
+        ('<position joint="j" kp="20" ctrlrange="0 1" ctrllimited="false"/>', "", (0.25, 0.75)),
+        ('<position tendon="t" kp="20"/>', 'range=".5 2.5"', (2, 1)),
+        (
+            '<general joint="j" gainprm="5" biastype="affine" biasprm="3 -20"/>',
+            'range="0 4"',
+            (1, 3),
+        ),
+        ('<pid joint="j" kp="20" input="pos"/>', 'range=".5 2.5"', (1, 2)),
+    ],
+)
+def test_half_an_action_takes_a_servo_halfway_to_the_end_of_its_range(motor, joint, angles):
+    task = task_of(servo(motor, joint), lambda data: data.qpos[0])
+    assert [after(task, [action], 500) for action in (-0.5, 0.5)] == pytest.approx(angles, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("motor", "joint", "highest"),
+    [
+        ('<motor joint="j"/><velocity joint="j"/>', 'range="-3 3"', [1, 1]),
+        ('<intvelocity joint="j" actrange="-3 3"/>', 'range="-3 3"', [1]),
+        ('<pid joint="j" kp="1"/><position joint="j" gear="2"/>', 'range="-3 3"', [3, 1, 6]),
+        ('<position joint="j" gear="0 2 0"/>', 'type="ball" range="0 2"', [4]),
+        ('<orientation joint="j"/>', 'type="ball" range="0 2"', [2, 2, 2]),
+        ('<orientation joint="j" input="quat"/>', 'type="ball"', [1, 1, 1, 1]),
+    ],
+)
+def test_only_the_controls_that_set_a_position_span_their_joint(motor, joint, highest):
+    ranges = control_ranges(mujoco.MjModel.from_xml_string(servo(motor, joint)))
+    assert ranges.tolist() == [[-end, end] for end in highest]
+
+
+def test_a_calibrated_camera_shows_a_point_where_mujocos_renderer_does():
+    lens = 'resolution="64 48" sensorsize=".012 .009" focal=".02 .01" principal=".002 .001"'
+    task = task_of(scene(f'<camera pos="0 -.2 2" {lens}/>'), reset=lambda data, rng: None)
+    labels = np.asarray(task.make(STREAMS, image_size=64).reset().obs["labels"][0])
+    # The ball is at (0.15, 0.1) on the plane of depth 1. It lies right of the image's centre by
+    # (0.15 × 0.02 − 0.002) / 0.012 of its width, and above it by (0.1 × 0.01 + 0.001) / 0.009.
+    expected = [31.5 - 64 * 2 / 9, 31.5 + 64 / 12]
+    assert np.argwhere(labels).mean(0) == pytest.approx(expected, abs=0.4)
 
 
 HILL = '<hfield name="h" nrow="2" ncol="2" size="1 1 1 1"/>'

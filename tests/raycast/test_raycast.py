@@ -52,6 +52,15 @@ def test_a_plane_covers_the_pixels_under_it_with_x_right_and_y_up():
     np.testing.assert_array_equal(image, 255 * np.where(expected[:, :, None], RED, BLUE))
 
 
+def test_a_window_moves_and_stretches_the_view():
+    # At z = 0 it spans x from -1 to 2.05 and y from 0 to 8.2: a pixel is 0.05 wide and 0.2 high.
+    camera = ABOVE._replace(window=np.array([-0.1, 0.205, 0, 0.82]))
+    labels = draw((Shape.PLANE, (0.25, 0.2, 0), (1, 0.6, 0)), camera=camera)[1]
+    expected = np.zeros((HEIGHT, WIDTH), np.uint8)
+    expected[37:39, 35:45] = 3
+    np.testing.assert_array_equal(labels, expected)
+
+
 def test_the_nearer_geom_hides_the_further_in_either_order():
     near, far = (Shape.SPHERE, (0.2, 0, 0), (0, 0, 2)), (Shape.BOX, (1, 1, 1), (0, 0, 0))
     assert draw(near, far)[1][20, [0, 22, 30]].tolist() == [0, 200, 3]
@@ -138,7 +147,7 @@ def test_look_at_centres_the_target_with_a_level_camera(position):
     camera = look_at(np.array(position), np.ones(3))
     np.testing.assert_allclose(camera.rotation.T @ camera.rotation, np.eye(3), atol=1e-6)
     assert camera.rotation[2, 0] == 0 <= camera.rotation[2, 1]
-    camera = Camera(*(np.asarray(x, float)[()] for x in camera))
+    camera = Camera(*(np.asarray(x, float)[()] for x in camera[:3]))
     labels = draw((Shape.SPHERE, (0.3, 0, 0), (1, 1, 1)), camera=camera)[1]
     assert np.argwhere(labels).mean(axis=0) == pytest.approx(CENTRE)
 

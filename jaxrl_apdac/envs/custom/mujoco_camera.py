@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
@@ -26,13 +27,22 @@ class ModelCamera(NamedTuple):
 
     number: int
     fovy: float
+    window: NDArray[np.float32] | None
+    """As in `Camera`, if the model gives a sensor and focal lengths."""
 
     @classmethod
     def of(cls, model: Model, name: str | None) -> "ModelCamera":
         camera = model.camera(0 if name is None else find(model, "camera", name))
         if model.cam_projection[camera.id]:
-            raise InputError(f"camera {camera.name!r} is orthographic; it must be perspective")
-        return cls(camera.id, float(camera.fovy[0]))
+            raise InputError(
+                f"camera {camera.name!r} must be perspective, not orthographic or fisheye"
+            )
+        window = None
+        if (sensor := model.cam_sensorsize[camera.id]).all():
+            focal, principal = np.split(model.cam_intrinsic[camera.id], 2)
+            centre, half = principal * (1, -1) / focal, sensor / focal / 2
+            window = np.column_stack([centre - half, centre + half]).ravel()
+        return cls(camera.id, float(camera.fovy[0]), window)
 
     def pose(self, data: Data) -> Pose:
         return data.cam_xpos[self.number], data.cam_xmat[self.number]
@@ -43,7 +53,8 @@ class ModelCamera(NamedTuple):
         _, look = random_look(key, geoms, _ANYWHERE, position)
         # The light comes from behind the camera, so that visible surfaces are lit.
         light = rotation[:, 2] + look.light / 3
-        return Camera(position, rotation, self.fovy), look._replace(light=light)
+        window = None if self.window is None else jnp.asarray(self.window)
+        return Camera(position, rotation, self.fovy, window), look._replace(light=light)
 
 
 class Framing(NamedTuple):

@@ -70,6 +70,20 @@ def go_home(data: Data) -> None:
         mujoco.mj_resetData(model, data)
 
 
+def compute_all_fields(data: Data) -> None:
+    """Run `mj_forward`, and fill in the fields that it leaves at zero unless a sensor asks."""
+    import mujoco
+
+    model = data.model
+    mujoco.mj_forward(model, data)
+    mujoco.mj_rnePostConstraint(model, data)  # cacc, cfrc_int and cfrc_ext
+    mujoco.mj_subtreeVel(model, data)
+    mujoco.mj_energyPos(model, data)
+    mujoco.mj_energyVel(model, data)
+    # This is what `mj_inverse` would find, but that also overwrites the solver's forces.
+    data.qfrc_inverse = data.qfrc_smooth + data.qfrc_bias - data.qfrc_passive
+
+
 def warn_of_bad_home(data: Data) -> None:
     """Warn of joints that start beyond their limits, since the solver throws them back."""
     go_home(data)

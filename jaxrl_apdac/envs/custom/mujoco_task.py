@@ -19,8 +19,10 @@ from jaxrl_apdac.envs.control.task import MAX_EXTRA_DISTRACTORS, DrawnTask, Task
 from jaxrl_apdac.envs.control.two_frames import TwoFrames
 from jaxrl_apdac.envs.custom import validation
 from jaxrl_apdac.envs.custom.mujoco_camera import Framing, ModelCamera
+from jaxrl_apdac.envs.custom.mujoco_controls import control_ranges
 from jaxrl_apdac.envs.custom.mujoco_model import (
     Objects,
+    compute_all_fields,
     find_objects,
     go_home,
     load_model,
@@ -137,7 +139,7 @@ def _start(reset: _Reset, data: Data, seed: int) -> Data:
     import mujoco
 
     go_home(data)
-    mujoco.mj_forward(data.model, data)
+    compute_all_fields(data)
     reset(data, np.random.default_rng(seed))
     if not np.isfinite(read_state(data.model, data)).all():
         raise InputError("reset must leave finite positions and speeds")
@@ -190,8 +192,7 @@ class _SceneWorld:
         self._state = np.zeros((size, scene.objects.matrix.shape[1]), np.float32)
         self._position = np.zeros((size, model.ngeom + 1, 3), np.float32)
         self._rotation = np.zeros((size, model.ngeom + 1, 9), np.float32)
-        limited = model.actuator_ctrllimited[:, None]
-        self._low, self._high = np.where(limited, model.actuator_ctrlrange, (-1, 1)).T
+        self._low, self._high = control_ranges(model).T
 
     def begin(self, rows: Rows, clock: Clock) -> None:
         import mujoco
@@ -231,10 +232,8 @@ class _SceneWorld:
 
     def _refresh(self, row: int) -> Data:
         """Load one simulation into the shared `MjData`, and record its state and poses."""
-        import mujoco
-
         model, data = self._scene.model, self._batch.get_data(row, self._data)
-        mujoco.mj_forward(model, data)
+        compute_all_fields(data)
         self._state[row] = read_state(model, data)
         self._position[row, :-1], self._rotation[row, :-1] = data.geom_xpos, data.geom_xmat
         self._position[row, -1], self._rotation[row, -1] = self._scene.camera.pose(data)
