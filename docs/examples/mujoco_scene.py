@@ -15,10 +15,10 @@ XML = """
     <body name="puck" pos="0 0 .1">
       <joint name="x" type="slide" axis="1 0 0" range="-.9 .9"/>
       <joint name="y" type="slide" axis="0 1 0" range="-.9 .9"/>
-      <geom type="cylinder" size=".18 .05" mass="1"/>
+      <geom type="cylinder" size=".18 .05" mass="1" rgba="0 .3 1 1"/>
     </body>
     <body name="goal" mocap="true" pos="0 0 .02">
-      <geom type="box" size=".3 .1 .02" contype="0" conaffinity="0"/>
+      <geom type="box" size=".3 .1 .02" rgba="1 0 0 1" contype="0" conaffinity="0"/>
     </body>
   </worldbody>
   <actuator>

@@ -12,6 +12,7 @@ import pytest
 
 from jaxrl_apdac.envs.control.task import View
 from jaxrl_apdac.envs.custom.mujoco_camera import Framing
+from jaxrl_apdac.envs.custom.mujoco_colours import Colours
 from jaxrl_apdac.envs.custom.mujoco_controls import control_ranges
 from jaxrl_apdac.envs.custom.mujoco_model import find_objects
 from jaxrl_apdac.envs.custom.mujoco_task import mujoco_task
@@ -374,6 +375,44 @@ def test_a_calibrated_camera_shows_a_point_where_mujocos_renderer_does():
     assert np.argwhere(labels).mean(0) == pytest.approx(expected, abs=0.4)
 
 
+PAINTED = scene(
+    """<camera pos="0 0 3"/>
+    <geom name="mat" type="plane" size=".2 .2 1" pos="0 .6 -.4" rgba="0 1 0 1"/>
+    <geom type="plane" size="0 0 1" pos="0 0 -.5"/>
+    <body mocap="true" pos="-.5 0 0"><geom size=".2" rgba="1 0 0 1"/></body>
+    <body name="toy" mocap="true" pos="0 -.6 0">
+      <body><geom size=".2" material="blue"/></body>
+    </body>
+    """,
+    """<texture name="cyan" builtin="flat" rgb1="0 1 1" rgb2="0 1 1" width="4"/>
+    <material name="blue" rgba="1 0 1 1" texture="cyan"/>""",
+)
+
+
+def test_a_scene_keeps_its_colours_but_for_the_floor_and_what_is_named():
+    obs = task_of(PAINTED, recolour=["arm"]).make(range(8), image_size=SIZE).reset().obs
+    images, labels = np.asarray(obs["image"]), np.asarray(obs["labels"])
+
+    def channels_lit(pixels):
+        return pixels.reshape(-1, 3).any(axis=0).tolist()
+
+    assert channels_lit(images[labels == 1]) == [True, False, False]
+    assert channels_lit(images[labels == 2]) == [False, False, True]  # magenta times cyan
+    assert channels_lit(images[:, 13, 24]) == [False, True, False]  # the mat
+    for pixels in (images[:, 0, 0], images[:, 24, 29]):  # the floor and the arm
+        assert len(set(pixels.argmax(axis=1))) > 1
+
+
+@pytest.mark.parametrize(
+    ("recolour", "kept"),
+    [((), [1, 0, 1, 1, 1]), (["mat", "toy"], [0, 0, 1, 0, 1]), (["world"], [0] * 5)],
+)
+def test_a_name_recolours_a_geom_or_all_that_a_body_carries(recolour, kept):
+    model = mujoco.MjModel.from_xml_string(PAINTED)
+    objects = find_objects(model, mujoco.MjData(model), ())
+    assert Colours.of(model, objects, recolour).kept.tolist() == kept
+
+
 HILL = '<hfield name="h" nrow="2" ncol="2" size="1 1 1 1"/>'
 CLOTH = (
     '<flexcomp name="cloth" type="grid" count="2 2 1" dim="2"><edge equality="true"/></flexcomp>'
@@ -396,6 +435,7 @@ CLOTH = (
         (scene('<camera name="a"/>'), {"camera": "b"}, r"no camera 'b'; it has \['a'\]"),
         (scene('<camera projection="orthographic"/>'), {}, "must be perspective"),
         (scene(), {"distractors": ["leg"]}, "no body 'leg'"),
+        (scene(), {"recolour": "leg"}, r"no body or geom 'leg'.*\['world', 'arm'\]"),
         (scene(), {"distractors": ["world"]}, "must be a body that moves"),
         (scene(), {"distractors": "arm"}, "not all of them distractors"),
         (scene(), {"reward": lambda data: data.xpos[1]}, "one finite number"),

@@ -176,14 +176,18 @@ def find_objects(model: Model, data: Data, distractors: Sequence[str]) -> Object
     return Objects(geoms, labels, matrix, len(set(distractor_bodies)))
 
 
+def geom_colours(model: Model) -> NDArray[np.float32]:
+    """Return each geom's RGBA, which as in MuJoCo is its material's if its own is the default."""
+    rgba = np.array(model.geom_rgba)
+    inherits = (model.geom_matid >= 0) & (rgba == (0.5, 0.5, 0.5, 1)).all(axis=1)
+    rgba[inherits] = model.mat_rgba[model.geom_matid[inherits]]
+    return rgba
+
+
 def _drawn_geoms(model: Model) -> NDArray[np.intp]:
     import mujoco
 
-    alpha, has_material = model.geom_rgba[:, 3].copy(), model.geom_matid >= 0
-    # As in MuJoCo, a geom's own colour overrides its material's unless it is the default.
-    inherits = has_material & (model.geom_rgba == (0.5, 0.5, 0.5, 1)).all(axis=1)
-    alpha[inherits] = model.mat_rgba[model.geom_matid[inherits], 3]
-    geoms = np.flatnonzero((alpha > 0) & (model.geom_group < _HIDDEN_GROUPS))
+    geoms = np.flatnonzero((geom_colours(model)[:, 3] > 0) & (model.geom_group < _HIDDEN_GROUPS))
     refused = [
         f"geom {_name_of(model.geom(geom))} ({mujoco.mjtGeom(kind).name[7:].lower()})"
         for geom, kind in zip(geoms, model.geom_type[geoms], strict=True)

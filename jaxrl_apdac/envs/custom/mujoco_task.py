@@ -19,6 +19,7 @@ from jaxrl_apdac.envs.control.task import MAX_EXTRA_DISTRACTORS, DrawnTask, Task
 from jaxrl_apdac.envs.control.two_frames import TwoFrames
 from jaxrl_apdac.envs.custom import validation
 from jaxrl_apdac.envs.custom.mujoco_camera import Framing, ModelCamera
+from jaxrl_apdac.envs.custom.mujoco_colours import Colours
 from jaxrl_apdac.envs.custom.mujoco_controls import control_ranges
 from jaxrl_apdac.envs.custom.mujoco_model import (
     Objects,
@@ -54,9 +55,10 @@ def mujoco_task(
     camera: str | None = None,
     two_frames: bool = False,
     distractors: Sequence[str] = (),
+    recolour: Sequence[str] = (),
     value_range: tuple[float, float] = (-math.inf, math.inf),
 ) -> Task:
-    """Make a task for APRiL from a MuJoCo model. Each episode is drawn with a random look.
+    """Make a task for APRiL from a MuJoCo model. Each episode has a random sky, floor and light.
 
     The three functions get a `mujoco.MjData`. They must not keep it or change its model.
 
@@ -73,6 +75,8 @@ def mujoco_task(
         camera: A camera's name. The default is the model's first, or a view of all that moves.
         two_frames: Show the previous frame beside the current one, so that speeds can be seen.
         distractors: The names of bodies that do not matter to the task.
+        recolour: The names of geoms, or of bodies with all that they carry, that get a random
+            material in each episode. The others keep their colours. "world" names them all.
         value_range: Bounds on the discounted return, to which the critics' targets are clipped.
     """
     name, value_range = validation.checked_name(name), validation.checked_value_range(value_range)
@@ -99,6 +103,7 @@ def mujoco_task(
         model,
         objects,
         solids(model, objects.geoms, closest),
+        Colours.of(model, objects, [recolour] if isinstance(recolour, str) else recolour),
         ModelCamera.of(model, camera) if use_model_camera else Framing.of(model, objects, starts),
         validation.checked_count("substeps", substeps),
         start,
@@ -152,6 +157,7 @@ class _Scene:
     model: Model
     objects: Objects
     solids: Solid
+    colours: Colours
     camera: ModelCamera | Framing
     substeps: int
     start: Callable[[Data, int], Data]
@@ -163,7 +169,8 @@ class _Scene:
         camera, look = self.camera.camera_and_look(
             clock.keys()[1], len(ids), position[-1], rotation[-1]
         )
-        return placed(self.solids, position[ids], rotation[ids], labels), camera, look
+        geoms = placed(self.solids, position[ids], rotation[ids], labels)
+        return geoms, camera, self.colours.put_back(look)
 
     def try_out(self) -> None:
         """Take one step, so that most faults show before a run writes anything."""
