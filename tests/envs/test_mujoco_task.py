@@ -312,7 +312,15 @@ def test_a_reward_sees_contact_forces_sensors_and_every_other_derived_field():
     full.qpos, full.qvel, full.ctrl = data.qpos, data.qvel, data.ctrl
     mujoco.mj_forward(model, full)
     mujoco.mj_inverse(model, full)
-    for name in "cacc cfrc_int cfrc_ext subtree_linvel subtree_angmom energy qfrc_inverse".split():
+    for name in [
+        "cacc",
+        "cfrc_int",
+        "cfrc_ext",
+        "subtree_linvel",
+        "subtree_angmom",
+        "energy",
+        "qfrc_inverse",
+    ]:
         assert np.abs(getattr(full, name)).max() > 1e-3, name
         np.testing.assert_allclose(getattr(data, name), getattr(full, name), 0, 1e-5, err_msg=name)
 
