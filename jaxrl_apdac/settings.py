@@ -78,7 +78,9 @@ class Settings[Environment]:
         if self.method.users_code:
             digests["method"] = digest_of_code(*self.method.users_code)
         if (env := self.users_environment) is not None:
-            digests["environment"] = digest_of_code(env, installed_too=callable(env))
+            digests["environment"] = digest_of_code(
+                env, installed_too="gymnasium_id" not in self.recorded
+            )
         return digests
 
     @property

@@ -55,7 +55,7 @@ def test_ones_own_network_trains_resumes_exactly_and_scores_the_same_when_loaded
     played = evaluator(policy).play(GymGame(DIAL).make, "test", [0], 24, [{}], 6)
     assert played.returns[0].tolist() == scores
     assert len(set(scores)) > 1
-    assert evaluate(seed, network=Linear(), quiet=True).returns["test"][0] == scores
+    assert evaluate(seed, env=DIAL, network=Linear(), quiet=True).returns["test"][0] == scores
     with pytest.raises(InputError, match=r"your own, Linear.*load_policy\(path, network="):
         load_policy(seed)
     with pytest.raises(InputError, match="--optimizer was own, now None"):
@@ -89,7 +89,7 @@ def test_the_command_trains_films_and_reports_on_a_gymnasium_id(command, tmp_pat
     flags = [f"--env={DIAL}", "--algo=idaac", "--width=0.25", "--steps=16", f"--out={tmp_path}"]
     assert command("apdac", *flags, *sizes).status == 0
     seed = tmp_path / "Mine-Dial-v0/idaac/seed-000"
-    assert command("evaluate", seed, "--video").status == 0
+    assert command("evaluate", seed, f"--env={DIAL}", "--video").status == 0
     with (seed / "evaluation/test.csv").open() as file:
         returns = [float(row["return"]) for row in csv.DictReader(file)]
     assert returns == read_scores(seed)["returns"]["test"]
@@ -124,8 +124,8 @@ def test_april_trains_on_ones_own_task_and_its_policy_scores_the_same_when_loade
     ("env", "algo", "folder"),
     [
         ("BigFish", None, "bigfish/apdac"),
-        ("walker", None, "walker/april"),
-        ("ALE/Pong-v5", None, "pong/april"),
+        ("walker", None, "walker/april-lean"),
+        ("ALE/Pong-v5", None, "pong/april-lean"),
         ("pong", "attention_only", "pong/attention-only"),
         (DIAL, "PPO", "Mine-Dial-v0/ppo"),
     ],

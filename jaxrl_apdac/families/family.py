@@ -105,7 +105,7 @@ class Family[Environment](ABC):
 
     def users_code(self, env: object, environment: Environment) -> object:
         """The user's code behind an environment that was given as `env`, if there is any."""
-        return None if isinstance(env, str) else getattr(env, "made_from", env)
+        return getattr(environment, "made_from", None) or None
 
     def inherited(
         self, environment: Environment, values: Values, source: SettingValues

@@ -1,6 +1,3 @@
-import importlib.util
-import sys
-
 import envpool
 import numpy as np
 import pytest
@@ -16,7 +13,6 @@ from jaxrl_apdac.training.seeds import streams_for
 
 STREAMS = np.array([11, 12], np.int32)
 VIEWS = ("image", "clean", "foreground")
-needs_ale = pytest.mark.skipif(not importlib.util.find_spec("ale_py"), reason="needs ale-py")
 
 
 def play(env, steps, actions=4):
@@ -135,7 +131,6 @@ def test_fire_is_pressed_to_open_a_game_and_not_after_a_lost_life(episodic_life)
     assert sum(step.terminated for step in steps).tolist() == [episodic_life] * 2
 
 
-@needs_ale
 def test_a_tall_game_is_envpools_with_the_rest_of_its_screen():
     rules = Rules(game="king_kong", noop_max=1, time_limit=150)
     ours, random = rules.pool(STREAMS, 1), np.random.default_rng(0)
@@ -152,7 +147,6 @@ def test_a_tall_game_is_envpools_with_the_rest_of_its_screen():
     assert len({step.obs[0, 0, 210:].tobytes() for step in steps}) > 5
 
 
-@needs_ale
 def test_a_tall_game_begins_anew_as_it_ends_whatever_its_company():
     def played(streams):
         pool = Rules(game="pooyan").pool(streams, 1)
@@ -167,7 +161,6 @@ def test_a_tall_game_begins_anew_as_it_ends_whatever_its_company():
     assert not any(step.terminated[0] for step in alone[end + 1 :])
 
 
-@needs_ale
 @pytest.mark.parametrize("background", ["noise", flat_clips(3, 4)], ids=["noise", "natural"])
 def test_the_player_at_the_foot_of_a_tall_screen_is_seen_before_any_background(background):
     def feet(action):
@@ -178,14 +171,6 @@ def test_the_player_at_the_foot_of_a_tall_screen_is_seen_before_any_background(b
     assert (feet(3) != feet(4)).any((1, 2)).sum() > 30
 
 
-def test_a_tall_game_names_the_package_that_it_needs(monkeypatch):
-    monkeypatch.setitem(sys.modules, "ale_py.vector_env", None)
-    with pytest.raises(InputError, match="king_kong needs `pip install ale-py`"):
-        Rules(game="king_kong").spec()
-
-
-@pytest.mark.long
-@needs_ale
 def test_the_tall_games_are_all_listed():
     import ale_py
 
@@ -206,7 +191,6 @@ def test_input_that_would_crash_envpool_is_refused_by_name():
 
 
 @pytest.mark.long
-@needs_ale
 def test_every_game_plays_and_the_sampled_background_is_the_most_common_grey_or_nearly():
     from jaxrl_apdac.ops.backgrounds import foreground
 

@@ -17,6 +17,7 @@ from jaxrl_apdac.envs.custom.mujoco_controls import control_ranges
 from jaxrl_apdac.envs.custom.mujoco_model import find_objects
 from jaxrl_apdac.envs.custom.mujoco_task import mujoco_task
 from jaxrl_apdac.envs.episodes import Clock
+from jaxrl_apdac.families.registry import resolve
 from jaxrl_apdac.interface import InputError
 
 mujoco = pytest.importorskip("mujoco")
@@ -468,3 +469,18 @@ def test_only_mujoco_is_needed(monkeypatch):
     monkeypatch.setitem(sys.modules, "mujoco", None)
     with pytest.raises(InputError, match="pip install mujoco"):
         task_of(scene())
+
+
+def test_a_changed_model_or_reward_is_other_code_but_a_moved_or_commented_file_is_not(tmp_path):
+    xml = """<mujoco><worldbody><body><joint name="j"/><geom size="0.1"/></body></worldbody>
+    <actuator><motor joint="j" ctrlrange="-1 1" gear="2"/></actuator></mujoco>"""
+
+    def digest(name, text=xml, reward=lambda data: 0.0):
+        (tmp_path / name).write_text(text)
+        task = mujoco_task(tmp_path / name, reward, name="arm")
+        return resolve(None, task, None, {}).code["environment"]
+
+    first = digest("first.xml")
+    assert digest("second.xml", xml.replace("<actuator>", "<!-- Drives. --><actuator>")) == first
+    assert digest("first.xml", xml.replace('gear="2"', 'gear="3"')) != first
+    assert digest("first.xml", reward=lambda data: 1.0) != first

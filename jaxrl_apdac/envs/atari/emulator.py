@@ -69,8 +69,6 @@ class Rules(GameConfig):
     game: str
 
     def spec(self, views: tuple[str, ...] = ("image",)) -> EnvSpec:
-        if self.game in tall_screens.HEIGHTS:
-            tall_screens.vector_env_class(self.game)  # refuses before a run writes anything
         stack = jax.ShapeDtypeStruct((SIDE, SIDE, STACK), np.uint8)
         return EnvSpec(dict.fromkeys(views, stack), _num_actions(self.game))
 

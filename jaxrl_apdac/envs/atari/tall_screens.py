@@ -1,13 +1,11 @@
 """The games whose screens are taller than the 210 rows that EnvPool gives. ale-py plays them."""
 
-import importlib
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxrl_apdac.envs.pool import PoolStep, checked_choices
-from jaxrl_apdac.interface import InputError
 
 HEIGHTS = {
     "adventure": 250,
@@ -26,23 +24,15 @@ HEIGHTS = {
 }
 
 
-def vector_env_class(game: str) -> Any:
-    try:
-        return importlib.import_module("ale_py.vector_env").AtariVectorEnv
-    except ImportError as error:
-        raise InputError(
-            f"{game} needs `pip install ale-py`, because EnvPool would cut off the bottom of its "
-            f"screen: {error}"
-        ) from error
-
-
 class TallPool:
     """Does what a `Pool` of Atari games does, but also steps the games that are not active."""
 
     def __init__(
         self, game: str, streams: NDArray[np.int32], threads: int, time_limit: int, **options: Any
     ) -> None:
-        self._games = vector_env_class(game)(
+        from ale_py.vector_env import AtariVectorEnv  # Importing it registers ids with Gymnasium.
+
+        self._games: Any = AtariVectorEnv(
             game,
             len(streams),
             num_threads=min(threads, len(streams)),

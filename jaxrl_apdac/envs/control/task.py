@@ -54,6 +54,8 @@ class Task(ABC):
     """Whether `extra_distractors` can add distractors to its scenes."""
     has_backdrop: bool = False
     """Whether clips can take the place of its sky and floor."""
+    made_from: tuple[object, ...] = ()
+    """What a user gave to make it. A run keeps a digest of this, and so notices a change."""
 
     def spec(self, image_size: int) -> EnvSpec:
         shape = self._shape(image_size)

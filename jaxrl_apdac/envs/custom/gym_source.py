@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.envs.registration import get_env_id
+from gymnasium.envs.registration import get_env_id, load_env_creator
 from numpy.typing import NDArray
 
 from jaxrl_apdac.checks import plain_name
@@ -99,6 +99,14 @@ def _resolve_id(given: str) -> str:
     hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
     advice = "" if colon else " Write MODULE:ID for one that importing MODULE registers."
     raise InputError(f"unknown Gymnasium environment {name!r}.{hint}{advice}")
+
+
+def registered_code(registered_id: str) -> object:
+    """The classes, functions and arguments that an id stands for."""
+    spec = gymnasium.spec(registered_id.rpartition(":")[2])
+    layers = [(x.entry_point, x.kwargs) for x in (spec, *spec.additional_wrappers)]
+    code = [(load_env_creator(x) if isinstance(x, str) else x, kwargs) for x, kwargs in layers]
+    return code, spec.max_episode_steps
 
 
 def is_registered(name: str) -> bool:

@@ -13,7 +13,14 @@ from jaxrl_apdac.envs.control.task import Task, View
 from jaxrl_apdac.envs.custom import validation
 from jaxrl_apdac.envs.custom.gym_batch import GymBatch, try_out
 from jaxrl_apdac.envs.custom.gym_images import Images, is_picture
-from jaxrl_apdac.envs.custom.gym_source import Factory, Source, checked_array, open_source, wrap_in
+from jaxrl_apdac.envs.custom.gym_source import (
+    Factory,
+    Source,
+    checked_array,
+    open_source,
+    registered_code,
+    wrap_in,
+)
 from jaxrl_apdac.envs.episodes import Clock, Snapshot, checked_actions
 from jaxrl_apdac.interface import InputError, Tree, VectorEnv
 
@@ -61,6 +68,12 @@ def gymnasium_task(
         image_shape=(height, width),
         channels=channels,
         value_range=value_range,
+        made_from=(
+            registered_code(source.id) if source.id else env,
+            matrix,
+            distractors,
+            value_range,
+        ),
         source=source,
         translator=translator,
     )

@@ -49,6 +49,14 @@ def load_model(xml: str | os.PathLike[str] | Model | Spec) -> Model:
         raise InputError(f"MuJoCo cannot load the model: {str(error).strip()}") from error
 
 
+def model_numbers(model: Model) -> list[object]:
+    """The numbers that decide how a model moves and looks, wherever its files are."""
+    kinds = r"(body|geom|jnt|dof|actuator|tendon|eq|site|cam|key|mat)_|qpos|mesh_vert$"
+    arrays = [getattr(model, name) for name in dir(model) if re.match(kinds, name)]
+    options = [getattr(model.opt, name) for name in dir(model.opt) if not name.startswith("_")]
+    return [np.array(x) for x in (*arrays, *options) if not callable(x)]
+
+
 def find(model: Model, kind: str, name: str) -> int:
     """Return the index of the body or camera with this name."""
     count = model.nbody if kind == "body" else model.ncam

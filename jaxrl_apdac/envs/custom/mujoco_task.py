@@ -27,6 +27,7 @@ from jaxrl_apdac.envs.custom.mujoco_model import (
     find_objects,
     go_home,
     load_model,
+    model_numbers,
     read_state,
     warn_of_bad_home,
 )
@@ -131,6 +132,10 @@ def mujoco_task(
         has_distractors=len(objects.matrix) + MAX_EXTRA_DISTRACTORS <= validation.MAX_OBJECTS,
         has_backdrop=True,
         world=world,
+        made_from=(
+            *(model_numbers(model), reward, terminated, reset, time_limit, substeps, camera),
+            *(distractors, recolour, value_range),
+        ),
     )
 
 

@@ -4,11 +4,9 @@ import re
 from collections.abc import Collection
 from functools import cache
 
-import gymnasium
-from gymnasium.envs.registration import load_env_creator
-
 from jaxrl_apdac.config import Values
 from jaxrl_apdac.envs.custom.gym_game import GymGame
+from jaxrl_apdac.envs.custom.gym_source import registered_code
 from jaxrl_apdac.families.procgen.family import PPOFamily
 from jaxrl_apdac.families.procgen.settings import TimeLimitConfig
 from jaxrl_apdac.runs.schema import SettingValues
@@ -36,14 +34,7 @@ class _Gymnasium(PPOFamily[GymGame]):
         return {**self.presets[preset], "bootstrap_time_limits": True}
 
     def users_code(self, env: object, environment: GymGame) -> object:
-        """For an id, that is what was registered under it."""
-        if environment.id is None:
-            return env
-        spec = gymnasium.spec(environment.id.rpartition(":")[2])
-        makers = [spec.entry_point, *(wrapper.entry_point for wrapper in spec.additional_wrappers)]
-        code = [load_env_creator(x) if isinstance(x, str) else x for x in makers]
-        options = [spec.kwargs, *(wrapper.kwargs for wrapper in spec.additional_wrappers)]
-        return code, options, spec.max_episode_steps
+        return registered_code(environment.id) if environment.id else env
 
     def record(self, environment: GymGame, values: Values) -> SettingValues:
         return super().record(environment, {**values, "gymnasium_id": environment.id})
