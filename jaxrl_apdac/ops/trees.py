@@ -15,14 +15,21 @@ type Named = dict[str, NDArray[Any]]
 
 
 def to_named(tree: Tree) -> Named:
-    leaves = jax.tree.leaves_with_path(jax.device_get(tree))
+    """Name every leaf. A typed random key becomes its words."""
+    plain = jax.tree.map(lambda x: jax.random.key_data(x) if _is_key(x) else x, tree)
+    leaves = jax.tree.leaves_with_path(jax.device_get(plain))
     return {_name(path): np.asarray(leaf) for path, leaf in leaves}
 
 
 def from_named(template: Tree, named: Mapping[str, NDArray[Any]]) -> Tree:
     """Fill `template`, whose leaves need only shapes and dtypes. Unused arrays are ignored."""
 
-    def fill(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> NDArray[Any]:
+    def fill(path: tuple[Any, ...], leaf: jax.ShapeDtypeStruct) -> NDArray[Any] | jax.Array:
+        if _is_key(leaf):
+            words = fill(path, jax.eval_shape(jax.random.key_data, leaf))
+            return jax.random.wrap_key_data(jnp.asarray(words), dtype=leaf.dtype)
+        if 0 in leaf.shape:  # checkpoints cannot hold an empty array
+            return np.zeros(leaf.shape, leaf.dtype)
         array = named.get(_name(path))
         if array is None or (array.shape, array.dtype) != (leaf.shape, leaf.dtype):
             raise InputError(f"the saved arrays lack {_name(path)} as {leaf.dtype}{leaf.shape}")
@@ -73,6 +80,10 @@ def _slices(batch: Tree, most: int | None) -> Tree | None:
         return None
     size = max(size for size in range(1, most + 1) if rows % size == 0)
     return jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
+
+
+def _is_key(leaf: object) -> bool:
+    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _name(path: tuple[Any, ...]) -> str:

@@ -41,6 +41,7 @@ class Checkpoints:
         """Write a checkpoint and read it back. Older ones are deleted only if that succeeds."""
         from orbax.checkpoint import v1 as ocp
 
+        arrays = {name: array for name, array in arrays.items() if array.size}  # or Orbax refuses
         contents = {"arrays": arrays, "check": {"crc32": _checksum(arrays)}}
         # As a second tree of arrays, the checksum would take more time and more open files.
         context, handlers = ocp.Context(), ocp.handlers.local_registry()
@@ -128,7 +129,7 @@ def quiet_orbax() -> None:
 def _checksum(arrays: Named) -> int:
     checksum = 0
     for name in sorted(arrays):
-        checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)
+        checksum = zlib.crc32(np.ravel(arrays[name]).view(np.uint8).data, checksum)
     return checksum
 
 

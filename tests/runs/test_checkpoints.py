@@ -2,11 +2,17 @@ import errno
 import subprocess
 import sys
 
+import chex
+import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from orbax.checkpoint import v1 as ocp
 
+from jaxrl_apdac.ops.trees import from_named, to_named
 from jaxrl_apdac.runs.checkpoints import Checkpoints
+from jaxrl_apdac.runs.host_checkpoints import HostCheckpoints
 from jaxrl_apdac.runs.records import read_scores
 from tests.runs.histories import contents, folder, returns, train
 
@@ -87,3 +93,21 @@ def test_a_failure_of_the_machine_is_named_and_is_no_damage(
     with pytest.raises(OSError, match=cause):
         two_saved.load_newest(lambda message: None)
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("store", [Checkpoints, HostCheckpoints])
+def test_an_optimiser_with_keys_narrow_floats_and_empty_arrays_resumes_exactly(tmp_path, store):
+    noisy = optax.chain(optax.add_noise(0.1, 0.5, jax.random.key(0)), optax.sgd(0.1))
+    parts = {"a/b": noisy, "c": optax.adam(0.1, mu_dtype=jnp.bfloat16)}
+    optimizer = optax.multi_transform(parts, {"w": "a/b", "v": "c", "none": "c"})
+    params = {"w": jnp.ones(2), "v": jnp.ones(3), "none": jnp.ones((0, 2))}
+    update = jax.jit(lambda state: optimizer.update(params, state))
+    keys = jax.random.split(jax.random.key(1, impl="rbg"))
+    tree = {"state": update(optimizer.init(params))[1], "keys": keys}
+    tree["narrow"] = [jnp.ones((), jnp.float8_e4m3fn), jnp.ones((2, 3), jnp.float16).T]
+
+    store(tmp_path).save(1, to_named(tree))
+    restored = from_named(jax.eval_shape(lambda: tree), store(tmp_path).load(1))
+    chex.assert_trees_all_equal(update(restored["state"])[0], update(tree["state"])[0])
+    chex.assert_trees_all_equal(restored["narrow"], tree["narrow"])
+    assert (restored["keys"] == keys).all()
