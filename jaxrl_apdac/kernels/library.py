@@ -50,17 +50,21 @@ def build() -> Path:
     sources = [path.read_text("utf-8") for path in sorted(_SOURCE.iterdir())]
     versions = (jaxlib.version.__version__, platform.libc_ver())
     identity = repr((compiler, sorted(macros.splitlines()), versions, sources))
-    library = cache_root() / "kernels" / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.so"
-    if not library.exists():
-        library.parent.mkdir(parents=True, exist_ok=True)
-        # Jobs that start together each compile their own file, and rename it once it is whole.
-        with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-            fresh, headers = Path(folder, library.name), jax.ffi.include_dir()
-            _run([*compiler, "-shared", "-I", headers, _SOURCE / "calls.cc", "-o", fresh])
-            with fresh.open("rb") as file:
-                os.fsync(file)
-            fresh.replace(library)
-    return library
+    kept, stem = cache_root() / "kernels", _digest(identity.encode())
+    # Loading a damaged library kills the process, so its name also holds a digest of its bytes.
+    for library in kept.glob(f"{stem}-*.so"):
+        if library.stem == f"{stem}-{_digest(library.read_bytes())}":
+            return library
+    kept.mkdir(parents=True, exist_ok=True)
+    # Jobs that start together each compile their own file, and rename it once it is whole.
+    with tempfile.TemporaryDirectory(dir=kept) as folder:
+        fresh, headers = Path(folder, f"{stem}.so"), jax.ffi.include_dir()
+        _run([*compiler, "-shared", "-I", headers, _SOURCE / "calls.cc", "-o", fresh])
+        return fresh.replace(kept / f"{stem}-{_digest(fresh.read_bytes())}.so")
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
 
 
 @cache

@@ -54,6 +54,16 @@ def test_machines_that_share_a_home_folder_each_get_their_own(source, tmp_path, 
         assert answer() == expected
 
 
+@pytest.mark.parametrize(
+    "damage", [lambda x: x[: len(x) // 2], lambda x: x[:-1] + b"?", lambda x: b""]
+)
+def test_a_damaged_library_is_built_again(damage):
+    whole = library.build().read_bytes()
+    library.build().write_bytes(damage(whole))
+    assert library.build().read_bytes() == whole
+    assert answer() == 42
+
+
 def test_jobs_that_start_together_all_load_a_whole_library():
     with ThreadPoolExecutor(6) as jobs:
         assert [job.result() for job in [jobs.submit(answer) for _ in range(6)]] == [42] * 6
