@@ -41,10 +41,20 @@ def test_each_cuda_extra_installs_one_plugin():
     """JAX's own extra `cuda` means CUDA 12, and two plug-ins in one environment conflict."""
     extras = PROJECT["optional-dependencies"]
     for name, plugin in {"cuda": "jax-cuda13-plugin", "cuda12": "jax-cuda12-plugin"}.items():
-        [[of_jax]] = (Requirement(need).extras for need in extras[name])
+        [of_jax] = Requirement(extras[name][0]).extras
         needs = map(Requirement, metadata.requires("jax"))
         chosen = [x.name for x in needs if x.marker and x.marker.evaluate({"extra": of_jax})]
         assert [package for package in chosen if package.endswith("plugin")] == [plugin]
+
+
+def test_each_recipe_for_cuda_12_keeps_a_cudnn_that_runs_on_a_v100():
+    needs = {x.name: x for x in map(Requirement, PROJECT["optional-dependencies"]["cuda12"])}
+    allowed = needs["nvidia-cudnn-cu12"].specifier
+    assert list(allowed.filter(["9.10.2.21", "9.11.0.98"])) == ["9.10.2.21"]
+    pages = "".join(page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
+    recipes = re.findall(r'--with "jax\[cuda12\].*', pages)
+    assert recipes
+    assert all(f'--with "nvidia-cudnn-cu12{allowed}"' in recipe for recipe in recipes)
 
 
 @pytest.mark.slow
