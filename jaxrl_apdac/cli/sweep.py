@@ -20,23 +20,18 @@ from jaxrl_apdac.console.signals import handling_stops
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.report.words import count, printable, short
 from jaxrl_apdac.runs.finding import seeds_of
-from jaxrl_apdac.sweep.costs import Cost, estimate
 from jaxrl_apdac.sweep.driver import Engine, run_jobs
 from jaxrl_apdac.sweep.file import Sweep, read_sweep
 from jaxrl_apdac.sweep.ledger import Ledger
 from jaxrl_apdac.sweep.local import Hardware, Local
-from jaxrl_apdac.sweep.plan import Job, plan_jobs
+from jaxrl_apdac.sweep.plan import Cost, Job, estimate, plan_jobs
 from jaxrl_apdac.sweep.slurm import Slurm
 from jaxrl_apdac.sweep.status import STATES, Progress, Standing, progress, seconds_left, survey
 from jaxrl_apdac.training.disk import nearest_existing
 from jaxrl_apdac.training.machine import gigabytes
 
 # Not `-m experiments...`, which a user's own package of that name would hide.
-_PROGRAM = [
-    sys.executable,
-    "-uc",
-    "from jaxrl_apdac.cli.main import main; raise SystemExit(main())",
-]
+_PROGRAM = ["-uc", "from jaxrl_apdac.cli.main import main; raise SystemExit(main())"]
 _SECONDS_BETWEEN_LINES = 100
 
 

@@ -1,10 +1,12 @@
 """A sweep file in; its grids, with every name and type checked, out."""
 
+import datetime
 import math
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from jaxrl_apdac.checks import choose, parse_path, plain_name
 from jaxrl_apdac.config import Setting, Value
@@ -13,16 +15,42 @@ from jaxrl_apdac.families.registry import COMMANDS, flags_of
 from jaxrl_apdac.families.users import find_method
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.method import Method
-from jaxrl_apdac.sweep.resources import Resources
 from jaxrl_apdac.training.disk import nearest_existing
 
 type Table = dict[str, Any]
 """A table of the TOML file, before its values are checked."""
 
 _SHIPPED = Path(__file__).parents[2] / "experiments" / "sweeps"
-_MAX_JOBS, _MAX_SEEDS = 100_000, 1_000_000
+MOST_NESTING, MOST_SWEEP_BYTES, MOST_SWEEP_JOBS, MOST_SWEEP_SEEDS = (
+    32,
+    1_000_000,
+    100_000,
+    1_000_000,
+)
+_LONG_DOTTED_KEY = re.compile(
+    rf"""(\.[ \t]*([\w-]+|"(\\.|[^"\\])*"|'[^']*')[ \t]*){{{MOST_NESTING}}}"""
+)
 _TOP_ONLY = ("out", "grid", "slurm")
 _COUNTS = {"seeds": 1, "first_seed": 0, "seeds_per_job": 1}  # each with its least value
+# The values of `[slurm]` are written into a batch script, so each must match its pattern in full.
+_NAMES = r"[\w.,:@+\[\]-]+", "a name"
+_COUNT = r"[1-9]\d{0,8}", "a whole number from 1"
+_SLURM_FORMS = {
+    "time": (
+        r"\d{1,9}|(\d{1,4}-)?\d{1,4}:[0-5]\d:[0-5]\d",
+        'minutes, or a time such as "12:00:00" or "2-00:00:00"',
+    ),
+    "partition": _NAMES,
+    "account": _NAMES,
+    "qos": _NAMES,
+    "exclude": _NAMES,
+    "constraint": (r"[\w.,:&|*()\[\]-]+", 'features such as "a100|h100"'),
+    "gpus": (r"([\w.-]+:)?\d{1,3}", 'a count, or a type and a count such as "a100:1"'),
+    "cpus": _COUNT,
+    "memory": (r"[1-9]\d{0,8}[MGTmgt][Bb]?", 'a size such as "32G"'),
+    "max_jobs": _COUNT,
+    "save_seconds": _COUNT,
+}
 
 type _Flags = Mapping[str, Mapping[str, Setting]]
 """The settings of each command."""
@@ -40,6 +68,56 @@ class Grid(NamedTuple):
         return math.prod(map(len, self.axes.values()))
 
 
+class Resources(NamedTuple):
+    """The `[slurm]` table, which says what each job asks of the cluster."""
+
+    time: int
+    """The time limit of each job, in minutes."""
+    save_seconds: int
+    """How long before that limit a job is told to save."""
+    partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    constraint: str | None = None
+    exclude: str | None = None
+    gpus: str = "1"
+    cpus: int | None = None
+    """Cores for each job. If the file names none, the size of the nodes decides."""
+    memory: str | None = None
+    max_jobs: int | None = None
+
+    @property
+    def uses_gpus(self) -> bool:
+        return int(self.gpus.rpartition(":")[2]) > 0
+
+    @classmethod
+    def read(cls, table: dict[str, Any]) -> Self:
+        values: dict[str, Any] = {}
+        for key, given in table.items():
+            pattern, wanted = _SLURM_FORMS[key]
+            plain = type(given) in (str, int, datetime.time)
+            if not plain or not re.fullmatch(pattern, str(given), re.ASCII):
+                raise InputError(f"slurm.{key} must be {wanted}, got {given!r}")
+            values[key] = int(str(given)) if _SLURM_FORMS[key] is _COUNT else str(given)
+        if "time" not in values:
+            raise InputError('slurm.time is required: each job\'s limit, such as "12:00:00"')
+        minutes = values["time"] = _minutes(values["time"])
+        # Slurm may warn a minute early.
+        if minutes < 2:
+            raise InputError("slurm.time must be at least 2 minutes")
+        most = min(60 * minutes - 90, 65_535)
+        if values.setdefault("save_seconds", min(300, 15 * minutes)) > most:
+            raise InputError(f"slurm.save_seconds must be at most {most:,}, to leave time to train")
+        return cls(**values)
+
+
+def _minutes(time: str) -> int:
+    if time.isdigit():
+        return int(time)
+    days, hours, minutes, seconds = map(int, ["0", *re.split("[-:]", time)][-4:])
+    return (24 * days + hours) * 60 + minutes + (seconds > 0)
+
+
 class Sweep(NamedTuple):
     name: str
     out: Path
@@ -50,8 +128,12 @@ class Sweep(NamedTuple):
 def read_sweep(file: Path, changes: Sequence[str] = ()) -> Sweep:
     """`file` may be the bare name of a shipped file. `changes` are KEY=VALUE."""
     path = _locate(file)
+    with path.open("rb") as stream:
+        data = stream.read(MOST_SWEEP_BYTES + 1)
+    if len(data) > MOST_SWEEP_BYTES:
+        raise InputError(f"{path} is no sweep file: the limit is {MOST_SWEEP_BYTES:,} bytes")
     try:
-        top = tomllib.loads(path.read_text("utf-8-sig"))
+        top = _read_toml(data.decode("utf-8-sig"), str(path))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
     methods = _users_methods(top, changes)
@@ -86,6 +168,32 @@ def _locate(file: Path) -> Path:
     if not file.exists() or file.is_dir():
         raise InputError(f"{file} is not a file, nor one of the sweeps {', '.join(shipped)}")
     return file
+
+
+def _read_toml(text: str, source: str) -> Table:
+    """Parse TOML, but refuse nesting and numbers that would stall or overflow the code after it."""
+    too_deep = InputError(f"{source} is nested too deeply: the limit is {MOST_NESTING} levels")
+    too_large = InputError(f"{source} holds a whole number of more than 64 bits")
+    if _LONG_DOTTED_KEY.search(text):  # the parser's time grows with the square of its length
+        raise too_deep
+    try:
+        table = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    except tomllib.TOMLDecodeError:
+        raise
+    except ValueError:  # Python refuses to read thousands of digits
+        raise too_large from None
+    level: list[Any] = [table]
+    for _ in range(MOST_NESTING + 1):
+        if any(isinstance(x, int) and x.bit_length() > 64 for x in level):
+            raise too_large
+        nested = [
+            x.values() if isinstance(x, dict) else x for x in level if type(x) in (dict, list)
+        ]
+        if not (level := [item for items in nested for item in items]):
+            return table
+    raise too_deep
 
 
 def _spelled(table: Mapping[str, Any], keys: Iterable[str], kind: str = "key") -> Table:
@@ -133,7 +241,7 @@ def _read_change(change: str) -> tuple[str, str, object]:
     if not equals:
         raise InputError(f"--set takes KEY=VALUE, got {change!r}")
     try:
-        return key, text, tomllib.loads(f"value = {text}")["value"]
+        return key, text, _read_toml(f"value = {text}", f"--set {key}")["value"]
     except tomllib.TOMLDecodeError:
         if text.startswith("["):
             raise InputError(f'--set {key}: write a list as in TOML, such as ["a", "b"]') from None
@@ -206,6 +314,6 @@ def _count(key: str, given: object) -> int:
 def _check_size(grids: Sequence[Grid]) -> None:
     jobs = sum(grid.points * math.ceil(len(grid.seeds) / grid.seeds_per_job) for grid in grids)
     seeds = sum(grid.points * len(grid.seeds) for grid in grids)
-    for kind, size, limit in (("jobs", jobs, _MAX_JOBS), ("seeds", seeds, _MAX_SEEDS)):
+    for kind, size, limit in (("jobs", jobs, MOST_SWEEP_JOBS), ("seeds", seeds, MOST_SWEEP_SEEDS)):
         if size > limit:
             raise InputError(f"this sweep has {size:,} {kind}, and the limit is {limit:,}")

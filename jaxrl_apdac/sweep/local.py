@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 import psutil
 import submitit
 
-from jaxrl_apdac.sweep.costs import Cost
 from jaxrl_apdac.sweep.ledger import Ledger, alive, new_batch, shielded, supervise
-from jaxrl_apdac.sweep.plan import Job
+from jaxrl_apdac.sweep.plan import Cost, Job
 from jaxrl_apdac.sweep.status import has_owner
 from jaxrl_apdac.sweep.supervisor import Attempt
 from jaxrl_apdac.training import machine

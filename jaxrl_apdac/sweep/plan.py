@@ -1,19 +1,23 @@
-"""From grids to jobs: one training command each."""
+"""From grids to jobs: one training command each, with the memory and disk that it needs."""
 
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from jaxrl_apdac.checks import flag
 from jaxrl_apdac.config import Value
-from jaxrl_apdac.families.registry import resolve
+from jaxrl_apdac.families.registry import FAMILIES, build_experiment, resolve
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.stored import check_settings
 from jaxrl_apdac.sweep.file import Grid, Sweep
 from jaxrl_apdac.sweep.naming import Point, name_runs
+from jaxrl_apdac.training.execution import Execution
+from jaxrl_apdac.training.experiment import Experiment
 from jaxrl_apdac.training.hosts import Host
+from jaxrl_apdac.training.machine import Memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +55,12 @@ class Job:
 
     def __str__(self) -> str:
         return f"{self.run} seed{'s' * (len(self.seeds) > 1)} {self.span}"
+
+
+class Cost(NamedTuple):
+    memory: Memory
+    """With all of the job's seeds at once on one device."""
+    disk: int
 
 
 def plan_jobs(sweep: Sweep) -> list[Job]:
@@ -99,3 +109,31 @@ def _shares(grids: Sequence[Grid]) -> Iterator[range]:
         for start in range(0, len(seeds), grid.seeds_per_job):
             yield seeds[start : start + grid.seeds_per_job]
         covered = max(covered, seeds.stop)
+
+
+def estimate(jobs: Sequence[Job], platform: str) -> dict[Job, Cost]:
+    """The memory and disk of each job. This also checks its extras and input files."""
+    experiments: dict[Hashable, Experiment] = {}
+    costs = {}
+    for job in jobs:
+        if (shapes := _shapes(job.point)) not in experiments:
+            settings, options = job.point.settings, job.point.settings.options
+            execution = Execution.for_platform(platform)
+            execution = execution.overridden(options.precision, options.seed_batching)
+            try:
+                experiments[shapes] = build_experiment(settings, execution)
+            except InputError as error:
+                raise InputError(f"{job.run}: {error}") from None
+        experiment, seeds = experiments[shapes], len(job.seeds)
+        costs[job] = Cost(experiment.footprint.guessed(seeds), experiment.disk * seeds)
+    return costs
+
+
+def _shapes(point: Point) -> Hashable:
+    """What can change the size of an array. Building an experiment takes about a second."""
+    ignored = FAMILIES[point.settings.study].shapeless_settings
+    return frozenset(
+        (key, value)
+        for key, value in point.values.items()
+        if key == "width" or not (key in ignored or isinstance(value, float))
+    )

@@ -2,20 +2,24 @@
 
 import itertools
 import re
+import shlex
 import shutil
+import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.sweep.file import Resources
 from jaxrl_apdac.sweep.ledger import Ledger, ask_slurm, new_batch, shielded, supervise
 from jaxrl_apdac.sweep.plan import Job
-from jaxrl_apdac.sweep.resources import Resources
 from jaxrl_apdac.sweep.supervisor import Attempt
 from jaxrl_apdac.training.cuda import gpu_job_variables
 
 _WANTED_CORES = 16  # with fewer, a GPU spends much of its time waiting for the simulators
+_TEMPORARY = re.compile(r"/\.tmp[A-Za-z0-9]{6}(/|$)")  # a folder that uv deletes when it ends
 
 
 class Slurm:
@@ -56,7 +60,8 @@ class Slurm:
 
     def _submit(self, jobs: Sequence[Job], cores: int) -> None:
         batch, asked = new_batch(self._name), self._resources
-        executor = submitit.SlurmExecutor(self._ledger.batch_folder(batch))
+        folder = self._ledger.batch_folder(batch)
+        executor = submitit.SlurmExecutor(folder, python=shlex.quote(_lasting_python(folder)))
         executor.update_parameters(
             job_name=batch,
             time=asked.time,
@@ -92,6 +97,26 @@ class Slurm:
                 attempt.write()
             return
         self._say(f"Submitted Slurm job {submitted[0].job_id.split('_')[0]}, named {batch}.")
+
+
+def _lasting_python(folder: Path) -> str:
+    """Return an interpreter with this one's packages that still exists when a job starts.
+
+    `uv run --with` makes a temporary environment that only points to others, which last. A copy of
+    it in `folder` therefore does the same.
+    """
+    if not _TEMPORARY.search(sys.prefix):
+        return sys.executable
+    only_points = "extends-environment" in Path(sys.prefix, "pyvenv.cfg").read_text("utf-8")
+    others = [place for place in sys.path if not place.startswith(sys.prefix)]
+    if not only_points or any(map(_TEMPORARY.search, others)):
+        raise InputError(
+            "uv deletes this command's packages when it ends, which may be before Slurm starts the "
+            "jobs. Run it in a checkout without --isolated, --no-cache or UV_NO_CACHE, or in a "
+            "virtual environment."
+        )
+    copy = shutil.copytree(sys.prefix, folder / "python", symlinks=True)
+    return str(copy / Path(sys.executable).relative_to(sys.prefix))
 
 
 def _default_cores(asked: Resources) -> int:

@@ -11,6 +11,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -71,7 +72,10 @@ class Supervisor:
         seed_folders: Sequence[str],
         variables: Mapping[str, str | None],
     ) -> None:
-        """`variables` are set in the trainer's environment, or removed from it if they are None."""
+        """`program` holds the arguments that make Python run the trainer.
+
+        `variables` are set in the trainer's environment, or removed from it if they are None.
+        """
         self._attempt, self._program = attempt, program
         self._seed_folders, self._variables = seed_folders, variables
         self._trainer: subprocess.Popen[bytes] | None = None
@@ -115,7 +119,7 @@ class Supervisor:
         variables = {**os.environ, **self._variables}
         # The trainer shares the lock, so the job counts as running while either of them lives.
         self._trainer = subprocess.Popen(
-            [*self._program, *attempt.words],
+            [sys.executable, *self._program, *attempt.words],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -1,7 +1,6 @@
 """Sweep files from Python values, and ways to watch a sweep."""
 
 import json
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from jaxrl_apdac.sweep.plan import plan_jobs
 from jaxrl_apdac.sweep.status import survey
 from tests import april_tiny, tiny
 
-STAND_IN = [sys.executable, "-IS", str(Path(__file__).with_name("stand_in.py"))]
+STAND_IN = ["-IS", str(Path(__file__).with_name("stand_in.py"))]
 APDAC = {"command": "apdac", "env": "bigfish"}
 TINY_APDAC = APDAC | tiny.SETTINGS
 TINY_APRIL = {"command": "april"} | april_tiny.tiny().recorded

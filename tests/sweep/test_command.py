@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from jaxrl_apdac.sweep.costs import estimate
+from jaxrl_apdac.sweep.plan import estimate
 from tests import april_tiny, tiny
 from tests.sweep.helpers import (
     APDAC,
@@ -31,7 +31,7 @@ def test_games_and_rates_share_one_estimate_but_widths_and_seeds_do_not(tmp_path
         footprint = SimpleNamespace(guessed=lambda seeds: seeds)
         return SimpleNamespace(disk=settings.values["width"], footprint=footprint)
 
-    monkeypatch.setattr("jaxrl_apdac.sweep.costs.build_experiment", build)
+    monkeypatch.setattr("jaxrl_apdac.sweep.plan.build_experiment", build)
     assert list(estimate(jobs, "gpu").values()) == [(2, 2), (1, 1), (2, 4), (1, 2)] * 4
     assert len(built) == 2
 

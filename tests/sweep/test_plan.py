@@ -227,6 +227,19 @@ def test_a_bad_file_is_refused_by_name(values, phrase, tmp_path, command, monkey
         (b'command = "apdac"\nenv = bigfish', "line 2"),
         ('env = "é"'.encode("utf-16"), "not TOML in UTF-8"),
         (b'[[grid]]\nout = "x"', "out belongs at the top"),
+        *[
+            pytest.param(text.encode(), phrase, id=text[:12])
+            for text, phrase in [
+                (f"env = {'[' * 5000}1{']' * 5000}", "nested too deeply"),
+                (f"gamma = {'[' * 200}1{']' * 200}", "nested too deeply"),
+                (f"env = {'{a = ' * 5000}1{'}' * 5000}", "nested too deeply"),
+                (f"{'a.' * 400_000}a = 1", "nested too deeply"),
+                ("[" + '"\\"" . ' * 100_000 + "a]", "nested too deeply"),
+                (f"seeds = {'9' * 5000}", "more than 64 bits"),
+                (f"seeds = [0x{'f' * 5000}]", "more than 64 bits"),
+                ("#" * 2_000_000, "the limit is 1,000,000 bytes"),
+            ]
+        ],
         (None, "nor one of the sweeps"),
     ],
 )
@@ -234,6 +247,13 @@ def test_what_is_no_sweep_file_is_refused(data, phrase, tmp_path, command):
     if data is not None:
         (tmp_path / "x.toml").write_bytes(data)
     tiny.assert_refused(command("sweep", tmp_path / "x.toml"), phrase)
+
+
+@pytest.mark.parametrize(
+    ("value", "phrase"), [("[" * 5000, "nested too deeply"), ("9" * 5000, "64 bits")], ids=len
+)
+def test_set_has_the_limits_of_a_file(value, phrase, tmp_path, command):
+    tiny.assert_refused(command("sweep", write(tmp_path, APDAC), f"--set=seeds={value}"), phrase)
 
 
 def test_after_a_new_axis_each_folder_is_read_a_few_times_and_not_once_a_run(tmp_path, monkeypatch):

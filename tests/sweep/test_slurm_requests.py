@@ -1,10 +1,16 @@
 """What a sweep asks of Slurm, with Slurm's answers made up and nothing submitted."""
 
+import shlex
+import shutil
+import subprocess
+import sys
+import venv
 from types import SimpleNamespace
 
 import pytest
 import submitit
 
+from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.sweep import slurm
 from jaxrl_apdac.sweep.file import read_sweep
 from jaxrl_apdac.sweep.ledger import Ledger
@@ -26,7 +32,7 @@ def submit(tmp_path, monkeypatch):
     submitted = []
 
     def submit_array(executor, tasks):
-        submitted.append((executor.parameters, *tasks))
+        submitted.append((executor.parameters | {"python": executor.python}, *tasks))
         return [SimpleNamespace(job_id="1_0")]
 
     monkeypatch.setattr("shutil.which", lambda name: name)
@@ -74,3 +80,33 @@ def test_a_job_with_a_gpu_insists_on_it(gpus, inherited, variables, submit, monk
     monkeypatch.setenv("JAX_PLATFORMS", inherited)
     _, supervisor = submit({"gpus": gpus})
     assert supervisor._variables == variables
+
+
+@pytest.fixture
+def overlay(tmp_path, monkeypatch):
+    """Run as under `uv run --with`, whose temporary environment points to the added packages."""
+    folder, packages = tmp_path / "builds-v0/.tmpAb12Cd", tmp_path / "archive-v0"
+    venv.create(folder, symlinks=True)
+    packages.mkdir()
+    (packages / "added.py").write_text("print('found')")
+    [site] = folder.glob("lib/*/site-packages")
+    (site / "overlay.pth").write_text(str(packages))
+    with (folder / "pyvenv.cfg").open("a") as config:
+        config.write(f"extends-environment = {sys.prefix}\n")
+    monkeypatch.setattr(sys, "prefix", str(folder))
+    monkeypatch.setattr(sys, "executable", str(folder / "bin/python"))
+    monkeypatch.syspath_prepend(site)
+    return folder
+
+
+def test_a_job_finds_the_added_packages_after_uv_has_deleted_its_environment(overlay, submit):
+    parameters, _ = submit({})
+    shutil.rmtree(overlay)
+    command = [*shlex.split(parameters["python"]), "-c", "import added"]
+    assert subprocess.check_output(command, text=True) == "found\n"
+
+
+def test_packages_that_uv_will_delete_are_refused(overlay, submit, monkeypatch):
+    monkeypatch.syspath_prepend(overlay.with_name(".tmpZz99Yy") / "site-packages")
+    with pytest.raises(InputError, match="without --isolated, --no-cache"):
+        submit({})
