@@ -63,7 +63,7 @@ class WandbView:
             if not self._failed:
                 self._failed = True
                 self._say(
-                    f"W&B failed: {error}\nTraining goes on; the same command sends the rest."
+                    f"W&B failed: {error}\nThe run is unharmed; the same command sends the rest."
                 )
 
     def _send(self, seed: Path, step: int) -> None:
@@ -107,6 +107,7 @@ def _open(seed: Path) -> Any:
             silent=True,
             console="off",
             finish_timeout=60,
+            finish_timeout_raises=True,  # so that we can say how to send the rest
             # Every seed's run would watch the same machine.
             x_disable_stats=True,
             x_disable_machine_info=True,

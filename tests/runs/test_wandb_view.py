@@ -88,7 +88,7 @@ def server(monkeypatch):
     fake = SimpleNamespace(rows={}, Settings=dict, login=lambda **_: True, breaks_at=None)
     fake.setup = lambda: SimpleNamespace(settings=SimpleNamespace(mode="online"))
 
-    def init(*, id, resume, **_):
+    def init(*, id, resume, settings, **_):
         assert resume == "allow"
         rows = fake.rows.setdefault(id, [])
 
@@ -97,8 +97,14 @@ def server(monkeypatch):
                 raise ConnectionError("no route")
             rows.append({"step": step} | row)
 
+        def finish():
+            if fake.breaks_at == "finish":
+                del rows[1:]
+                if settings.get("finish_timeout_raises"):
+                    raise TimeoutError("Timed out finishing run.")
+
         step = rows[-1]["step"] + 1 if rows else 0
-        return SimpleNamespace(step=step, log=log, summary={}, finish=lambda: None)
+        return SimpleNamespace(step=step, log=log, summary={}, finish=finish)
 
     fake.init = init
     monkeypatch.setitem(sys.modules, "wandb", fake)
@@ -120,6 +126,16 @@ def test_a_server_gets_every_row_once_through_a_crash_and_a_failure_of_its_own(t
     shutil.rmtree(seed)
     train(tmp_path)
     assert len(server.rows) == 2  # another run of the same name is not taken for the first
+
+
+def test_an_upload_that_times_out_fails_no_run_and_is_sent_by_the_same_command(tmp_path, server):
+    seed, server.breaks_at = tmp_path / "count/run/seed-000", "finish"
+    [message] = train(tmp_path, steps=70)
+    assert "the same command sends the rest" in message
+    assert_complete(seed, 70)
+    server.breaks_at = None
+    assert train(tmp_path, steps=70) == []
+    assert list(server.rows.values()) == [read_metrics(seed)[0]]
 
 
 def test_a_missing_login_or_extra_is_named_before_anything_is_written(
