@@ -14,6 +14,7 @@ from jaxrl_apdac.conversion import convert, convert_all
 from jaxrl_apdac.families.registry import COMMANDS, flags_of
 from jaxrl_apdac.families.users import find_method
 from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.limits import MOST_DIGITS, MOST_NESTING
 from jaxrl_apdac.method import Method
 from jaxrl_apdac.training.disk import nearest_existing
 
@@ -21,12 +22,7 @@ type Table = dict[str, Any]
 """A table of the TOML file, before its values are checked."""
 
 _SHIPPED = Path(__file__).parents[2] / "experiments" / "sweeps"
-MOST_NESTING, MOST_SWEEP_BYTES, MOST_SWEEP_JOBS, MOST_SWEEP_SEEDS = (
-    32,
-    1_000_000,
-    100_000,
-    1_000_000,
-)
+MOST_SWEEP_BYTES, MOST_SWEEP_JOBS, MOST_SWEEP_SEEDS = 1_000_000, 100_000, 1_000_000
 _LONG_DOTTED_KEY = re.compile(
     rf"""(\.[ \t]*([\w-]+|"(\\.|[^"\\])*"|'[^']*')[ \t]*){{{MOST_NESTING}}}"""
 )
@@ -173,7 +169,7 @@ def _locate(file: Path) -> Path:
 def _read_toml(text: str, source: str) -> Table:
     """Parse TOML, but refuse nesting and numbers that would stall or overflow the code after it."""
     too_deep = InputError(f"{source} is nested too deeply: the limit is {MOST_NESTING} levels")
-    too_large = InputError(f"{source} holds a whole number of more than 64 bits")
+    too_large = InputError(f"{source} holds a whole number of more than {MOST_DIGITS} digits")
     if _LONG_DOTTED_KEY.search(text):  # the parser's time grows with the square of its length
         raise too_deep
     try:
@@ -186,7 +182,7 @@ def _read_toml(text: str, source: str) -> Table:
         raise too_large from None
     level: list[Any] = [table]
     for _ in range(MOST_NESTING + 1):
-        if any(isinstance(x, int) and x.bit_length() > 64 for x in level):
+        if any(isinstance(x, int) and abs(x) >= 10**MOST_DIGITS for x in level):
             raise too_large
         nested = [
             x.values() if isinstance(x, dict) else x for x in level if type(x) in (dict, list)

@@ -13,10 +13,8 @@ from jaxrl_apdac.config import Value, Values
 from jaxrl_apdac.families.registry import FAMILIES
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.report.words import literal
-from jaxrl_apdac.runs import records
-from jaxrl_apdac.runs.finding import seeds_of
-from jaxrl_apdac.runs.schema import RunRecord, SettingValues
-from jaxrl_apdac.runs.stored import without_later_settings
+from jaxrl_apdac.runs.schema import SettingValues
+from jaxrl_apdac.runs.stored import furthest_run
 from jaxrl_apdac.settings import Settings
 
 _LONGEST = 200  # bytes; file systems allow 255
@@ -65,7 +63,7 @@ def name_runs(points: Sequence[Point], out: Path) -> dict[Point, str]:
         for point in points:
             places[point.settings.env, point.name().casefold()].append(point)
         if not (crowded := [group for group in places.values() if len(group) > 1]):
-            return _keep_earlier_names({point: point.name() for point in points}, out)
+            return _as_on_disk({point: point.name() for point in points}, out)
         if not any([_tell_apart(group) for group in crowded]):  # noqa: C419  # all must run
             raise InputError(f"different runs would share the name {crowded[0][0].name()!r}")
 
@@ -82,44 +80,33 @@ def _tell_apart(namesakes: Sequence[Point]) -> bool:
     return sum(len(point.swept) for point in namesakes) > before
 
 
-def _keep_earlier_names(names: dict[Point, str], out: Path) -> dict[Point, str]:
+def _as_on_disk(names: dict[Point, str], out: Path) -> dict[Point, str]:
     """A new axis lengthens names, so a run that is on disk under another name keeps that one.
 
     Its other games take that name too, because the report joins games by name.
     """
-    wanted = {(point.settings.env, name) for point, name in names.items()}
-    bases = tuple({point.base for point in names})
+    taken = {out / point.settings.env / name for point, name in names.items()}
     defaults = {point.settings.method.name: point.settings.declared_defaults for point in names}
-    spare = defaultdict(list)  # by settings, so that no point is compared with every folder
-    for env in {env for env, _ in wanted}:
-        for folder in sorted((out / env).glob("*/")):
-            unclaimed = (env, folder.name) not in wanted and folder.name.startswith(bases)
-            if unclaimed and (saved := _saved_run(folder)):
-                usual = defaults.get(str(saved["settings"].get("algo")), {})
-                spare[env, _key(saved["settings"], usual)].append((folder, saved))
+    stored, bases = defaultdict(list), tuple({point.base for point in names})
+    for folder in sorted({x for env in {x.parent for x in taken} for x in env.glob("*/")} - taken):
+        if folder.name.startswith(bases) and (run := furthest_run(folder)):
+            usual = defaults.get(str(run["settings"].get("algo")), {})
+            stored[_key(run["settings"], usual)].append((folder, run["steps"]))
 
-    earlier: dict[str, str] = {}
-    for point, name in names.items():
-        if not (out / point.settings.env / name).exists():
-            key = _key(point.settings.recorded, point.settings.declared_defaults)
-            for folder, saved in spare[point.settings.env, key]:
-                if _holds(folder, saved, point):
-                    earlier.setdefault(name, folder.name)
-                    break
-    for point, name in names.items():
-        env, other = point.settings.env, earlier.get(name, name)
-        there = out / env / other
-        if (env, other) in wanted or (out / env / name).exists():
-            continue
-        if not there.exists() or _holds(there, _saved_run(there), point):
-            names[point] = other
-            wanted.add((env, other))
+    new = {x: name for x, name in names.items() if not (out / x.settings.env / name).exists()}
+    found = {
+        point: folder
+        for point in new
+        for folder, steps in stored[_key(point.settings.recorded, point.settings.declared_defaults)]
+        if _may_be_named(point, folder.name, steps)
+    }
+    earlier = {names[point]: folder.name for point, folder in found.items()}
+    for point, name in new.items():
+        folder = found.get(point, out / point.settings.env / earlier.get(name, name))
+        if folder not in taken and (point in found or not folder.exists()):
+            names[point] = folder.name
+            taken.add(folder)
     return names
-
-
-def _saved_run(folder: Path) -> RunRecord | None:
-    recorded = (seed for seed in seeds_of(folder) if (seed / records.RUN).exists())
-    return next(map(records.read_run, recorded), None)
 
 
 def _key(settings: SettingValues, defaults: Values) -> Hashable:
@@ -128,17 +115,11 @@ def _key(settings: SettingValues, defaults: Values) -> Hashable:
     return frozenset((name, value) for name, value in plain if value != defaults.get(name))
 
 
-def _holds(folder: Path, saved: RunRecord | None, point: Point) -> bool:
-    """Whether `folder` has this run, with proof of every label that only one name has."""
-    if not saved or not f"{folder.name},".startswith(f"{point.base},"):
-        return False
-    proven = set(point.settings.recorded) | (
-        {"steps"} if saved["steps"] == point.settings.budget else set()
-    )
-    labels = set(folder.name.split(",")) ^ set(point.name().split(","))
-    recorded, defaults = point.settings.recorded, point.settings.declared_defaults
-    same = saved["settings"] == without_later_settings(recorded, saved["settings"], defaults)
-    return same and all(x.split("=")[0] in proven for x in labels)
+def _may_be_named(point: Point, name: str, steps: int) -> bool:
+    """Whether a stored run's settings and `steps` prove every label that only one name has."""
+    proven = {*point.settings.recorded, *(["steps"] if steps == point.settings.budget else [])}
+    labels = set(name.split(",")) ^ set(point.name().split(","))
+    return f"{name},".startswith(f"{point.base},") and {x.split("=")[0] for x in labels} <= proven
 
 
 def _safe(value: object) -> str:

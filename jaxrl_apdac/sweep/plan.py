@@ -2,16 +2,17 @@
 
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxrl_apdac.checks import flag
-from jaxrl_apdac.config import Value
+from jaxrl_apdac.config import Value, Values
 from jaxrl_apdac.families.registry import FAMILIES, build_experiment, resolve
 from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.runs.stored import check_settings
+from jaxrl_apdac.runs.stored import check_code, check_settings
+from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.sweep.file import Grid, Sweep
 from jaxrl_apdac.sweep.naming import Point, name_runs
 from jaxrl_apdac.training.execution import Execution
@@ -76,10 +77,7 @@ def plan_jobs(sweep: Sweep) -> list[Job]:
     names = name_runs([point for point, _ in runs.values()], sweep.out)
     for point, grids in runs.values():
         folder = sweep.out / point.settings.env / names[point]
-        try:
-            check_settings(folder, point.settings.recorded, point.settings.declared_defaults)
-        except InputError as error:
-            raise InputError(f"{error} In a sweep file, that is the key name, or out.") from None
+        point = _as_stored(point, folder) if folder.exists() else point
         host = Host.parse(point.settings.options.host or "0/1")
         jobs += [Job(point, folder, seeds) for seeds in map(host.share, _shares(grids)) if seeds]
     if not jobs:
@@ -93,12 +91,28 @@ def _point(grid: Grid, chosen: dict[str, Value], swept: set[str]) -> Point:
         # The command line reads None as no name at all.
         if (name := str(given.get("name", ""))) == "None" or not name.isprintable():
             raise InputError(f"name must be the name of one folder, got {name!r}")
-        flags = {key: value for key, value in given.items() if key not in ("env", "algo")}
-        settings = resolve(grid.command, given["env"], str(given.get("algo", "")), flags)
-        return Point(grid.command, given, settings, swept)
+        return Point(grid.command, given, _resolve(grid.command, given), swept)
     except InputError as error:
         where = ", ".join(f"{key} = {value}" for key, value in chosen.items())
         raise InputError(f"with {where}: {error}" if where else error) from None
+
+
+def _as_stored(point: Point, folder: Path) -> Point:
+    """The run as its job will resume it, with the defaults that it began with."""
+    place: dict[str, Value] = {"out": folder.parents[1], "name": folder.name}
+    settings = _resolve(point.command, point.given | place, resuming=True)
+    try:
+        check_settings(folder, settings.recorded, settings.declared_defaults)
+        check_code(folder, settings.code, accepted=settings.options.same_code)
+    except InputError as error:
+        keys = "In a sweep file, those flags are keys such as name and same_code."
+        raise InputError(f"{error} {keys}") from None
+    return replace(point, settings=settings)
+
+
+def _resolve(command: str, given: Values, *, resuming: bool = False) -> Settings[Any]:
+    flags = {key: value for key, value in given.items() if key not in ("env", "algo")}
+    return resolve(command, given["env"], str(given.get("algo", "")), flags, resuming=resuming)
 
 
 def _shares(grids: Sequence[Grid]) -> Iterator[range]:

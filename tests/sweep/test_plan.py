@@ -9,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxrl_apdac.cli import train
+from jaxrl_apdac.families.procgen.family import PROCGEN
+from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs import records
 from jaxrl_apdac.sweep.file import read_sweep
 from jaxrl_apdac.sweep.naming import _safe
@@ -124,6 +126,25 @@ def test_growing_a_grid_keeps_the_folders_of_its_runs(tmp_path):
     ]
 
 
+def test_a_stored_run_keeps_its_defaults_and_budget_when_a_preset_changes(tmp_path, monkeypatch):
+    file = write(tmp_path, APDAC | {"preset": "strong", "clip": [0.1]})
+    put_on_disk(file)
+    [before] = jobs_of(file)
+    monkeypatch.setitem(PROCGEN.presets, "strong", {"width": 3.0, "steps": 10**8})
+    [after] = jobs_of(file)
+    assert (after.folder, after.steps) == (before.folder, before.steps)
+
+
+def test_a_change_in_a_methods_code_is_refused_before_its_old_run_counts_as_done(tmp_path):
+    file = write(tmp_path, APDAC | {"algo": f"{ROOT}/docs/examples/drac.py:drac"})
+    put_on_disk(file)
+    for path in tmp_path.rglob("run.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"code": {"method": "older"}}))
+    with pytest.raises(InputError, match=r"code of your method has changed.*same_code"):
+        jobs_of(file)
+    assert len(jobs_of(file, "same_code=true")) == 1
+
+
 def test_a_folder_is_not_taken_for_a_run_that_it_may_not_hold(tmp_path):
     put_on_disk(write(tmp_path, APDAC | {"precision": ["float32"]}))
     file = write(tmp_path, APDAC | {"precision": ["bfloat16"]})
@@ -235,8 +256,8 @@ def test_a_bad_file_is_refused_by_name(values, phrase, tmp_path, command, monkey
                 (f"env = {'{a = ' * 5000}1{'}' * 5000}", "nested too deeply"),
                 (f"{'a.' * 400_000}a = 1", "nested too deeply"),
                 ("[" + '"\\"" . ' * 100_000 + "a]", "nested too deeply"),
-                (f"seeds = {'9' * 5000}", "more than 64 bits"),
-                (f"seeds = [0x{'f' * 5000}]", "more than 64 bits"),
+                (f"seeds = {'9' * 5000}", "more than 30 digits"),
+                (f"seeds = [0x{'f' * 5000}]", "more than 30 digits"),
                 ("#" * 2_000_000, "the limit is 1,000,000 bytes"),
             ]
         ],
@@ -250,7 +271,7 @@ def test_what_is_no_sweep_file_is_refused(data, phrase, tmp_path, command):
 
 
 @pytest.mark.parametrize(
-    ("value", "phrase"), [("[" * 5000, "nested too deeply"), ("9" * 5000, "64 bits")], ids=len
+    ("value", "phrase"), [("[" * 5000, "nested too deeply"), ("9" * 5000, "30 digits")], ids=len
 )
 def test_set_has_the_limits_of_a_file(value, phrase, tmp_path, command):
     tiny.assert_refused(command("sweep", write(tmp_path, APDAC), f"--set=seeds={value}"), phrase)
@@ -263,4 +284,4 @@ def test_after_a_new_axis_each_folder_is_read_a_few_times_and_not_once_a_run(tmp
     monkeypatch.setattr(records, "read_run", lambda seed: reads.append(seed) or read_run(seed))
     jobs = jobs_of(write(tmp_path, grid | {"clip": [0.1, 0.2]}))
     assert sum(job.folder.exists() for job in jobs) == 30
-    assert len(reads) <= 3 * 30
+    assert len(reads) <= 6 * 30
