@@ -9,10 +9,11 @@ from typing import Annotated
 import tyro
 
 from jaxrl_apdac.cli.parsing import parse
+from jaxrl_apdac.console.messages import command_line
 from jaxrl_apdac.families.registry import reports
 from jaxrl_apdac.report.build import build
 from jaxrl_apdac.report.cohorts import Options
-from jaxrl_apdac.report.output import write
+from jaxrl_apdac.report.page import write
 
 _NOTES_SHOWN = 10
 
@@ -27,11 +28,22 @@ class _Flags(Options):
 
 def run(argv: Sequence[str]) -> int:
     flags = parse(_Flags, "report", argv)
-    report = build(flags.folder, flags, reports())
-    page = write(report, flags.folder / "report")
-    for note in report.notes[:_NOTES_SHOWN]:
+    report, wanted = build(flags.folder, flags, reports()), flags.folder / "report"
+    page = write(report, wanted)
+    notes = [*report.notes, *(note for chapter in report.chapters for note in chapter.notes)]
+    for note in notes[:_NOTES_SHOWN]:
         print(f"note: {note.where}: {note.text}", file=sys.stderr)
-    if len(report.notes) > _NOTES_SHOWN:
-        print(f"note: the page has {len(report.notes) - _NOTES_SHOWN} more", file=sys.stderr)
+    if len(notes) > _NOTES_SHOWN:
+        print(f"note: the page has {len(notes) - _NOTES_SHOWN} more", file=sys.stderr)
+    if any("--import-code" in note.text for note in notes):
+        command = command_line("report", *argv, "--import-code")
+        print(
+            f"note: if you trust the code that these runs name, run:\n  {command}", file=sys.stderr
+        )
+    if page.parent != wanted:
+        print(
+            f"note: {wanted} is left as it is, to keep files that you wrote or edited",
+            file=sys.stderr,
+        )
     print(f"{report.summary}\nWrote {page}")
     return 0

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from jaxrl_apdac.checks import plain_name
@@ -11,7 +12,6 @@ from jaxrl_apdac.report.caveats import caveats
 from jaxrl_apdac.report.cohorts import Cohort, FamilyReport, Options
 from jaxrl_apdac.report.content import Chapter, Note, Report
 from jaxrl_apdac.report.loading import Seed, load
-from jaxrl_apdac.report.palette import assign_styles
 from jaxrl_apdac.report.words import count, distinct, literal, printable
 
 
@@ -27,23 +27,17 @@ def build(folder: Path, options: Options, families: Mapping[str, FamilyReport]) 
     chapters: list[Chapter] = []
     shown: list[Cohort] = []
     for name, family in families.items():
-        of_family = family.relabel([seed for seed in seeds if seed.study == name])
-        unique, copies = grouping.drop_copies(grouping.across_releases(of_family, family))
-        cohorts, namesakes = grouping.cohorts(unique, family)
-        assign_styles(cohorts, family)
-        notes += [*copies, *namesakes]
-        if len(cohorts) > 1:
-            titles = "; ".join(cohort.title for cohort in cohorts)
-            text = f"They are never pooled. Each of these has its own part: {titles}."
-            notes.insert(0, Note("Runs differ in budget or task", text))
-        for cohort in cohorts:
-            part = f" ({cohort.title})" if len(cohorts) > 1 else ""
-            notes += [Note(note.where, note.text + part) for note in caveats(cohort)]
+        own = [replace(x, defaults=family.declared_defaults) for x in seeds if x.study == name]
+        own, versions = grouping.with_users_code(family.relabel(own))
+        own, copies = grouping.drop_copies(own)
+        notes += [*versions, *copies]
+        for cohort, differences in grouping.cohorts(own, family):
             sections = family.sections(cohort, options)
-            chapters.append(Chapter(_file_name(cohort, chapters), cohort.title, sections))
-        shown += cohorts
-    title = f"Report on {printable(folder.name)}"
-    return Report(title, _summary(shown, options), notes, chapters)
+            remarks = [x for section in sections for x in section.items if isinstance(x, Note)]
+            warnings = [*differences, *remarks, *caveats(cohort)]
+            chapters.append(Chapter(_file_name(cohort, chapters), cohort.title, warnings, sections))
+            shown.append(cohort)
+    return Report(f"Report on {printable(folder.name)}", _summary(shown, options), notes, chapters)
 
 
 def _usable_seeds(
@@ -51,10 +45,7 @@ def _usable_seeds(
 ) -> tuple[list[Seed], list[Note]]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
-    required = {
-        name: ["preset", *family.conditions, *family.needs] for name, family in families.items()
-    }
-    seeds, notes = load(folder, required)
+    seeds, notes = load(folder, {name: ["preset", *x.needs] for name, x in families.items()})
     if not seeds and not notes:
         raise InputError(f"no runs in {folder}: nothing below it matches seed-*/run.json")
     if not seeds:

@@ -7,33 +7,36 @@ from jaxrl_apdac.report.cohorts import Cohort, Series
 from jaxrl_apdac.report.content import Note
 from jaxrl_apdac.report.grouping import group
 from jaxrl_apdac.report.loading import Seed
-from jaxrl_apdac.report.words import distinct, literal, span
+from jaxrl_apdac.report.words import count, distinct, literal, span
 
 
 def caveats(cohort: Cohort) -> list[Note]:
-    notes = list(_seed_counts(cohort))
-    for method in cohort.methods:
-        notes += _differences(method)
-        for seeds in method.seeds.values():
-            notes += _interruptions(seeds)
-    return [*notes, *_copies(cohort)]
+    """The gravest come first, because the page folds away all but a few."""
+    failures = {seed.where: seed.record.get("failure") for seed in cohort.seeds}
+    runs = [seeds for method in cohort.methods for seeds in method.seeds.values()]
+    return [
+        *(Note(where, f"Failed: {literal(x).rstrip('.')}.") for where, x in failures.items() if x),
+        *_copies(cohort),
+        *_seed_counts(cohort),
+        *(note for seeds in runs for note in _interruptions(seeds)),
+        *(note for method in cohort.methods for note in _differences(method)),
+    ]
 
 
 def _seed_counts(cohort: Cohort) -> Iterator[Note]:
+    def listed(games: Sequence[str]) -> str:
+        return distinct(games) if len(games) <= 4 else count(len(games), "game")
+
     counts = {m: {game: len(m.finished(game)) for game in m.seeds} for m in cohort.methods}
-    scored = {n for games in counts.values() for n in games.values() if n}
-    if len(scored) > 1:
-        yield Note(
-            "Seed counts are uneven",
-            f"There are {span(scored)} finished seeds per method and game. "
-            "Tables give each count, and aggregates weigh every game equally.",
-        )
     for method, games in counts.items():
         if single := [game for game, n in games.items() if n == 1]:
             text = "one seed is finished, so there is no deviation or interval"
-            yield Note(method.label, f"On {distinct(single)} only {text}.")
+            yield Note(method.label, f"On {listed(single)} only {text}.")
         if absent := [game for game in cohort.games if game not in games]:
-            yield Note(method.label, f"Not run on {distinct(absent)}.")
+            yield Note(method.label, f"Not run on {listed(absent)}.")
+    if len(scored := {n for games in counts.values() for n in games.values() if n}) > 1:
+        text = f"There are {span(scored)} finished seeds per method and game."
+        yield Note("Seed counts are uneven", text)
 
 
 def _differences(method: Series) -> Iterator[Note]:
@@ -63,8 +66,6 @@ def _interruptions(seeds: Sequence[Seed]) -> Iterator[Note]:
                 f"{run[0].budget:,} steps. Drawn in the curves, but left out of final scores.",
             )
     for seed in seeds:
-        if failure := seed.record.get("failure"):
-            yield Note(seed.where, f"Failed: {literal(failure).rstrip('.')}.")
         yield from (Note(seed.where, flaw) for flaw in seed.flaws)
         if restarts := seed.record.get("fresh_games"):
             yield Note(seed.where, f"Its games were restarted at steps {literal(restarts)}.")

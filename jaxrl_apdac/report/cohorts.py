@@ -20,7 +20,7 @@ class Options:
     names: tuple[str, ...] = ()
     """Report only the runs with these folder names. By default, all that are found."""
     smoothing: float = 0.04
-    """Width of the curves' trailing mean, as a share of the budget; 0 turns it off."""
+    """Width of the curves' trailing mean, as a share of a run's budget; 0 turns it off."""
     resamples: int = 5000
     """Bootstrap resamples behind each confidence interval."""
     import_code: bool = False
@@ -61,7 +61,7 @@ class Series:
 
 
 class Cohort(NamedTuple):
-    """Methods that trained on the same task for the same time, and so can be compared."""
+    """Methods that trained on the same task, and so can be compared."""
 
     title: str
     methods: list[Series]
@@ -75,8 +75,8 @@ class Cohort(NamedTuple):
         return [seed for method in self.methods for seed in method.all_seeds]
 
     @property
-    def budget(self) -> int:
-        return max(method.first.budget for method in self.methods)
+    def budgets(self) -> list[int]:
+        return sorted(method.first.budget for method in self.methods)
 
     def only(self, games: Collection[str]) -> "Cohort":
         """The same methods, as far as they were run on these games."""
@@ -94,16 +94,12 @@ class FamilyReport(NamedTuple):
     """Names the study and those conditions, given a run's settings."""
     methods: Mapping[str, Method]
     """The built-in methods, in the order to show them."""
-    default_preset: str | None
-    """If there is one, only runs of this preset take their algorithm's style."""
     sections: Callable[[Cohort, Options], list[Section]]
-    switches: Sequence[str] = ()
-    """Further conditions, which a run records only if they are not at their defaults."""
-    chosen: Callable[[Seed], Collection[str]] = lambda seed: seed.departures
-    """The settings that the user changed. The others may differ between one method's games."""
+    adapted: Callable[[Seed], Collection[str]]
+    """The settings that a seed has from its game. No others may differ between a method's games."""
     relabel: Callable[[list[Seed]], list[Seed]] = lambda seeds: seeds
     """Gives seeds the `env` and `name` to group by, where a panel is more than a game."""
     needs: Sequence[str] = ()
-    """Further settings that every run must have."""
+    """The settings that every run must have."""
     declared_defaults: Values = MappingProxyType({})
     """What a stored run is taken to have had for a setting that it does not record."""

@@ -4,6 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+type Floats = NDArray[np.float64]
+
+
+class Curve(NamedTuple):
+    steps: Floats
+    """The steps at which there is a value, in strictly increasing order."""
+    values: Floats
+
 
 class Note(NamedTuple):
     """Something that a reader must know before trusting the numbers."""
@@ -32,7 +43,7 @@ class Interval(NamedTuple):
 type Cell = str | int | float | Spread | Interval | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Table:
     name: str
     """The last part of its file names, which follows the chapter's name."""
@@ -42,11 +53,9 @@ class Table:
     digits: int = 2
     context: Mapping[str, str] = field(default_factory=dict)
     """Extra columns for the CSV file, which has no caption. Each has one value in all rows."""
-    folded: bool = False
-    """Whether the page shows only the caption until the reader clicks on it."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Picture:
     name: str
     """The last part of its file names, which follows the chapter's name."""
@@ -57,9 +66,13 @@ class Picture:
     """The width at which it was drawn."""
 
 
+type Item = str | Note | Table | Picture
+
+
 class Section(NamedTuple):
     title: str
-    items: Sequence[str | Note | Table | Picture]
+    items: Sequence[Item]
+    """The notes among them are shown at the top of the chapter, where nobody can miss them."""
 
 
 class Chapter(NamedTuple):
@@ -68,7 +81,9 @@ class Chapter(NamedTuple):
     name: str
     """The first part of the file names of its tables and pictures."""
     title: str
+    notes: Sequence[Note]
     sections: Sequence[Section]
+    """The first gives the answer, and is the only one that the page does not fold away."""
 
     def stem(self, item: Table | Picture) -> str:
         return f"{self.name}-{item.name}"
@@ -78,4 +93,5 @@ class Report(NamedTuple):
     title: str
     summary: str
     notes: Sequence[Note]
+    """On the runs that were skipped, and whatever else concerns no single chapter."""
     chapters: Sequence[Chapter]

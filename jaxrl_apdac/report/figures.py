@@ -11,11 +11,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from numpy.typing import NDArray
 
 from jaxrl_apdac.method import Style
-from jaxrl_apdac.report.content import Interval, Picture
-from jaxrl_apdac.report.curves import Band, Floats
+from jaxrl_apdac.report.content import Floats, Interval, Picture
 from jaxrl_apdac.report.words import short
 
 _PAGE_WIDTH = 7.0
@@ -46,6 +46,19 @@ _RC: dict[str, Any] = {
     **{f"{axis}tick.major.size": 2 for axis in "xy"},
     **{f"{axis}tick.major.width": 0.6 for axis in "xy"},
 }
+
+
+class Band(NamedTuple):
+    """Several seeds' curves, summarised at each of `steps`."""
+
+    steps: Floats
+    mean: Floats
+    std: Floats
+    """The sample standard deviation. It is NaN where there is only one seed."""
+    complete: NDArray[np.bool_]
+    """Whether every seed has data at each step."""
+    minimum: Floats
+    maximum: Floats
 
 
 class Line(NamedTuple):
@@ -102,21 +115,22 @@ def render(name: str, caption: str, draw: Callable[[], Figure]) -> Picture:
         figure.savefig(png, format="png", dpi=250)
         figure.set_layout_engine("none")  # the layout is slow, and the PDF can reuse it
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    inches = figure.get_figwidth()
-    return Picture(
-        name=name, caption=caption, png=png.getvalue(), pdf=pdf.getvalue(), inches=inches
-    )
+    return Picture(name, caption, png.getvalue(), pdf.getvalue(), figure.get_figwidth())
 
 
 def curve_grid(
     panels: Mapping[str, Sequence[Line]],
     ylabel: str,
-    budget: int,
+    budgets: Sequence[int],
     dashes: Sequence[str] = (),
     layout: PanelLayout | None = None,
     behind: Reference | None = None,
 ) -> Figure:
-    """Draw a panel of curves per game. `dashes` labels the solid and the dashed lines."""
+    """Draw a panel of curves per game. `dashes` labels the solid and the dashed lines.
+
+    The steps are on a logarithmic scale if the shortest budget would otherwise be squeezed.
+    """
+    shortest, budget = min(budgets), max(budgets)
     layout = layout or PanelLayout([""], {title: [title] for title in panels})
     blocks = math.ceil(len(layout.columns) / 4)
     columns, rows = math.ceil(len(layout.columns) / blocks), blocks * len(layout.rows)
@@ -134,6 +148,9 @@ def curve_grid(
             top = top or axes
             bins = 6 if columns < 3 else 4
             axes.xaxis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10], integer=True))
+            if 5 * shortest < budget:
+                axes.set(xlim=(shortest / 25, budget * 1.1), xscale="log")
+                axes.xaxis.set(major_locator=LogLocator(), minor_formatter=NullFormatter())
             axes.xaxis.set_major_formatter(lambda steps, _: short(steps))
             axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
             for line in panels.get(name, ()):

@@ -2,15 +2,14 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.report.content import Note
-from jaxrl_apdac.report.curves import Curve
+from jaxrl_apdac.report.content import Curve, Note
 from jaxrl_apdac.report.words import printable
 from jaxrl_apdac.runs import records
 from jaxrl_apdac.runs.finding import search
@@ -31,10 +30,9 @@ class Seed:
     number: int
     budget: int
     settings: dict[str, Any]
-    departures: Mapping[str, tuple[Any, Any]]
-    """Each setting that is not the paper's, as (its value, the paper's)."""
     evaluation: EvaluationRecord
-    versions: dict[str, str]
+    code: Mapping[str, str]
+    """Digests of the `method` and of the `environment`, for each that is a user's code."""
     record: RunRecord
     """All of `run.json`."""
     step: int
@@ -49,6 +47,8 @@ class Seed:
     """How many episodes each of `scores` is the mean of."""
     final: Scores
     """All of `scores.json`. Empty until the seed is finished."""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """What it is taken to have had for a setting that it does not record."""
 
 
 def load(folder: Path, required: Mapping[str, Collection[str]]) -> tuple[list[Seed], list[Note]]:
@@ -97,7 +97,6 @@ def _read(path: Path, where: str, name: str, required: Mapping[str, Collection[s
     final = records.read_scores(path)
     final = final if final and final["step"] == budget else Scores(returns={})
     returns = _returns(final["returns"])
-    departures = run.get("departures", {})
     step = budget if returns else max((int(row["step"]) for row in rows), default=0)
     flaws = ["The last line of its metrics was cut short and is ignored."] if cut else []
     if missing_rows := records.missing_rows(rows, settings, step):
@@ -114,9 +113,8 @@ def _read(path: Path, where: str, name: str, required: Mapping[str, Collection[s
         number=int(run["seed"]),
         budget=budget,
         settings=settings,
-        departures={key: (pair["value"], pair["paper"]) for key, pair in departures.items()},
         evaluation=run["evaluation"],
-        versions=dict(run.get("versions", {})),
+        code={part: printable(digest) for part, digest in run.get("code", {}).items()},
         record=run,
         step=step,
         flaws=flaws + _check_policy(path, run),

@@ -1,99 +1,160 @@
-"""The report as one HTML page that needs no other file."""
+"""Writing a report: one HTML page that needs no other file, and its figures and tables."""
 
 import base64
+import hashlib
 import itertools
-from collections.abc import Iterator, Sequence
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from importlib.resources import files
+from pathlib import Path
 
-from jaxrl_apdac.report import tables
-from jaxrl_apdac.report.content import Chapter, Note, Picture, Report, Table
+from jaxrl_apdac.report import formats
+from jaxrl_apdac.report.content import Chapter, Item, Note, Picture, Report, Table
 from jaxrl_apdac.report.grouping import group
+from jaxrl_apdac.runs.records import write_atomically
 
+_PAGE, _MANIFEST = "index.html", ".written"
+_ENTRY = re.compile(r"(?m)^(index\.html|(?:figures|tables)/[\w-]+\.\w{3})(?: (\w+))?$")
+_NO_ICON = '<link rel="icon" href="data:,">'
 _PIXELS_PER_INCH = 140
+_NOTES_SHOWN = 4
 
 
-def to_html(report: Report) -> str:
-    figure_numbers, table_numbers = itertools.count(1), itertools.count(1)
-    chapters = [_chapter(chapter, figure_numbers, table_numbers) for chapter in report.chapters]
+def write(report: Report, wanted: Path) -> Path:
+    """Replace the earlier report, and return the page's path.
+
+    No file is changed that a report did not write, or that was edited since. If one is in the way,
+    the report goes to the first folder of `NAME-2`, `NAME-3` and so on that has none.
+    """
+    contents = _contents(report)
+    others = (wanted.with_name(f"{wanted.name}-{number}") for number in itertools.count(2))
+    folder = next(x for x in itertools.chain([wanted], others) if not _is_taken(x, contents))
+    for kind in ("figures", "tables"):
+        (folder / kind).mkdir(parents=True, exist_ok=True)
+    earlier, entries = _written(folder), [f"{x} {_digest(data)}\n" for x, data in contents.items()]
+    # Both reports are listed first, so that the next one can clear up after an interruption.
+    write_atomically(folder / _MANIFEST, "".join([*earlier.values(), *entries]).encode())
+    for name, data in contents.items():
+        write_atomically(folder / name, data)
+    for name in earlier.keys() - contents.keys():
+        (folder / name).unlink()
+    write_atomically(folder / _MANIFEST, "".join(entries).encode())
+    return folder / _PAGE
+
+
+def _is_taken(folder: Path, names: Iterable[str]) -> bool:
+    folders = (folder, folder / "figures", folder / "tables")
+    if any(os.path.lexists(path) and not path.is_dir() for path in folders):
+        return True
+    ours = {*_written(folder), *([_MANIFEST] if _entries(folder) else [])}
+    return any(os.path.lexists(folder / name) for name in {_MANIFEST, *names} - ours)
+
+
+def _entries(folder: Path) -> list[tuple[str, str]]:
+    manifest = folder / _MANIFEST
+    return _ENTRY.findall(manifest.read_text("utf-8", "replace")) if manifest.is_file() else []
+
+
+def _written(folder: Path) -> dict[str, str]:
+    """The files that are still as a report wrote them, each with its line for the manifest."""
+    found = {}
+    for name, digest in _entries(folder):
+        if (path := folder / name).is_file() and not path.is_symlink():
+            data = path.read_bytes()
+            # Earlier releases listed no digests, and wrote the files just after their list.
+            prompt = path.stat().st_mtime < (folder / _MANIFEST).stat().st_mtime + 60
+            unedited = prompt and (name != _PAGE or _NO_ICON.encode() in data)
+            if digest == _digest(data) if digest else unedited:
+                found[name] = f"{name} {_digest(data)}\n"
+    return found
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _contents(report: Report) -> Mapping[str, bytes]:
+    contents = {}
+    for chapter in report.chapters:
+        for item in (item for section in chapter.sections for item in section.items):
+            if isinstance(item, Picture):
+                contents[f"figures/{chapter.stem(item)}.pdf"] = item.pdf
+                contents[f"figures/{chapter.stem(item)}.png"] = item.png
+            elif isinstance(item, Table):
+                stem = chapter.stem(item)
+                contents[f"tables/{stem}.csv"] = formats.to_csv(item).encode(errors="replace")
+                contents[f"tables/{stem}.tex"] = formats.to_latex(item, stem).encode(
+                    errors="replace"
+                )
+    return contents | {_PAGE: _page(report).encode(errors="replace")}
+
+
+def _page(report: Report) -> str:
+    links = "".join(f'<a href="#{x.name}">{escape(x.title)}</a>' for x in report.chapters)
     return f"""<!doctype html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<link rel="icon" href="data:,">
+{_NO_ICON}
 <title>{escape(report.title)}</title>
-<style>{files("jaxrl_apdac.report").joinpath("page.css").read_text("utf-8")}</style>
+<style>{files(__package__).joinpath("page.css").read_text("utf-8")}</style>
 </head>
 <body>
 <header><h1>{escape(report.title)}</h1><p>{escape(report.summary)}</p></header>
-<nav>{"".join(map(_table_of_contents, report.chapters))}</nav>
+<nav>{links if len(report.chapters) > 1 else ""}</nav>
 <main>
 {_notes(report.notes)}
-{"".join(chapters)}
+{"".join(map(_chapter, report.chapters))}
 </main>
 </body>
 </html>
 """
 
 
-def _table_of_contents(chapter: Chapter) -> str:
-    links = "".join(
-        f'<a href="#{chapter.name}-{place}">{escape(section.title)}</a>'
-        for place, section in enumerate(chapter.sections, 1)
-    )
-    return f"<p><strong>{escape(chapter.title)}</strong>{links}</p>"
-
-
 def _notes(notes: Sequence[Note]) -> str:
-    if not notes:
-        return ""
-    merged = [
-        Note(", ".join(note.where for note in same), same[0].text)
-        for same in group(notes, lambda note: note.text)
-    ]
-    items = "".join(f"<li>{_note(note)}</li>\n" for note in merged)
-    return f"<aside><h2>Read this first</h2><ul>\n{items}</ul></aside>"
+    lines = []
+    for same in group(notes, lambda note: note.text):
+        where = escape("; ".join(note.where for note in same))
+        if len(same) > _NOTES_SHOWN:
+            where = f'<abbr title="{where}">{escape(same[0].where)} and {len(same) - 1} more</abbr>'
+        lines.append(f"<li><strong>{where}:</strong> {escape(same[0].text)}</li>\n")
+    shown, rest = "".join(lines[:_NOTES_SHOWN]), lines[_NOTES_SHOWN:]
+    more = f"<details><summary>{len(rest)} more</summary><ul>{''.join(rest)}</ul></details>"
+    return f"<aside><ul>{shown}</ul>{more if rest else ''}</aside>" if lines else ""
 
 
-def _note(note: Note) -> str:
-    return f"<strong>{escape(note.where)}:</strong> {escape(note.text)}"
+def _chapter(chapter: Chapter) -> str:
+    def html(items: Iterable[Item]) -> str:
+        return "\n".join(_item(item, chapter) for item in items)
 
-
-def _chapter(chapter: Chapter, figure_numbers: Iterator[int], table_numbers: Iterator[int]) -> str:
-    parts = [f"<section><h2>{escape(chapter.title)}</h2>"]
-    for place, section in enumerate(chapter.sections, 1):
-        parts.append(f'<h3 id="{chapter.name}-{place}">{escape(section.title)}</h3>')
-        for item in section.items:
-            match item:
-                case Picture():
-                    parts.append(_picture(item, chapter.stem(item), next(figure_numbers)))
-                case Table():
-                    parts.append(_table(item, chapter.stem(item), next(table_numbers)))
-                case Note():
-                    parts.append(f'<p class="note">{_note(item)}</p>')
-                case str():
-                    parts.append(f"<p>{escape(item)}</p>")
-    return "\n".join([*parts, "</section>\n"])
-
-
-def _picture(picture: Picture, stem: str, number: int) -> str:
-    caption = escape(picture.caption)
+    answer, *details = chapter.sections
+    words = html(item for item in answer.items if not isinstance(item, Picture))
+    pictures = html(item for item in answer.items if isinstance(item, Picture))
+    folded = "".join(
+        f"<details><summary>{escape(title)}</summary>{html(items)}</details>\n"
+        for title, items in details
+    )
     return (
-        f'<figure><img alt="{caption}" width="{round(picture.inches * _PIXELS_PER_INCH)}" '
-        f'src="data:image/png;base64,{base64.b64encode(picture.png).decode()}">'
-        f"<figcaption><strong>Figure {number}.</strong> {caption} "
-        f'<a href="figures/{stem}.pdf">PDF</a> <a href="figures/{stem}.png">PNG</a>'
-        "</figcaption></figure>"
+        f'<section id="{chapter.name}"><h2>{escape(chapter.title)}</h2>\n<div class="answer">'
+        f"<div>{words}</div><div>{_notes(chapter.notes)}{pictures}</div></div>\n{folded}</section>"
     )
 
 
-def _table(table: Table, stem: str, number: int) -> str:
-    caption = (
-        f"<strong>Table {number}.</strong> {escape(table.caption)} "
-        f'<a href="tables/{stem}.csv">CSV</a> <a href="tables/{stem}.tex">LaTeX</a>'
-    )
-    body = f'<div class="scroll">{tables.to_html(table)}</div>'
-    if table.folded:
-        return f"<details><summary>{caption}</summary>{body}</details>"
-    return f"<figure><figcaption>{caption}</figcaption>{body}</figure>"
+def _item(item: Item, chapter: Chapter) -> str:
+    if isinstance(item, str | Note):
+        return f"<p>{escape(item)}</p>" if isinstance(item, str) else ""
+    stem, caption = chapter.stem(item), escape(item.caption)
+    if isinstance(item, Picture):
+        source = f"data:image/png;base64,{base64.b64encode(item.png).decode()}"
+        body = (
+            f'<img alt="{item.name}" width="{item.inches * _PIXELS_PER_INCH:.0f}" src="{source}">'
+        )
+        links = f'<a href="figures/{stem}.pdf">PDF</a> <a href="figures/{stem}.png">PNG</a>'
+    else:
+        body = formats.to_html(item)
+        links = f'<a href="tables/{stem}.csv">CSV</a> <a href="tables/{stem}.tex">LaTeX</a>'
+    body = f'<div class="scroll">{body}</div>'
+    return f"<figure>{body}<figcaption>{caption} {links}</figcaption></figure>"

@@ -9,8 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import scipy.stats
 
-from jaxrl_apdac.report.content import Interval, Spread
-from jaxrl_apdac.report.curves import Floats
+from jaxrl_apdac.report.content import Floats, Interval, Spread
 
 type Games = Sequence[Floats]
 
@@ -21,6 +20,15 @@ def spread(values: Sequence[float]) -> Spread | None:
         return None
     std = float(np.std(values, ddof=1)) if len(values) > 1 else None
     return Spread(float(np.mean(values)), std, len(values))
+
+
+def mean_interval(values: Sequence[float]) -> Interval:
+    """Return the mean and, given two values or more, its 95% interval from Student's t."""
+    middle = float(np.mean(values))
+    if len(values) < 2:
+        return Interval(middle)
+    half = float(scipy.stats.t.ppf(0.975, len(values) - 1) * scipy.stats.sem(values))
+    return Interval(middle, middle - half, middle + half)
 
 
 def mean(games: Games) -> Floats:

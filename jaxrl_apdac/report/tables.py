@@ -1,145 +1,200 @@
-"""Writing a table as HTML, LaTeX or CSV."""
+"""The tables that every family of environments has: ranking, final scores and protocol."""
 
-import csv
-import html
-import io
-import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from jaxrl_apdac.report.content import Cell, Interval, Spread, Table
+from jaxrl_apdac.report.cohorts import Cohort, Series
+from jaxrl_apdac.report.content import Cell, Interval, Item, Section, Spread, Table
+from jaxrl_apdac.report.grouping import group
+from jaxrl_apdac.report.statistics import mean_interval, spread
+from jaxrl_apdac.report.words import count, distinct, literal, span
 
-_ROWS_PER_PAGE = 40
-_LATEX = str.maketrans(
-    {char: f"\\{char}" for char in "&%$#_{}"}
-    | {char: f"{{{char}}}" for char in "[]*`"}  # LaTeX would read options or ligatures
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "±": r"$\pm$",
-        "−": "$-$",
-        "–": "--",
-        "\n": " ",
+UNFINISHED = "No seed is finished. Final scores will appear when one is."
+
+
+class Rank(NamedTuple):
+    """A row of a ranking. Its first score decides its place."""
+
+    label: str
+    seeds: Cell
+    scores: Sequence[Interval | None]
+
+    @property
+    def score(self) -> Interval:
+        assert self.scores[0]
+        return self.scores[0]
+
+    @property
+    def row(self) -> list[Cell]:
+        return [self.label, self.seeds, *self.scores]
+
+
+def ranked(ranks: Iterable[Rank]) -> list[Rank]:
+    return sorted(ranks, key=lambda rank: -rank.score.value)
+
+
+def verdict(ranks: Iterable[Rank], measure: str) -> str:
+    """Say which of the user's methods leads, and whether the intervals bear that out."""
+    best, *others = ranked(ranks)
+    lead = f"the {measure} of {best.label} is {best.score.value:z.2f}."
+    if not others:
+        return lead
+    lead += " That is the highest of your methods"
+    if best.score.low is None or any(rank.score.high is None for rank in others):
+        return f"{lead}, but with a single seed the order may be chance."
+    if close := [x.label for x in others if (x.score.high or 0) >= best.score.low]:
+        rivals = " and ".join(close) if len(close) < 3 else count(len(close), "other")
+        return f"{lead}, but its interval overlaps with {rivals}."
+    return f"{lead}, and its interval overlaps with no other."
+
+
+def ranking(
+    cohort: Cohort,
+    sets: Sequence[str],
+    remark: str = "",
+    published: Callable[[str], Sequence[Rank]] = lambda game: (),
+) -> list[Item]:
+    """Rank the methods on each game by the first of `sets`, among any `published` rows."""
+
+    def rank(method: Series, game: str) -> Rank:
+        scores = [[seed.scores[name] for seed in method.finished(game, name)] for name in sets]
+        return Rank(method.label, len(scores[0]), [mean_interval(x) if x else None for x in scores])
+
+    games = {
+        game: ranked(rank(method, game) for method in methods)
+        for game in cohort.games
+        if (methods := [method for method in cohort.methods if method.finished(game, sets[0])])
     }
-)
+    answer = [f"On {game}, {verdict(x, f'{sets[0]} return')}" for game, x in games.items()]
+    if len(games) > 1:
+        wins = Counter(ranks[0].label for ranks in games.values() if len(ranks) > 1)
+        tally = "; ".join(f"{label} on {n} of {wins.total()}" for label, n in wins.most_common())
+        answer = [f"The highest {sets[0]} return by game: {tally}."] if wins else []
+    caption = f"Final mean return ({cohort.title}), with 95% t-intervals over seeds. {remark}"
+    header = ["Game", "Method", "Seeds", *map(str.capitalize, sets)]
+    rows = [[game, *x.row] for game in games for x in ranked([*games[game], *published(game)])]
+    return [*answer, Table("ranking", caption.strip(), header, rows)] if rows else [UNFINISHED]
 
 
-def to_html(table: Table) -> str:
-    kinds = ["number" if numeric else "text" for numeric in _numeric(table)]
-    head = "".join(
-        f'<th scope="col" class="{kind}">{html.escape(title)}</th>'
-        for title, kind in zip(table.header, kinds, strict=True)
-    )
-    body = []
-    for row in _texts(table):
-        cells = (
-            f'<td class="{kind}{" best" if best else ""}">{html.escape(main)}'
-            f"{f' <small>{html.escape(rest)}</small>' if rest else ''}</td>"
-            for (main, rest, best), kind in zip(row, kinds, strict=True)
-        )
-        body.append(f"<tr>{''.join(cells)}</tr>\n")
-    return f"<table><thead><tr>{head}</tr></thead><tbody>\n{''.join(body)}</tbody></table>"
-
-
-def to_latex(table: Table, label: str) -> str:
-    """Return a LaTeX float that shrinks to fit the line, or a `longtable` for many rows."""
-    columns = "".join("r" if numeric else "l" for numeric in _numeric(table))
-    caption = rf"\caption{{{_latex(table.caption)}}}\label{{tab:{label}}}"
-    head = [r"\toprule", " & ".join(map(_latex, table.header)) + r" \\", r"\midrule"]
-    body = [" & ".join(_latex_cell(*cell) for cell in row) + r" \\" for row in _texts(table)]
-    if len(body) > _ROWS_PER_PAGE:
-        lines = [
-            r"% Needs \usepackage{booktabs,longtable}",
-            rf"{{\small\begin{{longtable}}{{{columns}}}",
-            *(caption + r" \\", *head, r"\endfirsthead", *head, r"\endhead", *body),
-            r"\bottomrule",
-            r"\end{longtable}}",
+def final_returns(
+    cohort: Cohort, sets: Sequence[str]
+) -> dict[tuple[str, str], list[Spread | None]]:
+    """Return a cell per method, for each game and evaluation set that has a finished seed."""
+    rows = {
+        (game, name): [
+            spread([seed.scores[name] for seed in method.finished(game, name)])
+            for method in cohort.methods
         ]
-    else:
-        lines = [
-            r"% Needs \usepackage{booktabs,graphicx}",
-            r"\begin{table}",
-            r"\centering",
-            caption + r"\smallskip",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{columns}}}",
-            *(*head, *body, r"\bottomrule"),
-            r"\end{tabular}}",
-            r"\end{table}",
-        ]
-    return "\n".join(lines) + "\n"
+        for game in cohort.games
+        for name in sets
+    }
+    return {row: cells for row, cells in rows.items() if any(cells)}
 
 
-def to_csv(table: Table) -> str:
-    """Return the table as CSV, with each number unrounded and in a separate column."""
-    parts = [_csv_fields([row[i] for row in table.rows]) for i in range(len(table.header))]
-    header = [
-        f"{title} {part}" if part else title
-        for title, names in zip(table.header, parts, strict=True)
-        for part in names
+def score_table[Key: tuple[str, ...]](
+    cohort: Cohort,
+    name: str,
+    title: str,
+    labels: Sequence[str],
+    rows: Mapping[Key, Sequence[Spread | None]],
+    published: Mapping[str, Sequence[Spread | None]] | None = None,
+    remark: str = "",
+) -> Table | str:
+    """A column per method and per `published` source. `labels` heads the parts of a row's key."""
+    counts = {cell.seeds for row in rows.values() for cell in row if cell and cell.seeds}
+    if not counts:
+        return UNFINISHED
+    seeds = f"Mean ± standard deviation over {span(counts)} seeds"
+    seeds = "One seed" if counts == {1} else seeds + (" (in brackets)" if len(counts) > 1 else "")
+    played = span(n for seed in cohort.seeds for n in seed.episodes.values())
+    published = published or {}
+    caption = f"{title} ({cohort.title}). {seeds}; episodes per seed: {played}. {remark}".strip()
+    header = [*labels, *(method.label for method in cohort.methods), *published]
+    cells = [[*key, *rows[key], *(x[i] for x in published.values())] for i, key in enumerate(rows)]
+    return Table(name, caption, header, cells, context={"Note": remark} if published else {})
+
+
+def protocol_section(cohort: Cohort, measurement: str) -> Section:
+    """What was run. `measurement` says what the family's returns are."""
+
+    def by_method(name: str, caption: str, facts: Callable[[Series], Mapping[str, Cell]]) -> Table:
+        columns = [facts(method) for method in cohort.methods]
+        keys = dict.fromkeys(key for column in columns for key in column)
+        header = ["Item", *(method.label for method in cohort.methods)]
+        rows = [[key, *(column.get(key) for column in columns)] for key in keys]
+        return Table(name, f"{caption} ({cohort.title}).", header, rows)
+
+    items: list[Item] = [
+        f"{measurement} Final scores are the last policy's, and are not smoothed.",
+        by_method("protocol", "Protocol, with a range where games or seeds differ", _protocol),
+        _departures(cohort),
+        by_method("settings", "All settings, with several values where games differ", _settings),
+        by_method("platform", "Hardware and versions at each seed's latest start", _platform),
+        _seeds(cohort),
     ]
-    rows: list[list[object]] = [[*header, *table.context]]
-    for row in table.rows:
-        values = [
-            getattr(cell, part, None) if part else cell
-            for cell, names in zip(row, parts, strict=True)
-            for part in names
+    return Section("Protocol and seeds", items)
+
+
+def _protocol(method: Series) -> dict[str, Cell]:
+    seeds = method.all_seeds
+    return {
+        "Algorithm": method.first.algo,
+        "Preset": literal(method.first.settings["preset"]),
+        "Games": len({literal(seed.settings["env"]) for seed in seeds}),
+        "Seeds per game": _range(map(len, method.seeds.values())),
+        "Finished seeds per game": _range(len(method.finished(game)) for game in method.seeds),
+        "Steps per seed": method.first.budget,
+        "Parameters": _range(seed.record.get("parameters") for seed in seeds),
+        "Episodes per final score": _range(n for seed in seeds for n in seed.episodes.values()),
+        "Episodes per evaluation": _range(s.evaluation.get("curve_episodes") for s in seeds),
+        "Steps between evaluations": _range(seed.evaluation.get("every") for seed in seeds),
+    }
+
+
+def _range(values: Iterable[object]) -> Cell:
+    numbers = {int(value) for value in values if isinstance(value, int | float)}
+    return span(numbers) if len(numbers) > 1 else next(iter(numbers), None)
+
+
+def _departures(cohort: Cohort) -> Table | str:
+    rows = []
+    for method in cohort.methods:
+        found = [
+            (key, literal(x["value"]), literal(x["paper"]), game)
+            for game, seeds in sorted(method.seeds.items())
+            for key, x in seeds[0].record.get("departures", {}).items()
         ]
-        rows.append([*values, *table.context.values()])
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_escape_formula, row) for row in rows)
-    return text.getvalue()
+        for same in group(found, lambda departure: departure[:3]):
+            games = "all" if len(same) == len(method.seeds) else distinct(d[3] for d in same)
+            rows.append([method.label, *same[0][:3], games])
+    if not rows:
+        return "No run records a setting that differs from the paper's."
+    caption = f"Settings that differ from the paper's ({cohort.title})."
+    return Table("departures", caption, ["Method", "Setting", "Value", "Paper", "Games"], rows)
 
 
-def _csv_fields(column: Sequence[Cell]) -> tuple[str, ...]:
-    if any(isinstance(cell, Interval) for cell in column):
-        return "value", "low", "high"
-    return ("mean", "std", "seeds") if any(isinstance(cell, Spread) for cell in column) else ("",)
+def _settings(method: Series) -> dict[str, Cell]:
+    return _listed([{k: x for k, x in s.settings.items() if k != "env"} for s in method.all_seeds])
 
 
-def _escape_formula(value: object) -> object:
-    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
-    formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if formula else value
+def _platform(method: Series) -> dict[str, Cell]:
+    keys, runs = ("device", "device_count", "precision"), [s.record for s in method.all_seeds]
+    return _listed([{k: s.get(k) for k in keys} | s.get("versions", {}) for s in runs])
 
 
-def _numeric(table: Table) -> list[bool]:
-    columns = range(len(table.header))
-    return [not any(isinstance(row[i], str) for row in table.rows) for i in columns]
+def _listed(seeds: Sequence[Mapping[str, object]]) -> dict[str, Cell]:
+    keys = dict.fromkeys(key for facts in seeds for key in facts)
+    return {key: distinct(x[key] for x in seeds if x.get(key) is not None) or None for key in keys}
 
 
-def _texts(table: Table) -> list[list[tuple[str, str, bool]]]:
-    """Return each cell's main text, the text to set smaller, and whether the cell is bold."""
-    counts = {c.seeds for row in table.rows for c in row if isinstance(c, Spread) and c.seeds}
-
-    def number(value: float) -> str:
-        return f"{value:z.{table.digits}f}".replace("-", "−")
-
-    def text(cell: Cell) -> tuple[str, str, bool]:
-        match cell:
-            case Spread(mean, std, seeds, best):
-                deviation = "" if std is None else f"± {number(std)}"
-                count = f" ({seeds})" if seeds and len(counts) > 1 else ""
-                return number(mean), (deviation + count).strip(), best
-            case Interval(value, low, high):
-                bounds = "" if low is None or high is None else f"[{number(low)}, {number(high)}]"
-                return number(value), bounds, False
-            case float():
-                return number(cell), "", False
-            case int():
-                return f"{cell:,}", "", False
-        return "–" if cell is None else cell, "", False
-
-    return [[text(cell) for cell in row] for row in table.rows]
-
-
-def _latex_cell(main: str, rest: str, best: bool) -> str:
-    text = rf"\textbf{{{_latex(main)}}}" if best else _latex(main)
-    return rf"{text} {{\footnotesize {_latex(rest)}}}" if rest else text
-
-
-def _latex(text: str) -> str:
-    return "-{}".join(part.translate(_LATEX) for part in re.split("-(?=-)", text))
+def _seeds(cohort: Cohort) -> Table:
+    sets = list(dict.fromkeys(name for seed in cohort.seeds for name in seed.scores))
+    rows: list[list[Cell]] = [
+        [game, method.label, seed.number, seed.step, *map(seed.scores.get, sets)]
+        for game in cohort.games
+        for method in cohort.methods
+        for seed in method.seeds.get(game, [])
+    ]
+    caption = f"Every seed's progress and final mean returns ({cohort.title})."
+    return Table("seeds", caption, ["Game", "Method", "Seed", "Steps", *sets], rows)

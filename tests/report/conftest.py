@@ -84,7 +84,8 @@ class Built:
 
     def __init__(self, report):
         self.report = report
-        self.notes = "\n".join(f"{note.where}: {note.text}" for note in report.notes)
+        notes = [*report.notes, *(note for chapter in report.chapters for note in chapter.notes)]
+        self.notes = "\n".join(f"{note.where}: {note.text}" for note in notes)
 
     def items(self, chapter=0):
         return [item for s in self.report.chapters[chapter].sections for item in s.items]

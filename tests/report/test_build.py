@@ -2,8 +2,11 @@ import json
 import shutil
 
 import pytest
+from matplotlib.colors import to_hex
 
-from jaxrl_apdac.report.content import Note, Spread
+from jaxrl_apdac.families.procgen.methods import METHODS
+from jaxrl_apdac.report.content import Spread
+from jaxrl_apdac.report.published import RANGES
 from jaxrl_apdac.runs.policy_file import write_policy
 
 
@@ -34,7 +37,7 @@ def test_the_better_method_leads_the_probability_of_improvement(add, report):
     built = report()
     [(x, y, chance)] = built.table("improvement").rows
     assert (x, y, chance.value) == ("APDAC", "PPO", 0.75)
-    assert [cell.best for cell in built.table("test-scores").rows[0][1:]] == [False, True]
+    assert [cell.best for cell in built.table("test-scores").rows[0][1:3]] == [False, True]
 
 
 def test_the_protocol_states_seeds_episodes_smoothing_and_departures(add, report):
@@ -66,7 +69,7 @@ def test_the_score_of_an_earlier_budget_is_not_final(add, report):
     add(steps=1000, record={"steps": 2000})
     built = report()
     assert "Unfinished: seed 0, at 1,000 of 2,000 steps" in built.notes
-    assert any(isinstance(i, Note) and i.where == "No seed is finished" for i in built.items())
+    assert built.items()[0].startswith("No seed is finished")
 
 
 def test_a_run_that_has_logged_nothing_still_gets_a_report(add, report):
@@ -150,18 +153,16 @@ def test_a_copy_under_another_name_is_pointed_out(add, report):
 @pytest.mark.parametrize(
     "change",
     [
-        {"steps": 10_000_000},
         {"num_levels": 500},
         {"start_level": 7},
         {"difficulty": "hard"},
         {"use_backgrounds": False},
     ],
 )
-def test_another_budget_or_task_gets_a_part_of_its_own(add, report, change):
+def test_another_task_gets_a_part_of_its_own(add, report, change):
     add(seed=0, test=2.0)
     add(seed=1, test=4.0, **change)
     built = report()
-    assert "never pooled" in built.notes
     assert len({chapter.name for chapter in built.report.chapters}) == 2
     assert {built.cell("test-scores", "bigfish", "APDAC", i).mean for i in (0, 1)} == {2, 4}
 
@@ -256,7 +257,7 @@ def test_published_scores_carry_a_warning_when_the_runs_differ(add, report, chan
     assert ("apply only to easy" in caption) == warned
     assert "different pixels" in caption
     assert built.cell("published-test", "bigfish", "IDAAC [1]").mean == 18.4
-    assert built.cell("published-gap", "bigfish", "PPO [3] gap").mean == 7.07  # 11.82 − 4.75
+    assert built.cell("published-gap", "bigfish", "PPO [3] gap").mean == 7.11  # 11.86 − 4.75
 
 
 @pytest.mark.parametrize(("depth", "seeds"), [(0, 1), (1, 2), (2, 3), (3, 4)])
@@ -406,5 +407,167 @@ def test_a_seed_that_is_being_extended_still_has_its_result(add, report, tmp_pat
     extended = add(seed=1, steps=1000, test=4.0, record={"steps": 2000}, under="runs")
     shutil.copytree(add(seed=1, steps=1000, test=4.0, under="then"), extended / "earlier/1000")
     built = report(tmp_path / "runs")
-    assert built.cell("test-scores", "bigfish", "APDAC") == Spread(3, 2**0.5, 2)
+    assert built.cell("test-scores", "bigfish", "APDAC, 1k steps") == Spread(3, 2**0.5, 2)
     assert "Unfinished: seed 1, at 1,000 of 2,000 steps" in built.notes
+
+
+def own_method(code=None, **more):
+    """The record of a run of a user's method. Earlier releases recorded no code."""
+    origin = {"origin": {"label": "Mine", "derived_from": "apdac"}}
+    return origin | ({"code": {"method": code} | more} if code else {})
+
+
+@pytest.mark.parametrize("study", ["procgen", "gymnasium", "april", "atari"])
+@pytest.mark.parametrize("game", ["bigfish", "maze"])
+def test_a_users_own_field_splits_a_method_on_one_game_and_across_games(add, report, study, game):
+    record = own_method("a") | {"study": study}
+    if study in ("april", "atari"):
+        record["origin"]["derived_from"] = "april"
+    common = {"record": record, "preset": "lean", "background": "none"}
+    add("bigfish", "mine", 0, cost=0.1, **common)
+    add(game, "mine", 1, cost=50, **common)
+    assert methods(report()) == ["Mine (cost=0.1)", "Mine (cost=50)"]
+
+
+@pytest.mark.parametrize("game", ["bigfish", "maze"])
+def test_a_change_in_a_methods_code_splits_it_and_says_why(add, report, game):
+    add("bigfish", "mine", under="a", record=own_method("a" * 16))
+    add(game, "mine", under="b", record=own_method("b" * 16))
+    built = report()
+    assert methods(built) == ["Mine (method code=aaaaaaaa)", "Mine (method code=bbbbbbbb)"]
+    assert "Your code for this method differs between runs" in built.notes
+
+
+def test_a_change_in_an_environments_code_makes_another_game_for_every_method(add, report):
+    for seed, (name, code) in enumerate([("ppo", "a"), ("ppo", "b"), ("apdac", "b")]):
+        add(
+            "Dial",
+            name,
+            seed,
+            test=seed,
+            record={"study": "gymnasium", "code": {"environment": code}},
+        )
+    built = report()
+    assert built.table("scores").rows == [
+        ["Dial, code a", Spread(0, None, 1), None],
+        ["Dial, code b", Spread(1, None, 1), Spread(2, None, 1)],
+    ]
+    assert "Dial: Your code for it differs between runs" in built.notes
+
+
+@pytest.mark.parametrize(("later", "kinds"), [("a", 1), ("ab", 3)])
+def test_a_seed_that_records_no_code_joins_later_ones_only_if_they_agree(add, report, later, kinds):
+    for seed, code in enumerate([None, *later]):
+        add(name="mine", seed=seed, record=own_method(code))
+    built = report()
+    assert len(methods(built)) == kinds
+    assert ("seed-000: It records no code" in built.notes) == (kinds == 1)
+
+
+def test_a_built_in_method_is_not_pooled_with_a_users_change_to_it(add, report):
+    add(seed=0)
+    add(seed=1, record={"code": {"method": "a"}})
+    assert len(methods(report())) == 2
+
+
+def test_budgets_share_a_plot_and_a_ranking_but_no_mean(add, report, drawings):
+    add(seed=0, test=2.0)
+    add(seed=1, test=4.0, steps=1_998_848)
+    built = report()
+    assert [(row[1], row[3].value) for row in built.table("ranking").rows] == [
+        ("OpenAI's PPO at 25M", 4.75),
+        ("APDAC, 2M steps", 4),
+        ("OpenAI's PPO at 2M", 2.03),
+        ("APDAC, 25M steps", 2),
+    ]
+    assert "Budgets differ" in built.notes
+    [axes] = dict(drawings)["test-curves"]().axes
+    assert [max(line.get_xdata()) for line in axes.lines[:2]] == [1_998_848, 24_985_600]
+    assert axes.get_xscale() == "log"
+
+
+def test_parts_are_ordered_by_number(add, report):
+    for levels in (1000, 50, 200):
+        add(name=f"ppo-{levels}", num_levels=levels)
+    assert [x.title.split(", ")[1] for x in report().report.chapters] == [
+        "50 levels",
+        "200 levels",
+        "1000 levels",
+    ]
+
+
+def test_a_users_method_has_a_colour_that_no_built_in_or_published_curve_has(add, report, drawings):
+    add(name="mine", record=own_method("a"))
+    report()
+    mine, theirs = dict(drawings)["test-curves"]().legends[0].legend_handles
+    taken = [theirs.get_color(), *(method.style.colour for method in METHODS.values())]
+    assert to_hex(mine.get_color()) not in map(to_hex, taken)
+
+
+@pytest.mark.parametrize(
+    ("rival", "ending"),
+    [
+        ([9.0, 10.0, 11.0], "but its interval overlaps with PPO."),
+        ([1.0, 2.0, 3.0], "and its interval overlaps with no other."),
+        ([1.0], "but with a single seed the order may be chance."),
+    ],
+)
+def test_the_first_sentence_says_whether_the_lead_is_clear(add, report, rival, ending):
+    for name, scores in (("ppo", rival), ("apdac", [11.0, 12.0, 13.0])):
+        for seed, test in enumerate(scores):
+            add(name=name, seed=seed, test=test)
+    built = report()
+    assert built.items()[0].startswith("On bigfish, the test return of APDAC is 12.00.")
+    assert built.items()[0].endswith(ending)
+    # Student's t with 2 degrees of freedom is 4.303, and the standard error is 1 / √3.
+    assert built.table("ranking").rows[0][3] == pytest.approx((12, 9.516, 14.484), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("steps", "label", "bigfish"),
+    [
+        (1_998_848, "2M", 2.03),
+        (2_449_490, "2.45M (interpolated)", (2.03 + 2.38) / 2),  # halfway in the logarithm
+        (10_000_000, "10M (rough estimate)", (2.29 + 4.75) / 2),
+        (1000, "250k", 0.88),
+    ],
+)
+def test_openais_ppo_stands_beside_ours_at_as_many_steps_and_at_25m(
+    add, report, steps, label, bigfish
+):
+    add("bigfish", steps=steps, test=0.5)
+    add("maze", steps=steps, test=10.0)
+    built, label = report(), f"OpenAI's PPO at {label}"
+    assert built.cell("test-scores", "bigfish", label).mean == pytest.approx(bigfish)
+    assert built.cell("test-scores", "bigfish", "OpenAI's PPO at 25M").mean == 4.75
+    maze = built.cell("test-scores", "maze", label).mean
+    [mean] = (row[3].value for row in built.table("ranking").rows if row[1] == label)
+    assert mean == pytest.approx(((bigfish - 1) / 39 + (maze - 5) / 5) / 2)
+    behind = f"On test levels, APDAC is behind {label} in 1 of 2 games: bigfish."
+    assert (behind in built.items()) == (steps > 1000)
+
+
+@pytest.mark.parametrize("preset", ["fast", "paper"])
+def test_fast_is_scored_apart_on_the_games_that_it_was_tuned_on(add, report, drawings, preset):
+    for game, (low, high) in RANGES["easy"].items():
+        level = 0.8 if game in ("bigfish", "starpilot", "miner", "coinrun") else 0.4
+        for seed, share in enumerate((level - 0.1, level + 0.1)):
+            add(game, seed=seed, preset=preset, test=low + share * (high - low))
+    rows = {row[0]: row[3:5] for row in report().table("ranking").rows if row[1] == "APDAC"}
+    means = {"16 games": 0.5} | ({"4 tuning": 0.8, "12 other": 0.4} if preset == "fast" else {})
+    assert {subset: mean.value for subset, (mean, _) in rows.items()} == pytest.approx(means)
+    assert all(x.low < x.value < x.high for row in rows.values() for x in row)
+    assert preset != "fast" or rows["12 other"][1].value == pytest.approx(0.4)
+
+
+def test_the_main_curve_is_the_mean_of_the_games_normalised_curves(add, report, drawings):
+    for game, values in (("maze", (5, 7)), ("coinrun", (10, 10))):  # both range from 5 to 10
+        for seed, value in enumerate(values):
+            rows = [{"step": step, "test/return": value} for step in (5, 10)]
+            path = add(game, seed=seed, steps=10) / "metrics.jsonl"
+            path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    report()
+    [axes] = dict(drawings)["mean-curves"]().axes
+    assert axes.lines[0].get_ydata() == pytest.approx(0.6)  # (0.2 + 1) / 2
+    top = axes.collections[0].get_paths()[0].vertices[:, 1].max()
+    assert top == pytest.approx(0.6 + 2**0.5 / 5 / 2)

@@ -1,9 +1,13 @@
+import os
 import re
+import shlex
+import sys
 
 import matplotlib
 import pytest
 
 from jaxrl_apdac.cli.main import main
+from jaxrl_apdac.runs.policy_file import write_policy
 
 
 def run(folder, *flags):
@@ -90,3 +94,100 @@ def test_a_bad_flag_is_refused_before_anything_is_written(add, tmp_path, capsys,
     assert main(["report", str(tmp_path), *flags]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "report").exists()
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def as_earlier_releases_wrote_it(folder):
+    names = [line.split()[0] for line in (folder / ".written").read_text().splitlines()]
+    (folder / ".written").write_text("\n".join(names) + "\n")
+
+
+SCORES = "tables/procgen-easy-200-levels-25M-steps-test-scores.tex"
+
+
+@pytest.mark.usefixtures("drawings")
+@pytest.mark.parametrize("earlier", ["no report", "a report", "an old report"])
+@pytest.mark.parametrize("name", ["index.html", SCORES])
+def test_a_file_that_the_user_wrote_or_edited_stays_as_it_is(add, tmp_path, capsys, earlier, name):
+    add()
+    folder = tmp_path / "report"
+    if earlier != "no report":
+        run(tmp_path)
+    if earlier == "an old report":
+        as_earlier_releases_wrote_it(folder)
+        os.utime(folder / ".written", (0, 0) if name == SCORES else None)
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_text("mine")
+    before = contents(folder)
+    assert [run(tmp_path), run(tmp_path)] == [0, 0]
+    assert contents(folder) == before
+    assert sorted(path.name for path in tmp_path.glob("report*")) == ["report", "report-2"]
+    assert capsys.readouterr().out.endswith(f"Wrote {tmp_path / 'report-2/index.html'}\n")
+
+
+@pytest.mark.usefixtures("drawings")
+@pytest.mark.parametrize("name", ["report", "report/figures", "report/.written"])
+def test_a_users_file_with_the_name_of_one_of_our_folders_or_lists_stays(add, tmp_path, name):
+    add()
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    assert run(tmp_path) == 0
+    assert (tmp_path / name).read_text() == "mine"
+
+
+@pytest.mark.usefixtures("drawings")
+@pytest.mark.parametrize("old", [False, True])
+def test_a_report_of_any_release_is_refreshed_in_place_but_an_edit_is_not_deleted(
+    add, tmp_path, old
+):
+    add()
+    run(tmp_path)
+    folder = tmp_path / "report"
+    if old:
+        as_earlier_releases_wrote_it(folder)
+    (folder / SCORES).write_text("edited")
+    os.utime(folder / SCORES, (2**32, 2**32))
+    add(name="ppo", steps=1000)  # which renames every file
+    run(tmp_path)
+    assert "1k to 25M steps" in (folder / "index.html").read_text()
+    assert {name for name in listing(folder) if "levels-25M" in name} == {SCORES}
+
+
+@pytest.mark.usefixtures("drawings")
+def test_only_the_answer_is_unfolded_and_no_table_holds_a_single_value(add, tmp_path):
+    add()
+    run(tmp_path)
+    page = (tmp_path / "report/index.html").read_text()
+    visible = re.sub(r"(?s)<details>.*?</details>", "", page)
+    assert (visible.count("<table>"), visible.count("<img")) == (1, 1)
+    assert "only one seed" in visible
+    assert "<p>Game: bigfish; APDAC: 10.00</p>" in page  # the generalisation gap
+
+
+@pytest.mark.usefixtures("drawings")
+@pytest.mark.parametrize(
+    "header",
+    [
+        {"origin": {"env": "marker:task"}},
+        {"study": "gymnasium", "settings": {"env": "a", "gymnasium_id": "marker:Game-v0"}},
+        {"study": "gymnasium", "settings": {"env": "marker:Game-v0"}},
+    ],
+)
+def test_code_that_a_policy_names_runs_only_under_the_printed_command(
+    add, tmp_path, capsys, monkeypatch, header
+):
+    seed = add("jaco", "april", under="my runs", attention_layers="8x5", record={"study": "april"})
+    usual = {"study": "april", "seed": 0, "step": 1, "settings": {}, "network": {"kind": "control"}}
+    write_policy(seed / "policy.safetensors", {}, usual | header)
+    (tmp_path / "marker.py").write_text(f"open({str(tmp_path / 'imported')!r}, 'w').close()")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert run(tmp_path / "my runs") == 0
+    assert not (tmp_path / "imported").exists()
+    if "origin" in header:
+        words = shlex.split(capsys.readouterr().err.splitlines()[-1])
+        main(["report", *words[words.index(str(tmp_path / "my runs")) :]])
+        sys.modules.pop("marker")
+        assert (tmp_path / "imported").exists()

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxrl_apdac.report import statistics
-from jaxrl_apdac.report.content import Interval, Spread
-from jaxrl_apdac.report.curves import Curve, band, smooth
+from jaxrl_apdac.report.content import Curve, Interval, Spread
+from jaxrl_apdac.report.learning import band, smooth
 
 quick = settings(derandomize=True, max_examples=40, deadline=None, database=None)
 scores = st.integers(-20, 30).map(lambda tenths: tenths / 10)

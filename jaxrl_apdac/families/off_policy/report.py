@@ -1,8 +1,8 @@
-"""A grid of scenes and the attention that each method pays to them."""
+"""What the reports on control tasks and on Atari share: each method's pixel attention."""
 
 import re
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Protocol, cast
 
@@ -10,20 +10,22 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from jaxrl_apdac.families.players import CodeNeededError, open_player
 from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.playback.saved import Player, Request, Saved, read_saved
+from jaxrl_apdac.playback.saved import Request, Saved, read_saved
 from jaxrl_apdac.report import figures
 from jaxrl_apdac.report.cohorts import Cohort, Options
-from jaxrl_apdac.report.content import Note, Picture
+from jaxrl_apdac.report.content import Cell, Item, Note, Section, Table
 from jaxrl_apdac.report.loading import Seed
+from jaxrl_apdac.report.statistics import spread
+from jaxrl_apdac.report.words import printable
 from jaxrl_apdac.runs.records import POLICY
 from jaxrl_apdac.training.execution import Execution
 
-type Panels = Mapping[str, NDArray[np.uint8]]
+type _Panels = Mapping[str, NDArray[np.uint8]]
 """Pictures of some scenes, under `frame` and `attention`."""
 type _Row = Mapping[str, NDArray[np.uint8]]
 """Each set's pictures."""
-type _Draw = Callable[[Seed], Mapping[str, Panels]]
 
 _SCENES = 6
 
@@ -32,50 +34,68 @@ class _Player(Protocol):
     @property
     def sets(self) -> list[str]: ...
 
-    def openings(self, name: str, saved: Saved, count: int) -> Panels: ...
+    def openings(self, name: str, saved: Saved, count: int) -> _Panels: ...
 
 
-def attention_maps(cohort: Cohort, scenes: str, draw: _Draw) -> list[Picture | Note]:
-    """A figure per task, of the sets that `draw` gives. `scenes` says what those hold."""
-    items: list[Picture | Note] = []
+def attention_section[Key: tuple[str, ...]](
+    cohort: Cohort,
+    options: Options,
+    labels: Sequence[str],
+    regions: Mapping[str, str],
+    means: Mapping[Key, Sequence[Mapping[str, float]]],
+    sets: Sequence[str],
+) -> Section:
+    """A table of each seed's `means` by region, and a figure per task of scenes from `sets`.
+
+    `labels` heads the parts of a row's key, and `regions` maps each region to its heading.
+    """
+    rows: list[list[Cell]] = [
+        [*key, *cells]
+        for key, seeds in means.items()
+        if any(cells := [spread([x[name] for x in seeds if name in x]) for name in regions])
+    ]
+    caption = (
+        f"Mean pixel attention at the last evaluation ({cohort.title}), from 0 to 1, ± the "
+        "standard deviation over seeds. A good mask is high on the task's objects alone."
+    )
+    table = Table("attention", caption, [*labels, *regions.values()], rows)
+    items: list[Item] = [table if rows else "No finished seed has pixel attention."]
     names: set[str] = set()
     for place, task in enumerate(cohort.games, 1):
         name = "-".join(["attention", *re.findall(r"[a-z0-9]+", task.lower()[:80])])
         names.add(name := f"{name}--{place}" if name in names else name)
-        items += _task_maps(cohort, task, name, scenes, draw)
-    return items
+        items += _maps(cohort, options, task, name, sets)
+    return Section("Attention", items)
 
 
-def openings(
-    open_player: Callable[..., Player], options: Options, seed: Seed, sets: Sequence[str]
-) -> dict[str, Panels]:
+def _openings(seed: Seed, options: Options, sets: Sequence[str]) -> dict[str, _Panels]:
     """A row's worth of scenes, from those of `sets` that the run has."""
     saved = read_saved(seed.path / POLICY)
-    origin = saved.header.get("origin", {})
-    needs_code = "env" in origin or ("algo" in origin and saved.header["network"]["kind"] == "own")
-    if needs_code and not options.import_code:
-        raise InputError("they need your own code. To run it, add --import-code.")
+    if saved.header["study"] != seed.study:
+        raise InputError("its policy belongs to another kind of run.")
     opened = open_player(saved, Request(), Execution.choose(), import_code=options.import_code)
     player = cast("_Player", opened)
     names = [name for name in sets if name in player.sets]
     return {name: player.openings(name, saved, _SCENES // len(names)) for name in names}
 
 
-def _task_maps(
-    cohort: Cohort, task: str, name: str, scenes: str, draw: _Draw
-) -> list[Picture | Note]:
+def _maps(
+    cohort: Cohort, options: Options, task: str, name: str, sets: Sequence[str]
+) -> list[Item]:
     """From each method's lowest-numbered seed, so that none is picked for its looks."""
     rows: list[tuple[str, _Row]] = []
-    notes: list[Picture | Note] = []
+    notes: list[Item] = []
     shown, frames = [], None
     for method in cohort.methods:
         seeds = [seed for seed in method.seeds.get(task, []) if "attention_layers" in seed.settings]
         if not (seed := next((s for s in seeds if (s.path / POLICY).exists()), None)):
             continue
         try:
-            panels = draw(seed)
+            panels = _openings(seed, options, sets)
         except InputError as error:
-            notes.append(Note(seed.where, f"No attention maps: {error}"))
+            cause = "they need your own code. To run it, add --import-code."
+            cause = cause if isinstance(error, CodeNeededError) else printable(str(error))
+            notes.append(Note(seed.where, f"No attention maps: {cause}"))
             continue
         seen = {key: pictures["frame"] for key, pictures in panels.items()}
         if frames is None or not all(map(np.array_equal, seen.values(), frames.values())):
@@ -85,7 +105,7 @@ def _task_maps(
     if not rows:
         return notes
     caption = (
-        f"Pixel attention on the first {scenes} of {task} ({cohort.title}); white is 1 and "
+        f"Pixel attention on the first test scenes of {task} ({cohort.title}); white is 1 and "
         f"black 0. Shown: {'; '.join(shown)}."
     )
     return [figures.render(name, caption, partial(_grid, rows)), *notes]
