@@ -13,12 +13,11 @@ from jaxrl_apdac.report.words import count, distinct, literal, span
 def caveats(cohort: Cohort) -> list[Note]:
     """The gravest come first, because the page folds away all but a few."""
     failures = {seed.where: seed.record.get("failure") for seed in cohort.seeds}
-    runs = [seeds for method in cohort.methods for seeds in method.seeds.values()]
     return [
         *(Note(where, f"Failed: {literal(x).rstrip('.')}.") for where, x in failures.items() if x),
         *_copies(cohort),
         *_seed_counts(cohort),
-        *(note for seeds in runs for note in _interruptions(seeds)),
+        *_interruptions(cohort.seeds),
         *(note for method in cohort.methods for note in _differences(method)),
     ]
 
@@ -58,14 +57,9 @@ def _differences(method: Series) -> Iterator[Note]:
 
 
 def _interruptions(seeds: Sequence[Seed]) -> Iterator[Note]:
-    for run in group(seeds, _run):
-        if unfinished := [seed for seed in run if not seed.scores]:
-            yield Note(
-                _run(run[0]),
-                f"Unfinished: {_numbers(unfinished)}, at {span(s.step for s in unfinished)} of "
-                f"{run[0].budget:,} steps. Drawn in the curves, but left out of final scores.",
-            )
     for seed in seeds:
+        if not seed.scores:
+            yield Note(seed.where, "Unfinished, so it is in the curves but in no final score.")
         yield from (Note(seed.where, flaw) for flaw in seed.flaws)
         if restarts := seed.record.get("fresh_games"):
             yield Note(seed.where, f"Its games were restarted at steps {literal(restarts)}.")

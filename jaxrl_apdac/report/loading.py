@@ -15,6 +15,9 @@ from jaxrl_apdac.runs import records
 from jaxrl_apdac.runs.finding import search
 from jaxrl_apdac.runs.policy_file import read_header
 from jaxrl_apdac.runs.schema import EvaluationRecord, Row, RunRecord, Scores
+from jaxrl_apdac.runs.shapes import check_shape
+
+_SHAPE = {"evaluation": {"levels?": {"*": [int]}}, "versions?": dict}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -85,12 +88,15 @@ def load(folder: Path, required: Mapping[str, Collection[str]]) -> tuple[list[Se
 
 def _read(path: Path, where: str, name: str, required: Mapping[str, Collection[str]]) -> Seed:
     run = records.read_run(path)
+    check_shape(run, _SHAPE, path / records.RUN)
     if run["study"] not in required:
         raise InputError(f"the study {run['study']!r} is not covered by this report")
     settings: dict[str, Any] = dict(run["settings"])
     budget = run["steps"]
     if missing := sorted({"env", "algo", *required[run["study"]]} - settings.keys()):
         raise InputError(f"its settings lack {', '.join(missing)}")
+    if any(x.keys() != {"value", "paper"} for x in run.get("departures", {}).values()):
+        raise InputError("its departures lack their values")
     if budget < 1:
         raise InputError(f"its budget is {budget} steps")
     rows, cut = records.read_metrics(path)

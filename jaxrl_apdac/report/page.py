@@ -118,7 +118,7 @@ def _notes(notes: Sequence[Note]) -> str:
     lines = []
     for same in group(notes, lambda note: note.text):
         where = escape("; ".join(note.where for note in same))
-        if len(same) > _NOTES_SHOWN:
+        if len(same) > 3:
             where = f'<abbr title="{where}">{escape(same[0].where)} and {len(same) - 1} more</abbr>'
         lines.append(f"<li><strong>{where}:</strong> {escape(same[0].text)}</li>\n")
     shown, rest = "".join(lines[:_NOTES_SHOWN]), lines[_NOTES_SHOWN:]

@@ -59,7 +59,8 @@ def test_an_unfinished_seed_is_drawn_and_named_but_not_scored(add, report):
     add(seed=0)
     add(seed=1, done=5, record={"failure": "the loss is NaN"})
     built = report()
-    assert "Unfinished: seed 1, at 12,492,800 of 24,985,600 steps" in built.notes
+    assert "seed-001: Unfinished" in built.notes
+    assert built.table("seeds").rows[1][2:] == [1, 12_492_800, None, None]
     assert "seed-001: Failed: the loss is NaN" in built.notes
     assert built.cell("test-scores", "bigfish", "APDAC").seeds == 1
     assert "over 2 seeds" in built.pictures()["test-curves"].caption
@@ -68,14 +69,14 @@ def test_an_unfinished_seed_is_drawn_and_named_but_not_scored(add, report):
 def test_the_score_of_an_earlier_budget_is_not_final(add, report):
     add(steps=1000, record={"steps": 2000})
     built = report()
-    assert "Unfinished: seed 0, at 1,000 of 2,000 steps" in built.notes
+    assert "seed-000: Unfinished" in built.notes
     assert built.items()[0].startswith("No seed is finished")
 
 
 def test_a_run_that_has_logged_nothing_still_gets_a_report(add, report):
     add(done=0)
     built = report()
-    assert "Unfinished: seed 0, at 0 of" in built.notes
+    assert "seed-000: Unfinished" in built.notes
     assert not built.pictures()
 
 
@@ -127,6 +128,19 @@ def test_a_damaged_seed_is_named_and_skipped(add, report, tmp_path, file, text):
     assert "bigfish/apdac/seed-001: Skipped" in built.notes
     assert str(tmp_path) not in built.notes
     assert built.cell("test-scores", "bigfish", "APDAC").seeds == 1
+
+
+@pytest.mark.parametrize("key", ["departures", "versions", "code", "origin", "evaluation"])
+@pytest.mark.parametrize("value", [None, [1], {"levels": 1}, {"levels": {"test": 1}}])
+def test_a_record_with_a_malformed_entry_does_not_stop_the_report(add, report, key, value):
+    add(seed=0)
+    add(seed=1, record={key: value})
+    assert report().cell("test-scores", "bigfish", "APDAC").mean == 10
+
+
+def test_runs_on_all_levels_are_said_to_hold_none_out(add, report):
+    add(num_levels=0)
+    assert "No level is held out" in report().notes
 
 
 def test_a_run_of_another_study_is_listed_as_not_covered(add, report):
@@ -408,7 +422,7 @@ def test_a_seed_that_is_being_extended_still_has_its_result(add, report, tmp_pat
     shutil.copytree(add(seed=1, steps=1000, test=4.0, under="then"), extended / "earlier/1000")
     built = report(tmp_path / "runs")
     assert built.cell("test-scores", "bigfish", "APDAC, 1k steps") == Spread(3, 2**0.5, 2)
-    assert "Unfinished: seed 1, at 1,000 of 2,000 steps" in built.notes
+    assert "seed-001: Unfinished" in built.notes
 
 
 def own_method(code=None, **more):

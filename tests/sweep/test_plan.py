@@ -74,8 +74,8 @@ def test_swept_settings_name_the_folders_unless_the_name_shows_them(tmp_path):
     file = write(tmp_path, APDAC | {"algo": ["PPO", "apdac"], "gamma": [0.9], "width": 2})
     assert names(file) == ["bigfish/ppo,gamma=0.9 seed 0", "bigfish/apdac,gamma=0.9 seed 0"]
     assert names(file, "name=mine")[0] == "bigfish/mine,algo=ppo,gamma=0.9 seed 0"
-    layers = {"command": "april", "env": "navworld", "actor_layers": ["8x4/2,8x3"]}
-    assert names(write(tmp_path, layers)) == ["navworld/april,actor_layers=8x4_2+8x3 seed 0"]
+    layers = {"command": "april", "env": "navworld", "actor_layers": ["8x4/2,8x3"]} | {"name": "a"}
+    assert names(write(tmp_path, layers)) == ["navworld/a,actor_layers=8x4_2+8x3 seed 0"]
 
 
 def test_one_run_written_in_several_ways_is_one_job(tmp_path):

@@ -93,7 +93,7 @@ def _sections(cohort: Cohort, options: Options) -> list[Section]:
         source = PPO_SOURCE if _ppo_games(cohort) else ""
         answer = [*tables.ranking(cohort, _SETS, source, ppo), by_game.pop(0)]
     return [
-        Section("Ranking", [*answer, *_left_out(cohort)]),
+        Section("Ranking", [*answer, *_caveats(cohort)]),
         Section("Learning curves by game", by_game),
         *_scores(cohort),
         *map(_aggregates, sorted(comparisons, key=lambda x: -len(x.cohort.games))),
@@ -127,12 +127,14 @@ def _measurement(cohort: Cohort) -> str:
     )
 
 
-def _left_out(cohort: Cohort) -> list[Note]:
+def _caveats(cohort: Cohort) -> list[Note]:
     notes = [
         Note(seed.where, "Left out: its final score lacks the train or the test levels.")
         for seed in cohort.seeds
         if seed.scores and not seed.scores.keys() >= set(_SETS)
     ]
+    if not cohort.seeds[0].settings["num_levels"]:
+        notes.append(Note("No level is held out", "These runs train on all levels."))
     if unranged := [game for game in cohort.games if game not in _ranges(cohort)]:
         text = "Left out of aggregates: no normalisation range is known at this difficulty."
         notes.append(Note(distinct(unranged), text))
