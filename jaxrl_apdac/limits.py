@@ -12,6 +12,7 @@ MOST_DIGITS = 30
 """Of a whole number, as it is written."""
 MOST_NESTING = 20
 """Of the lists and tables in a sweep file."""
+MOST_SWEEP_BYTES, MOST_SWEEP_JOBS, MOST_SWEEP_SEEDS = 1_000_000, 100_000, 1_000_000
 MOST_LAYERS = 100
 """In a setting that lists layers, such as `critic_hidden`."""
 WIDEST_LAYER = 65_536

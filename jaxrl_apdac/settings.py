@@ -78,9 +78,8 @@ class Settings[Environment]:
         if self.method.users_code:
             digests["method"] = digest_of_code(*self.method.users_code)
         if (env := self.users_environment) is not None:
-            digests["environment"] = digest_of_code(
-                env, installed_too="gymnasium_id" not in self.recorded
-            )
+            is_id = "gymnasium_id" in self.recorded  # An installed game is not the user's code.
+            digests["environment"] = digest_of_code(env, installed_too=not is_id)
         return digests
 
     @property

@@ -8,9 +8,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from jaxrl_apdac.families.procgen.methods import METHODS
-from jaxrl_apdac.families.procgen.report import published, published_curves
-from jaxrl_apdac.report import figures, words
-from jaxrl_apdac.report.curves import band, smooth
+from jaxrl_apdac.report import figures, published, words
+from jaxrl_apdac.report.learning import band, smooth
 from jaxrl_apdac.report.loading import Seed, load
 
 _HERE = Path(__file__).parent
@@ -32,9 +31,9 @@ def _lines(seeds: list[Seed], levels: str) -> list[figures.Line]:
 def _draw() -> Figure:
     seeds, _ = load(_HERE / "bigfish", {"procgen": ()})
     panels = {title: _lines(seeds, levels) for levels, title in _SETS.items()}
-    shown = {title: ("bigfish", levels) for levels, title in _SETS.items()}
-    behind = published_curves.openai_ppo_in(shown, _BUDGET)._replace(label="OpenAI's PPO, 3 seeds")
-    figure = figures.curve_grid(panels, "Return on BigFish", _BUDGET, behind=behind)
+    shown = {title: published.ppo_milestones("bigfish", levels) for levels, title in _SETS.items()}
+    behind = published.ppo_curves(shown, _BUDGET)._replace(label="OpenAI's PPO, 3 seeds")
+    figure = figures.curve_grid(panels, "Return on BigFish", [_BUDGET], behind=behind)
     train, test = figure.axes
     score = published.TEST_COLUMNS["IDAAC [1]"]["bigfish"].mean
     style = METHODS["idaac"].style

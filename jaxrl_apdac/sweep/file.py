@@ -14,7 +14,13 @@ from jaxrl_apdac.conversion import convert, convert_all
 from jaxrl_apdac.families.registry import COMMANDS, flags_of
 from jaxrl_apdac.families.users import find_method
 from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.limits import MOST_DIGITS, MOST_NESTING
+from jaxrl_apdac.limits import (
+    MOST_DIGITS,
+    MOST_NESTING,
+    MOST_SWEEP_BYTES,
+    MOST_SWEEP_JOBS,
+    MOST_SWEEP_SEEDS,
+)
 from jaxrl_apdac.method import Method
 from jaxrl_apdac.training.disk import nearest_existing
 
@@ -22,7 +28,6 @@ type Table = dict[str, Any]
 """A table of the TOML file, before its values are checked."""
 
 _SHIPPED = Path(__file__).parents[2] / "experiments" / "sweeps"
-MOST_SWEEP_BYTES, MOST_SWEEP_JOBS, MOST_SWEEP_SEEDS = 1_000_000, 100_000, 1_000_000
 _LONG_DOTTED_KEY = re.compile(
     rf"""(\.[ \t]*([\w-]+|"(\\.|[^"\\])*"|'[^']*')[ \t]*){{{MOST_NESTING}}}"""
 )

@@ -44,8 +44,9 @@ def installation_advice() -> str:
     return (
         f'In a checkout, use: uv run --with "jax[cuda13]=={jax.__version__}" ...\n'
         "Elsewhere, install jaxrl-apdac with its extra [cuda].\n"
-        "For a driver before 580, or a V100 or older card, use jax[cuda12] or the extra [cuda12] "
-        "instead.\nThe two conflict, so change from one to the other in a new environment."
+        "For a driver before 580, or a V100 or older card, use the extra [cuda12] instead, or "
+        'jax[cuda12] with "nvidia-cudnn-cu12<9.11".'
+        "\nThe two conflict, so change from one to the other in a new environment."
     )
 
 

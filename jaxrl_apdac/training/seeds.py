@@ -69,10 +69,11 @@ class Batching:
         """
         if self.mode == "vmap":
             return jax.tree.map(
-                lambda x: np.asarray(x[index, :rows] if rows else x[index]), packs[0]
+                lambda x: jax.device_get(x[index, :rows] if rows else x[index]), packs[0]
             )
         return jax.tree.map(
-            lambda x: np.asarray(x[:rows] if rows and rows < len(x) else jnp.copy(x)), packs[index]
+            lambda x: jax.device_get(x[:rows] if rows and rows < len(x) else jnp.copy(x)),
+            packs[index],
         )
 
     def split(self, rows: Tree, seeds: int) -> list[Tree]:

@@ -104,7 +104,8 @@ def _resolve_id(given: str) -> str:
 def registered_code(registered_id: str) -> object:
     """The classes, functions and arguments that an id stands for."""
     spec = gymnasium.spec(registered_id.rpartition(":")[2])
-    layers = [(x.entry_point, x.kwargs) for x in (spec, *spec.additional_wrappers)]
+    layers = [(spec.entry_point, spec.kwargs)]
+    layers += [(x.entry_point, x.kwargs or {}) for x in spec.additional_wrappers]
     code = [(load_env_creator(x) if isinstance(x, str) else x, kwargs) for x, kwargs in layers]
     return code, spec.max_episode_steps
 

@@ -58,6 +58,7 @@ def gymnasium_task(
     translator = _Translator(images, _checked_action_space(source), matrix, images.shape[:2])
     try_out(source, translator)
     height, width, channels = images.shape
+    code = registered_code(source.id) if source.id else env
     return _GymTask(
         name=name,
         object_matrix=matrix,
@@ -68,12 +69,7 @@ def gymnasium_task(
         image_shape=(height, width),
         channels=channels,
         value_range=value_range,
-        made_from=(
-            registered_code(source.id) if source.id else env,
-            matrix,
-            distractors,
-            value_range,
-        ),
+        made_from=(code, matrix, distractors, value_range),
         source=source,
         translator=translator,
     )
