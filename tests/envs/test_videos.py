@@ -180,21 +180,9 @@ def test_the_fingerprint_that_stored_runs_hold_has_not_changed(folder):
     assert survey(folder).fingerprint == "9c8f4bb5b19f7a08"
 
 
-def test_an_earlier_releases_bank_serves_only_when_the_clips_are_not_at_hand(
-    folder, cache, decoded
-):
-    found = survey(write_clips(folder))
-    open_bank(found, 10)
-    next(cache.glob("*.bank")).rename(cache / f"{found.fingerprint}-10.bank")
-    assert len(cached_bank(found.fingerprint, 10).train.frames) == len(decoded) == 10
-    open_bank(found, 10)
-    assert len(decoded) == 20
-
-
-def test_copies_of_one_scene_run_with_a_warning(folder, capsys):
+def test_copies_of_one_scene_are_never_split(folder):
     shutil.copy(write_video(folder / "a.mp4", flat([50])), folder / "b.mp4")
-    assert [levels(clips) for clips in open_bank(survey(folder), 10)] == [[[50]], [[50]]]
-    assert "none is truly held out" in capsys.readouterr().err
+    assert [levels(clips) for clips in open_bank(survey(folder), 10)] == [[[50], [50]], []]
 
 
 def test_damaged_clips_are_named_and_named_again_from_the_cache(folder, capsys, decoded):

@@ -7,25 +7,30 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import Progress
 
 from jaxrl_apdac.envs.videos import cache
-from jaxrl_apdac.envs.videos.cache import Bank, Index
+from jaxrl_apdac.envs.videos.cache import EDITION, FIRST_EDITION, Bank, Clips, Index
 from jaxrl_apdac.envs.videos.decode import GREY, DamagedClip, FrameFormat, check_decoder, decode
-from jaxrl_apdac.envs.videos.listing import Clip, Survey, content_mark
+from jaxrl_apdac.envs.videos.listing import Clip, Survey, as_first_released, content_mark
 from jaxrl_apdac.interface import InputError
 
 # A clip normally gives this many frames, but fewer if the bank would hold too few clips otherwise.
 _FRAMES_PER_CLIP, _FEWEST_CLIPS = 100, 20
 _HOLD_OUT_ONE_IN = 5
 _SECONDS_BETWEEN_LINES = 10
+_COMPARED_FRAMES = (0, 1, 2, 4, 8, 16, 32, 64)
+_SAME_WITHIN = 2  # grey levels in a block of 10 x 10 pixels, on average
 
 
-def cached_bank(fingerprint: str, max_frames: int, form: FrameFormat = GREY) -> Bank | None:
-    """Find a cached bank without its clips. One that an earlier release wrote is accepted."""
-    paths = (cache.bank_path(fingerprint, max_frames, form, edition) for edition in cache.EDITIONS)
-    return next(filter(None, (_read(path, form) for path in paths)), None)
+def cached_bank(
+    fingerprint: str, max_frames: int, form: FrameFormat = GREY, edition: str = EDITION
+) -> Bank | None:
+    """Find a cached bank without its clips."""
+    return _read(cache.bank_path(fingerprint, max_frames, form, edition), form)
 
 
 def _read(path: Path, form: FrameFormat) -> Bank | None:
@@ -38,11 +43,14 @@ def _read(path: Path, form: FrameFormat) -> Bank | None:
     return bank
 
 
-def open_bank(survey: Survey, max_frames: int, form: FrameFormat = GREY) -> Bank:
+def open_bank(
+    survey: Survey, max_frames: int, form: FrameFormat = GREY, edition: str = EDITION
+) -> Bank:
     """Return a bank of at most `max_frames` frames. Only the first job to ask decodes them."""
     if max_frames < 2:
         raise InputError(f"--video-frames must be at least 2, got {max_frames}")
-    path = cache.bank_path(survey.fingerprint, max_frames, form)
+    survey = as_first_released(survey) if edition == FIRST_EDITION else survey
+    path = cache.bank_path(survey.fingerprint, max_frames, form, edition)
     if bank := _read(path, form):
         return bank
     if any(clip.is_video for clip in survey.clips):
@@ -61,6 +69,26 @@ def open_bank(survey: Survey, max_frames: int, form: FrameFormat = GREY) -> Bank
             f"take up to {max_frames * math.prod(form.shape) / 1e6:,.1f} MB. Make room, set "
             "XDG_CACHE_HOME to another folder, or lower --video-frames."
         ) from None
+
+
+def unseen(clips: Clips, seen: Clips) -> Clips:
+    """Leave out the grey clips that look like one of `seen`, whatever their names and encodings."""
+    if not (len(clips.starts) and len(seen.starts)):
+        return clips
+    others = _thumbnails(seen)
+    gaps = [np.nanmean(np.abs(others - own), 1).min() for own in _thumbnails(clips)]
+    is_new = np.array(gaps) > _SAME_WITHIN
+    return Clips(clips.frames, clips.starts[is_new], clips.lengths[is_new])
+
+
+def _thumbnails(clips: Clips) -> NDArray[np.float32]:
+    """Return a row of a few shrunk frames for each clip. Frames past its end are NaN."""
+    blocks = (GREY.height // 10, GREY.width // 10)
+    small = np.full((len(clips.starts), len(_COMPARED_FRAMES), *blocks), np.nan, np.float32)
+    for row, start, length in zip(small, clips.starts, clips.lengths, strict=True):
+        frames = clips.frames[[start + time for time in _COMPARED_FRAMES if time < length]]
+        row[: len(frames)] = frames.reshape(-1, blocks[0], 10, blocks[1], 10).mean((2, 4))
+    return small.reshape(len(small), -1)
 
 
 def _fill(
@@ -94,10 +122,6 @@ def _fill(
             "least two are needed, so that one can be held out."
         )
     scenes = _scenes(kept, survey.footage)
-    if not any(scenes):
-        scenes = list(range(len(kept)))
-        warnings.append("all the clips look like copies of one scene, so none is truly held out")
-        _warn(warnings[-1])
     return Index(lengths, [scene % _HOLD_OUT_ONE_IN == 1 for scene in scenes], warnings)
 
 

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from jaxrl_apdac.caching import cache_root
 from jaxrl_apdac.envs.videos.decode import GREY, FrameFormat
 
-EDITIONS = ("-2", "")
-"""Suffixes of banks' file names, newest first. Add one if the same clips give a different bank."""
+EDITION, FIRST_EDITION = "-2", ""
+"""Suffixes of banks' file names. The first release split some folders in another way."""
 
 
 class Clips(NamedTuple):
@@ -44,9 +44,7 @@ class Index(NamedTuple):
     warnings: list[str]
 
 
-def bank_path(
-    fingerprint: str, max_frames: int, form: FrameFormat, edition: str = EDITIONS[0]
-) -> Path:
+def bank_path(fingerprint: str, max_frames: int, form: FrameFormat, edition: str) -> Path:
     kind = "" if form == GREY else f"-{form.height}x{form.width}{form.mode}"
     return cache_root() / "videos" / f"{fingerprint}-{max_frames}{kind}{edition}.bank"
 

@@ -76,6 +76,12 @@ def survey(folder: Path) -> Survey:
     return found
 
 
+def as_first_released(found: Survey) -> Survey:
+    """The first release told versions of a recording only by their extension and resolution."""
+    footage = {clip: clip.scene for clip in found.clips}
+    return found._replace(clips=_shuffled(list(found.clips)), footage=footage)
+
+
 def content_mark(clip: Clip) -> bytes:
     """Hash the size of each of a clip's files, and a few bytes of the first, middle and last."""
     paths = clip.paths()

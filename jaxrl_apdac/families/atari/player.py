@@ -8,11 +8,12 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl_apdac.envs.videos import Bank, cached_bank, open_bank, survey
+from jaxrl_apdac.envs.videos import survey
+from jaxrl_apdac.families.atari.clips import bank_of_run
 from jaxrl_apdac.families.atari.evaluation import SETS, AtariEvaluation
 from jaxrl_apdac.families.atari.trainer import AtariGames
 from jaxrl_apdac.families.off_policy.settings import method_of
-from jaxrl_apdac.interface import InputError, Tree
+from jaxrl_apdac.interface import Tree
 from jaxrl_apdac.networks.descriptions import standard_of
 from jaxrl_apdac.networks.rebuilding import AprilActors
 from jaxrl_apdac.playback.film import (
@@ -23,7 +24,7 @@ from jaxrl_apdac.playback.film import (
     newest_in_colour,
 )
 from jaxrl_apdac.playback.saved import Request, Saved, episode_rows
-from jaxrl_apdac.runs.schema import Row, SettingValues
+from jaxrl_apdac.runs.schema import Row
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.evaluate import Episodes
 from jaxrl_apdac.training.execution import Execution
@@ -41,7 +42,9 @@ class AtariPlayer:
         clips = ["clips"] if "videos" in settings.recorded else []
         request.allow_only("this Atari run", "eval_seed", *clips)
         self._request, self._method = request, method_of(settings)
-        bank = cache(partial(_find_bank, settings.recorded, request))
+        bank = cache(
+            lambda: bank_of_run(settings.recorded, request.clips and survey(request.clips))
+        )
         self._games = AtariGames(settings, bank, execution.threads)
         self._games.background("test")  # reports missing clips before anything is written
         self._evaluation = AtariEvaluation(self._games, network, execution)
@@ -84,18 +87,6 @@ class AtariPlayer:
         if self._method.teacher == "foreground":
             maps["state"] = obs["foreground"].max(-1) / 255
         return attention_panels(frames, maps["pixel"], maps.get("state"))
-
-
-def _find_bank(recorded: SettingValues, request: Request) -> Bank:
-    fingerprint, frames = str(recorded["videos"]), int(recorded["video_frames"])
-    if request.clips is not None:
-        found = survey(request.clips)
-        if found.fingerprint != fingerprint:
-            raise InputError(f"{request.clips} holds other clips than this run was trained on")
-        return open_bank(found, frames)
-    if (bank := cached_bank(fingerprint, frames)) is None:
-        raise InputError("this run's videos are not in the cache. Give their folder with --clips.")
-    return bank
 
 
 player = AtariPlayer

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from jaxrl_apdac.agents.off_policy.pair import policy_weights
 from jaxrl_apdac.envs.atari.emulator import STACK, Atari, GameConfig, Rules
-from jaxrl_apdac.envs.videos import Bank, open_bank, survey
+from jaxrl_apdac.envs.videos import Bank, survey
+from jaxrl_apdac.families.atari.clips import bank_of_run
 from jaxrl_apdac.families.atari.settings import BackgroundConfig
 from jaxrl_apdac.families.off_policy.experiment import april_networks, replay_trainer
 from jaxrl_apdac.families.off_policy.settings import layers, method_of, widths
@@ -35,9 +36,8 @@ class AtariGames:
     @staticmethod
     def for_training(settings: Settings[str], threads: int = 1) -> "AtariGames":
         def decode() -> Bank:
-            clips = settings.section(BackgroundConfig)
-            assert clips.videos
-            return open_bank(survey(clips.videos), clips.video_frames)
+            folder = settings.section(BackgroundConfig).videos
+            return bank_of_run(settings.recorded, folder and survey(folder))
 
         return AtariGames(settings, cache(decode), threads)
 

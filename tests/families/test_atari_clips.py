@@ -1,0 +1,96 @@
+"""No clip that a policy has trained on is in its test set. A clip is known by its one grey."""
+
+import numpy as np
+import pytest
+
+from jaxrl_apdac.envs.videos import survey
+from jaxrl_apdac.families.atari.clips import bank_of_run, inherited_clips
+from jaxrl_apdac.families.atari.family import ATARI
+from jaxrl_apdac.families.atari.settings import BackgroundConfig
+from jaxrl_apdac.interface import InputError
+from tests.clips import flat, write_pictures, write_video
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+def clips(folder, greys):
+    for name, grey in greys.items():
+        write_pictures(folder / name, flat([grey] * 2), "{}.png")
+    return folder
+
+
+def run_on(folder, source=None):
+    """The recorded settings of a run on these clips, or on noise if there are none."""
+    recorded = ATARI.resolve("pong", videos=folder).recorded
+    if source is None:
+        return recorded
+    inherited = inherited_clips(BackgroundConfig(videos=folder), source)
+    return recorded | inherited | {"init_from": "a digest"}
+
+
+def split(recorded, folder=None):
+    bank = bank_of_run(recorded, folder and survey(folder))
+    return [{int(part.frames[start, 0, 0]) for start in part.starts} for part in bank]
+
+
+def of_the_first_release(recorded):
+    return {name: value for name, value in recorded.items() if name != "return_steps"}
+
+
+def test_a_chain_of_fine_tunings_is_refused_exactly_when_it_would_test_a_trained_clip(tmp_path):
+    random, outcomes = np.random.default_rng(0), set()
+    source, trained = run_on(None), set()
+    for number in range(16):
+        greys = 10 * random.choice(24, 3, replace=False)
+        folder = clips(tmp_path / str(number), {f"clip{number}-{grey}": grey for grey in greys})
+        train, test = split(run_on(folder), folder)
+        outcomes.add(bool(test & trained))
+        if test & trained:
+            with pytest.raises(InputError, match="holds out for the test set"):
+                run_on(folder, source)
+        else:  # A link without clips must pass the earlier ones on.
+            source, trained = run_on(None, run_on(folder, source)), trained | train
+    assert outcomes == {False, True}
+
+
+def test_the_same_clips_need_no_cache_and_others_say_how_to_restore_it(tmp_path):
+    first = clips(tmp_path / "first", {"bear": 10, "camel": 20})
+    second, source = clips(tmp_path / "second", {"bear": 30, "camel": 40}), run_on(first)
+    run_on(first, source)
+    with pytest.raises(InputError, match="not in the cache.*--clips"):
+        run_on(second, source)
+    split(source, first)  # as `evaluate --clips` does
+    run_on(second, source)
+
+
+def test_a_fine_tuning_of_an_earlier_release_vouches_for_no_clips(tmp_path):
+    source = {"init_from": "a digest", "return_steps": 1}
+    with pytest.raises(InputError, match="did not record which clips"):
+        run_on(clips(tmp_path / "clips", {"bear": 10, "camel": 20}), run_on(None, source))
+
+
+def test_a_copy_in_another_encoding_and_under_another_name_is_not_held_out(tmp_path):
+    folder = clips(tmp_path / "clips", {"bear": 100})
+    write_video(folder / "camel.mp4", flat([100] * 5))
+    with pytest.raises(InputError, match="no clip can be held out"):
+        split(run_on(folder), folder)
+
+
+def test_a_run_of_the_first_release_keeps_its_split_and_lends_it_to_no_other(tmp_path):
+    names = [f"{kind}/{animal}" for kind in ("rgb", "flow") for animal in "abcdefghij"]
+    folder = clips(tmp_path / "clips", {name: 10 * i for i, name in enumerate(names)})
+    new = run_on(folder)
+    old = of_the_first_release(new)
+    (old_train, old_test), (new_train, new_test) = split(old, folder), split(new, folder)
+    assert old_train & new_test
+    assert old_test
+    assert not old_test & (old_train | new_train)
+    with pytest.raises(InputError, match="holds out for the test set"):
+        run_on(folder, old)
+    next((tmp_path / "cache").rglob("*-2.bank")).unlink()
+    assert split(old)[0] == old_train
+    with pytest.raises(InputError, match="not in the cache"):
+        split(new)
