@@ -115,7 +115,10 @@ class _Group:
 
         with Recorder(self._experiment, self._status, self._device) as recorder:
             if step == 0 and self._experiment.curve_from_zero:
-                recorder.log(healthy, [{"step": 0} for _ in folders], collector)
+                # Training waits, since a stop after a checkpoint would lose this point for good.
+                with self._activity("first evaluation"):
+                    recorder.log(healthy, [{"step": 0} for _ in folders], collector)
+                    recorder.finish_evaluating()
             try:
                 while step < until and len(healthy) >= min_healthy:
                     began = time.perf_counter()

@@ -58,6 +58,9 @@ class Recorder:
         for folder, row in entries:
             self._submit("log", partial(self._write, folder, row))
 
+    def finish_evaluating(self) -> None:
+        self._wait("evaluate")
+
     def save(self, folders: Mapping[int, SeedFolder], step: int, collector: Collector) -> None:
         self._wait("save")
         if self._experiment.large_snapshots:

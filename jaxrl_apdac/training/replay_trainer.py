@@ -26,7 +26,7 @@ from jaxrl_apdac.ops.trees import Named, below, from_named, to_named
 from jaxrl_apdac.runs.schema import Row
 from jaxrl_apdac.training.games import Games
 from jaxrl_apdac.training.seeds import Batching, jit_init, key_for
-from jaxrl_apdac.training.status import Tick
+from jaxrl_apdac.training.status import Stopped, Tick
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +43,8 @@ class Cadence:
 
     The device then learns while the host simulates.
     """
+    updates_per_call: int | None = None
+    """Wait for the device after this many updates that are not interleaved, to hear a stop."""
 
     def learns_from(self, num_envs: int) -> int:
         """As in `Job`. Interleaved updates come before a step of all environments, not after."""
@@ -83,6 +85,10 @@ class ReplayTrainer:
         self.new_replay = batching.jit(lambda key: replay.init())
         self.begin = batching.jit(replay.begin, donate=0)
         self.add = batching.jit(replay.add, donate=0)
+        self.bookmark = batching.jit(self._bookmark)
+        """(agent, replay) -> a copy of the agent, and of the rows that an iteration can change."""
+        self.rewind = batching.jit(self._rewind, donate=0)
+        """(replay, those rows) -> replay as it was."""
         self.act = batching.jit(self._act, shared=3)
         self.observe = batching.jit(self._observe, donate=0)
         self.learn = batching.jit(self._learn, donate=0)
@@ -110,6 +116,22 @@ class ReplayTrainer:
 
     def weights(self, snapshot: Named) -> Named:
         return to_named(self.policy_of(from_named({"agent": self.template[0]}, snapshot)["agent"]))
+
+    def _bookmark(self, state: Tree, replay: ReplayState) -> tuple[Tree, ReplayState]:
+        rows = jax.tree.map(lambda x, at: x[at], replay.rows, self._rows_ahead(replay))
+        return jax.tree.map(jnp.copy, state), ReplayState(rows, jnp.copy(replay.written))
+
+    def _rewind(self, replay: ReplayState, earlier: ReplayState) -> ReplayState:
+        places = self._rows_ahead(earlier)
+        rows = jax.tree.map(lambda x, at, old: x.at[at].set(old), replay.rows, places, earlier.rows)
+        return ReplayState(rows, earlier.written)
+
+    def _rows_ahead(self, replay: ReplayState) -> Tree:
+        """Index each column from its newest row on. A step can write two rows."""
+        ahead, env = jnp.arange(-1, 2 * self.cadence.rollout_steps), jnp.arange(len(replay.written))
+        row = (replay.written[None] + ahead[:, None]) % self.replay.length
+        lines = jax.tree.map(lambda _: row * len(env) + env[None], replay.rows.obs)
+        return jax.tree.map(lambda _: (row, env[None]), replay.rows)._replace(obs=lines)
 
     def _act(self, state: Tree, obs: Tree, key: Array, time: Array) -> Tree:
         return self.agent.act(state, obs, jax.random.fold_in(key, time), explore=True)
@@ -147,7 +169,7 @@ class ReplayTrainer:
 
 
 class Collector:
-    """Seeds at one step. What was donated cannot be taken back, so iterations always finish."""
+    """Seeds at one step. An iteration can take minutes, so a stop takes it back."""
 
     def __init__(
         self,
@@ -172,24 +194,35 @@ class Collector:
         begun = self._split(self._games.begun)
         self.replays = list(map(trainer.begin, self.replays, self.obs, begun))
         self._metrics: list[tuple[int, list[Metrics]]] = []
+        self._stopped_games: list[Named] | None = None
 
     def advance(self, tick: Tick) -> list[Row]:
         tick(0)
-        rows, cadence = self.collect(), self._trainer.cadence
-        if not cadence.interleaved and self._step >= cadence.warmup_steps:
-            self.learn()
+        trainer, cadence, games = self._trainer, self._trainer.cadence, self._games.snapshot()
+        bookmarks = list(map(trainer.bookmark, self.states, self.replays))
+        try:
+            rows = self.collect(tick)
+            if not cadence.interleaved and self._step >= cadence.warmup_steps:
+                self.learn(tick)
+        except Stopped:
+            self.states = [state for state, _ in bookmarks]
+            self.replays = list(map(trainer.rewind, self.replays, [old for _, old in bookmarks]))
+            self._stopped_games = games
+            raise
         return [row | losses for row, losses in zip(rows, self._report_updates(), strict=True)]
 
-    def collect(self) -> list[Row]:
+    def collect(self, tick: Tick = lambda share: None) -> list[Row]:
         """Play one iteration into replay, and report the games that ended in it."""
         trainer, keys, update_keys = self._trainer, self._keys("act"), self._keys("update")
         steps: list[list[Tree]] = [[] for _ in keys]
         for time in range(trainer.cadence.rollout_steps):
             seen = self.obs
             chosen = list(map(trainer.act, self.states, seen, keys, repeat(time)))
+            actions = trainer.batching.join([action for action, _ in chosen])
+            tick(time / trainer.cadence.rollout_steps if trainer.cadence.interleaved else 0)
             if count := len(numbers := self._updates_during(time)):
                 self._update(trainer.learn_some, count, update_keys, repeat(numbers))
-            now = self._games.step(trainer.batching.join([action for action, _ in chosen]))
+            now = self._games.step(actions)
             results: list[TimeStep] = self._split(now)
             for pack, ((action, extras), result) in enumerate(zip(chosen, results, strict=True)):
                 self.replays[pack] = trainer.add(self.replays[pack], action, result)
@@ -204,12 +237,19 @@ class Collector:
         self._step += trainer.steps_per_iteration
         return self._games.report("explore")
 
-    def learn(self) -> None:
+    def learn(self, tick: Tick = lambda share: None) -> None:
         """A whole iteration's updates, from what replay holds."""
-        self._update(self._trainer.learn, self._trainer.cadence.updates, self._keys("update"))
+        trainer, cadence, keys = self._trainer, self._trainer.cadence, self._keys("update")
+        if (count := cadence.updates_per_call) is None:
+            self._update(trainer.learn, cadence.updates, keys)
+            return
+        for numbers in np.arange(cadence.updates, dtype=np.int32).reshape(-1, count):
+            tick(numbers[0].item() / cadence.updates)
+            self._update(trainer.learn_some, count, keys, repeat(numbers))
+            jax.block_until_ready(self._metrics[-1])
 
     def snapshot(self, index: int) -> Named:
-        games = self._games.snapshot()[index]
+        games = (self._stopped_games or self._games.snapshot())[index]
         fetch, replay = self._trainer.batching.fetch, self._trainer.replay
         written = fetch([held.written for held in self.replays], index)
         filled = int(written.max())

@@ -1,5 +1,6 @@
 """The collector, with an agent and a game that have nothing to do with DDPG."""
 
+from dataclasses import replace
 from functools import cache
 
 import jax
@@ -64,17 +65,16 @@ def update(state, batches, key):
 
 
 @cache
-def trainer(mode="map", *, shared=True, interleaved=False):
+def trainer(mode="map", *, shared=True, interleaved=False, updates_per_call=None):
     obs, action = jax.ShapeDtypeStruct((2,), np.int32), jax.ShapeDtypeStruct((), np.int32)
+    cadence = Cadence(rollout_steps=3, updates=5, batch_size=16, warmup_steps=24)
     return ReplayTrainer(
         Agent(init, act, observe, update),
         lambda state: {"sum": state["sum"]},
         Counting,
         Replay(obs=obs, action=action, num_envs=4, length=10, depths=1),
         {"left": range(4 if shared else 1), "right": range(0 if shared else 3, 4)},
-        Cadence(
-            rollout_steps=3, updates=5, batch_size=16, warmup_steps=24, interleaved=interleaved
-        ),
+        replace(cadence, interleaved=interleaved, updates_per_call=updates_per_call),
         Batching(mode),
     )
 
@@ -183,18 +183,30 @@ def test_replay_is_written_in_place_even_after_a_snapshot():
     assert held["replay.written"].max() == 1
 
 
-def test_a_stop_is_heard_only_between_iterations():
-    collector, calls = start(trainer(), [0]), []
-
-    def stop_from_the_second_call(share):
-        calls.append(share)
-        if len(calls) > 1:
+@pytest.mark.parametrize("mode", ["map", "vmap"])
+@pytest.mark.parametrize(
+    ("cadence", "ticks"), [({"interleaved": True}, 4), ({"updates_per_call": 1}, 9)]
+)
+def test_a_stop_after_any_step_or_update_takes_the_iteration_back(mode, cadence, ticks):
+    def stop_at_the_last(share):
+        calls_left.pop()
+        if not calls_left:
             raise Stopped
 
-    collector.advance(stop_from_the_second_call)
-    with pytest.raises(Stopped):
-        collector.advance(stop_from_the_second_call)
-    assert collector.snapshot(0)["agent.seen"] == 12
+    for calls in range(1, ticks + 1):
+        collector, calls_left = start(trainer(mode, **cadence), [3, 7]), [True] * calls
+        advance(collector, calls)  # so that replay is part-filled at first, and later wrapped
+        before = [collector.snapshot(index) for index in range(2)]
+        with pytest.raises(Stopped):
+            collector.advance(stop_at_the_last)
+        np.testing.assert_equal([collector.snapshot(index) for index in range(2)], before)
+
+
+def test_taking_the_updates_in_several_calls_changes_nothing():
+    whole, divided = start(trainer(), [0]), start(trainer(updates_per_call=1), [0])
+    for (ours,), (theirs,) in zip(advance(divided, 4), advance(whole, 4), strict=True):
+        assert ours == pytest.approx(theirs)
+    np.testing.assert_equal(divided.snapshot(0), whole.snapshot(0))
 
 
 @pytest.mark.parametrize("interleaved", [False, True])

@@ -1,5 +1,6 @@
 """APRiL's fixed sets of scenes, and scoring saved weights on them."""
 
+import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -25,15 +26,32 @@ from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.evaluate import Episodes, Evaluator
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.seeds import key_for, streams_for
-from jaxrl_apdac.training.status import Tick
+from jaxrl_apdac.training.status import Stopped, Tick
 
 _EXTRA_DISTRACTORS = {"train": 0, "inter": 0, "ext-4": 4, "ext-8": 8}
 _MEASURE_EVERY = 25  # steps between the frames on which attention is measured
 _ROWS = 32  # frames at a time, which bounds memory
+_GRACE_SECONDS = 4  # for which a stop waits for a point of the curves
 
 
 def clips_in(folder: Path, frames: int) -> Clips:
     return open_bank(survey(folder), frames, COLOUR).everything()
+
+
+def _with_grace(tick: Tick) -> Tick:
+    """Return a tick that passes a stop on only after a while, in which most points finish."""
+    deadline = None
+
+    def patient_tick(share: float) -> None:
+        nonlocal deadline
+        try:
+            tick(share)
+        except Stopped:
+            deadline = deadline or time.monotonic() + _GRACE_SECONDS
+            if time.monotonic() > deadline:
+                raise
+
+    return patient_tick
 
 
 class Maps(NamedTuple):
@@ -130,13 +148,14 @@ class ControlEvaluation:
         # The untrained score is what final scores are compared with, so it takes whole sets.
         options = self._settings.options
         episodes = options.curve_episodes if step else options.eval_episodes
-        scores = self._score(seeds, weights, episodes, lambda share: None)
+        tick = _with_grace(tick)
+        scores = self._score(seeds, weights, episodes, tick)
         rows = [curve_point(score, "inter") for score in scores]
         if len(self.network.actors) > 1:
             for name in self.sets:
                 # The state agent sees no images, so it plays the later sets as `inter`.
                 if name in ("train", "inter"):
-                    played = self.play(name, seeds, weights, episodes, agent="state")
+                    played = self.play(name, seeds, weights, episodes, agent="state", tick=tick)
                 for row, returns in zip(rows, played.returns, strict=True):
                     row[f"state/{name}/return"] = float(returns.mean())
         return rows

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,8 +20,11 @@ from jaxrl_apdac.ops.trees import bytes_of
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.experiment import Experiment, seed_disk
+from jaxrl_apdac.training.machine import on_cpu
 from jaxrl_apdac.training.rehearsal import rehearse_replay
 from jaxrl_apdac.training.replay_trainer import Cadence, ReplayTrainer
+
+_SECONDS_PER_CALL = 1  # of updates on a CPU, since a call cannot be stopped
 
 
 def april_networks(
@@ -97,12 +101,18 @@ def replay_experiment(
     snapshot = agent + math.ceil(filled * (replay - (1 - packed) * pixels))
     # An update is about four passes, and a core does about 40 G multiplications a second.
     seconds = 1e-3 + 4 * cadence.batch_size * (products + agent / 16) / 40e9
+    if on_cpu() and (most := int(_SECONDS_PER_CALL / seconds)) < cadence.updates:
+        even = max(count for count in range(1, max(most, 1) + 1) if cadence.updates % count == 0)
+        trainer.cadence = replace(cadence, updates_per_call=even)
+    frozen = settings.section(settings.method.config).frozen_updates
+    # The policy's rate rises from zero, so its first step is the second after the frozen ones.
+    frozen_iterations = frozen and (frozen + 1) // cadence.updates
     return Experiment(
         trainer=trainer,
         footprint=replay_footprint(trainer, options, execution, values, large_snapshots=large),
         disk=seed_disk(snapshot, policy, settings.budget // trainer.steps_per_iteration),
         steps_per_core_second=trainer.steps_per_iteration / (cadence.updates * seconds),
         large_snapshots=large,
-        learns_from=trainer.learns_from,
+        learns_from=trainer.learns_from + frozen_iterations * trainer.steps_per_iteration,
         **fields,
     )

@@ -29,6 +29,7 @@ def replay_footprint(
     arrays, num_envs = bytes_of(trainer.template), trainer.replay.num_envs
     episodes = min(max(options.eval_episodes, options.curve_episodes), WAVE)
     frames = (trainer.steps_per_iteration + episodes) * bytes_of(trainer.replay.obs) * 4
+    bookmark = bytes_of(trainer.template[0])  # the agent that a stop goes back to
 
     def total(working: Working, seeds: int) -> Memory:
         if trainer.batching.mode == "vmap":
@@ -41,7 +42,7 @@ def replay_footprint(
         # Checkpoints pass through the host, where Orbax copies each.
         host, shared = (0, 2) if large_snapshots else (seeds + 1, 0)
         return Memory(
-            seeds * (arrays + frames + evaluating) + busy,
+            seeds * (arrays + bookmark + frames + evaluating) + busy,
             host * arrays + seeds * (num_envs + episodes) * _ENVIRONMENT_BYTES,
             shared * arrays + _LIBRARY_BYTES,
         )
