@@ -7,10 +7,10 @@ from jaxrl_apdac.agents.off_policy.pair import PairState
 from jaxrl_apdac.agents.on_policy.learner import OnPolicyState
 from jaxrl_apdac.interface import InputError, Tree
 
-_NORMALISER_STEPS = 10_000
+_NORMALISER_STEPS = 1_000_000
 """A policy file does not say how many states its normaliser has seen, so it counts as this many.
 
-With a count of zero, the first rollout would replace the statistics that the actor relies on.
+With a small count, the first rollouts would replace the statistics that the actor relies on.
 """
 
 

@@ -148,6 +148,20 @@ def test_annealing_scales_every_step_of_any_optimiser(name):
     assert "learning_rate" not in metrics
 
 
+@pytest.mark.parametrize("name", ["april_ddqn", "april"])
+def test_frozen_updates_train_only_the_critics_and_then_the_policys_rate_rises(name):
+    add_one = optax.stateless(lambda grads, params: jax.tree.map(jnp.ones_like, params))
+    agent, spec = build(name, add_one, frozen_updates=2)
+    advance = jax.jit(lambda state: iteration(name, agent, spec, state, KEY)[0])
+    state = jax.jit(agent.init)(KEY)
+    for share in (0, 0, 0, 0.5, 1, 1):
+        before, state = to_named(state), advance(state)
+        for path, array in to_named(state).items():
+            if ".params." in path:
+                moved = 1 if ".critic." in path else share
+                np.testing.assert_allclose(array - before[path], moved, atol=1e-5)
+
+
 def filled(name, value):
     shapes = jax.eval_shape(build(name)[0].init, KEY)
     return jax.tree.map(lambda x: np.full(x.shape, value, x.dtype), shapes)
@@ -173,7 +187,7 @@ def test_a_saved_policy_replaces_its_networks_and_their_copies_only(name, policy
     state = with_policy_weights(fresh, policy_of(filled(name, 2)))
     chex.assert_trees_all_equal_shapes_and_dtypes(state, fresh)
     for path, array in to_named(state).items():
-        expected = 10_000 if path == "moments.count" else 1 + any(x in path for x in carried)
+        expected = 1e6 if path == "moments.count" else 1 + any(x in path for x in carried)
         assert (array == expected).all(), path
     arrays = [leaf for leaf in jax.tree.leaves(state) if isinstance(leaf, jax.Array)]
     assert len({array.unsafe_buffer_pointer() for array in arrays}) == len(arrays)

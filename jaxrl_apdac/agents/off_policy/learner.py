@@ -21,6 +21,9 @@ type Params = dict[str, Tree]
 type AttentionLoss = Callable[[Array], Array]
 """A loss on a batch of attention, which is added to the actor's or the Q-network's loss."""
 
+_FROZEN_POLYAK = 0.95
+"""A frozen policy's values stand still, so the critic's target can follow them this quickly."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class OffPolicyConfig(OptimizerConfig):
@@ -32,6 +35,8 @@ class OffPolicyConfig(OptimizerConfig):
     """Share of the target networks that each update keeps."""
     warmup_steps: CountFromZero = 20_000
     """Every action is random, and nothing is learned, until this many steps have been played."""
+    frozen_updates: CountFromZero = 0
+    """Only critics learn in this many updates. The policy's rate then rises over as many more."""
     attention_learning_rate: NonNegative = 1e-4
     """Adam's step size for the attention over pixels."""
     attention_value_coef: NonNegative = 1.0
@@ -88,14 +93,23 @@ class Learner[State: LearnerState](ABC):
         # The targets are copies, because one buffer cannot be donated twice.
         return kind(params, jax.tree.map(jnp.copy, params), opt_state, **fields)
 
-    def descend(self, state: State, grads: Params, rate_share: Array | float) -> State:
-        """Take one step of every network's optimiser, and let the targets follow."""
+    def descend(
+        self, state: State, grads: Params, rate_share: Array | float, thawed: Array | float
+    ) -> State:
+        """Take one step of every network's optimiser, and let the targets follow.
+
+        `thawed` scales the steps of all networks but the critic.
+        """
         params, opt_state = {}, {}
         for name, gradient in grads.items():
             optimizer, before = self._optimizer(name), state.params[name]
             steps, opt_state[name] = optimizer.update(gradient, state.opt_state[name], before)
-            params[name] = optax.apply_updates(before, optax.tree.scale(rate_share, steps))
-        target = optax.incremental_update(params, state.target, 1 - self.config.polyak)
+            share = rate_share if name == "critic" else rate_share * thawed
+            params[name] = optax.apply_updates(before, optax.tree.scale(share, steps))
+        pace: Array | float = 1 - self.config.polyak
+        if self.config.frozen_updates:
+            pace = jnp.where(thawed > 0, pace, jnp.maximum(pace, 1 - _FROZEN_POLYAK))
+        target = optax.incremental_update(params, state.target, pace)
         return state.replace(params=params, target=target, opt_state=opt_state)
 
     def _optimizer(self, network: str) -> optax.GradientTransformation:

@@ -39,10 +39,11 @@ class PairState(struct.PyTreeNode):
     learners: dict[str, Any]
     """The `LearnerState` of `state`, of `pixel` or of both."""
     moments: Moments | None
-    """The statistics of the simulator's state. Like `updates`, it is None for double DQN."""
+    """The statistics of the simulator's state. It is None for double DQN."""
     warmup_left: Array
     """The steps left in the warm-up. It counts on below zero while exploration is fading."""
     updates: Array | None
+    """The updates so far. Double DQN counts them only if it has `frozen_updates`."""
     annealed_steps: Array | None
     """The steps played while the learning rate falls. Without annealing it is None."""
 
@@ -93,7 +94,8 @@ class Pair(ABC):
     def start(self) -> PairState:
         """Return the first state, still without its learners."""
         annealed_steps = None if self.config.anneal_steps is None else jnp.int32(0)
-        return PairState({}, None, jnp.int32(self.config.warmup_steps), None, annealed_steps)
+        updates = jnp.int32(0) if self.config.frozen_updates else None
+        return PairState({}, None, jnp.int32(self.config.warmup_steps), updates, annealed_steps)
 
     def act(
         self, state: PairState, obs: Tree, key: Array, *, explore: bool
@@ -123,16 +125,24 @@ class Pair(ABC):
     def update(self, state: PairState, batches: Batches, key: Array) -> tuple[PairState, Metrics]:
         annealed, learners, metrics = state.annealed_steps, {}, {}
         share = 1.0 if annealed is None else rate_share(self.config, annealed)
+        thawed = self._thawed(state)
         if self.deployed.given_optimizer is None:  # The rate of a user's optimiser is not known.
-            metrics["learning_rate"] = jnp.float32(self.deployed.learning_rate("actor") * share)
+            rate = self.deployed.learning_rate("actor") * share * thawed
+            metrics["learning_rate"] = jnp.float32(rate)
         for name, learner in self.learners.items():
             batch = self.augment(name, self._batch_for(name, state, batches), key)
             loss, of_target = self.attention_loss(name, state, batch.obs)
             grads, terms = learner.gradients(state.learners[name], batch, loss)
-            learners[name] = learner.descend(state.learners[name], grads, share)
+            learners[name] = learner.descend(state.learners[name], grads, share, thawed)
             metrics |= {f"{name}/{term}": value for term, value in (terms | of_target).items()}
         updates = None if state.updates is None else state.updates + 1
         return state.replace(learners=learners, updates=updates), metrics
+
+    def _thawed(self, state: PairState) -> Array | float:
+        """Return the share of their learning rates that `frozen_updates` leaves to the policies."""
+        if state.updates is None or not self.config.frozen_updates:
+            return 1.0
+        return jnp.clip(state.updates / self.config.frozen_updates - 1, 0, 1)
 
     def _batch_for(self, name: str, state: PairState, batches: Batches) -> Transition:
         batch = batches if isinstance(batches, Transition) else batches[name]
