@@ -19,7 +19,7 @@ if __name__ == "__main__":
     cache_compilations()
     for name in sys.argv[1:] or [f"{env}/{algo}" for env in TASKS for algo in METHODS]:
         env, algo = name.split("/")
-        settings = CONTROL.resolve(env, algo, **BRIEF)
+        settings = CONTROL.resolve(env, algo, preset="full", **BRIEF)
         _, trainer = control_trainer(settings, Execution.choose())
         collector = trainer.start([0], 0, None, fresh_games=False, tick=lambda share: None)
         (row,) = collector.advance(lambda share: None)

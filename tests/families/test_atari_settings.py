@@ -8,7 +8,7 @@ from tests.clips import write_clips
 
 
 def settings(env="pong", algo=None, **flags):
-    return resolve("april", env, algo, flags)
+    return resolve("april", env, algo, {"preset": "full"} | flags)
 
 
 @pytest.mark.parametrize(
@@ -19,9 +19,10 @@ def test_a_game_goes_by_all_its_usual_names(name):
     assert settings(env=name).env == "space_invaders"
 
 
-def test_the_background_is_noise_unless_videos_are_given_and_names_the_run(tmp_path):
+def test_the_default_is_what_has_learned_pong_and_runs_keep_their_released_names(tmp_path):
     write_clips(tmp_path)
-    assert (settings().values["background"], settings().default_name) == ("noise", "april")
+    assert resolve("april", "pong", None, {}).default_name == "april-lean-added-noise"
+    assert settings(background="noise").default_name == "april"
     assert settings(videos=tmp_path).default_name == "april-natural"
     assert settings(background="None", preset="fast").default_name == "april-fast-none"
 
@@ -42,6 +43,16 @@ def test_the_baseline_of_lean_has_aprils_budget_and_q_network():
     april, baseline = (settings(algo=algo, preset="lean") for algo in ("april", "baseline"))
     assert april.budget == baseline.budget == 400_000
     assert baseline.recorded.items() - april.recorded.items() == {("algo", "baseline")}
+
+
+def test_fine_tuning_plays_its_policy_from_the_start_and_takes_small_steps():
+    values = settings(preset="lean", init_from="pretrained:navworld").values
+    assert (values["warmup_steps"], values["epsilon_steps"]) == (5 * 64, 0)
+    assert (values["learning_rate"], values["attention_learning_rate"]) == (4e-5, 4e-4)
+
+
+def test_a_lost_life_can_end_an_episode_in_a_game_that_has_lives():
+    assert settings(env="breakout", episodic_life=True).values["episodic_life"]
 
 
 def test_a_run_that_is_too_long_for_a_cpu_points_to_lean_behind_the_same_background():
@@ -72,6 +83,8 @@ def test_replay_stores_each_frame_once(given, kinds):
         ({"algo": "baseline", "local_norm": True}, "--local-norm does not apply to --algo base"),
         ({"noise_start": 0.1}, "--noise-start does not apply to --env pong"),
         ({"env": "jaco", "background": "none"}, "--background does not apply to --env jaco"),
+        ({"episodic_life": True}, "--episodic-life has no effect on pong"),
+        ({"epsilon": 1, "epsilon_steps": 9}, "--epsilon-steps has no effect with --epsilon 1"),
         ({"noop_max": 0}, "noop_max must be at least 1"),
         ({"epsilon": 2}, "epsilon must be at least 0 and at most 1"),
         ({"num_envs": 3}, "num_envs must be even"),

@@ -18,7 +18,8 @@ def test_every_environment_method_and_preset_resolves_as_it_was_released():
         row = json.loads(line)
         values = row["settings"]
         for env in games() if row["envs"] == "atari" else row["envs"]:
-            now = resolve(row["command"], env, values["algo"], {"preset": values["preset"]})
+            flags = {name: values[name] for name in ("preset", "background") if name in values}
+            now = resolve(row["command"], env, values["algo"], flags)
             assert (values | {"env": env}).items() <= now.recorded.items()
             assert {name: x["paper"] for name, x in now.departures.items()} == row["departures"]
             assert (now.default_name, now.budget) == (row["name"], row["steps"])

@@ -35,7 +35,7 @@ def pong(setup: Setup, sizes: Sizes) -> Iterator[Result]:
     """Pong behind noise: `small` on a CPU, with a seed a core, and five of `fast` elsewhere."""
     preset, most = ("small", setup.cores) if setup.cpu else ("fast", 5)
     seeds, execution = min(sizes.seeds, most), setup.execution
-    resolve = partial(ATARI.resolve, "pong", preset=preset, seeds=seeds)
+    resolve = partial(ATARI.resolve, "pong", preset=preset, background="noise", seeds=seeds)
     yield (games := isolated(partial(emulators_alone, f"Pong, {GAMES}", resolve(), seeds)))
     replay = resolve().section(ReplayConfig)
     steps = (sizes.timed_iterations(setup) + 3) * replay.num_envs * replay.rollout_steps
@@ -56,7 +56,8 @@ PARTS = {"atari": pong}
 
 
 def compiled_runs(sizes: Sizes) -> list[Settings[str]]:
-    return [ATARI.resolve("pong", preset=preset) for preset in ("full", "fast")]
+    presets = ("full", "fast")
+    return [ATARI.resolve("pong", preset=preset, background="noise") for preset in presets]
 
 
 def emulators_alone(name: str, settings: Settings[str], seeds: int) -> Result:

@@ -2,10 +2,13 @@
 
 from collections.abc import Collection
 
+import numpy as np
+
 from jaxrl_apdac.checks import flag, match
 from jaxrl_apdac.config import Values, config_from, settings_of
-from jaxrl_apdac.envs.atari.emulator import SIDE, STACK, GameConfig, bare_name, games
+from jaxrl_apdac.envs.atari.emulator import SIDE, STACK, GameConfig, Rules, bare_name, games
 from jaxrl_apdac.envs.videos import survey
+from jaxrl_apdac.families.atari.clips import inherited_clips
 from jaxrl_apdac.families.atari.methods import METHODS
 from jaxrl_apdac.families.atari.settings import PRESETS, BackgroundConfig, NetworkConfig
 from jaxrl_apdac.families.family import Family
@@ -15,6 +18,8 @@ from jaxrl_apdac.families.off_policy.settings import (
     annealing_to_the_end,
     check_layers,
     check_replay,
+    for_fine_tuning,
+    refuse_idle,
     widths,
 )
 from jaxrl_apdac.interface import InputError
@@ -23,6 +28,11 @@ from jaxrl_apdac.runs.schema import SettingValues
 from jaxrl_apdac.settings import Settings
 
 _OF_CLIPS = {"videos", "video_frames"}
+_IDLE_WITH = {
+    ("epsilon", 1): ("epsilon_steps",),
+    ("gamma", 0): ("polyak",),
+    ("attention_learning_rate", 0): ("attention_value_coef", "sparsity_coef"),
+}
 
 
 class _Atari(Family[str]):
@@ -41,7 +51,10 @@ class _Atari(Family[str]):
         return match(bare_name(env), games()) if isinstance(env, str) else None
 
     def complete(self, environment: str, values: Values, given: Values) -> Values:
-        values = annealing_to_the_end(values, given)
+        values = for_fine_tuning(annealing_to_the_end(values, given), given)
+        refuse_idle(values, given, _IDLE_WITH)
+        if given.get("episodic_life") and not _has_lives(environment):
+            raise InputError(f"--episodic-life has no effect on {environment}, which has no lives")
         background = given.get(
             "background", "natural" if values["videos"] else values["background"]
         )
@@ -65,6 +78,9 @@ class _Atari(Family[str]):
             environment, {**values, "videos": folder and survey(folder).fingerprint}
         )
 
+    def inherited(self, environment: str, values: Values, source: SettingValues) -> SettingValues:
+        return inherited_clips(config_from(BackgroundConfig, values), source)
+
     def paper_values(self, environment: str, method: Method, values: Values) -> Values:
         """The paper has every background, and one update a step however long an iteration is."""
         paper = super().paper_values(environment, method, values)
@@ -74,8 +90,14 @@ class _Atari(Family[str]):
         }
 
     def run_name(self, values: Values) -> str:
-        usual = values["background"] == "noise"
-        return super().run_name(values) + ("" if usual else f"-{values['background']}")
+        """`noise` has no suffix, as it was the default when the first runs were stored."""
+        background = "" if values["background"] == "noise" else f"-{values['background']}"
+        return super().run_name(values) + background
+
+
+def _has_lives(game: str) -> bool:
+    pool = Rules(game=game).pool(np.zeros(1, np.int32), threads=1)
+    return bool(pool.reset(pool.ids).info["lives"][0])
 
 
 ATARI = _Atari()

@@ -53,14 +53,14 @@ _LEAN: Values = {
     "attention_learning_rate": 4e-3,
     "sparsity_coef": 0.03,
 }
-PRESETS: dict[str, Values] = {"full": _FULL, "fast": _FAST, "small": _SMALL, "lean": _LEAN}
+PRESETS: dict[str, Values] = {"lean": _LEAN, "full": _FULL, "fast": _FAST, "small": _SMALL}
 
 
 @dataclass(frozen=True, kw_only=True)
 class BackgroundConfig(Config):
     """The game"""
 
-    background: Literal["none", "noise", "added-noise", "natural"] = "noise"
+    background: Literal["none", "noise", "added-noise", "natural"] = "added-noise"
     """What replaces the game's background. With --videos it is natural."""
     videos: Path | None = None
     """A folder of your own clips, for the natural background."""

@@ -9,7 +9,7 @@ from jaxrl_apdac.families.control.evaluation import ControlEvaluation, clips_in
 from jaxrl_apdac.families.control.settings import TaskConfig, VideoSetConfig
 from jaxrl_apdac.families.control.trainer import control_trainer
 from jaxrl_apdac.families.off_policy.experiment import replay_experiment
-from jaxrl_apdac.families.off_policy.settings import feature_maps
+from jaxrl_apdac.families.off_policy.settings import feature_maps, quicker_preset
 from jaxrl_apdac.ops.trees import bytes_of, size_of
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.execution import Execution
@@ -41,7 +41,7 @@ def build(settings: Settings[Task], execution: Execution) -> Experiment:
             f"weights {gigabytes(bytes_of(agent))} (--actor-layers, --actor-hidden). Lower one of "
             "these or --batch-size."
         ),
-        short_run=["april", *settings.choice, "--preset", "lean"],
+        short_run=["april", *settings.choice, "--preset", quicker_preset(settings)],
         prepare=clips or (lambda: None),
         curve_from_zero=True,
     )

@@ -1,5 +1,6 @@
 """The control tasks as a family: the built-in ones, and any `Task` of a user's."""
 
+import math
 from collections.abc import Collection
 
 from jaxrl_apdac.checks import match
@@ -17,12 +18,29 @@ from jaxrl_apdac.families.off_policy.settings import (
     annealing_to_the_end,
     check_layers,
     check_replay,
+    for_fine_tuning,
+    refuse_idle,
     widths,
 )
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.method import Method
 from jaxrl_apdac.runs.schema import SettingValues
 from jaxrl_apdac.settings import Settings
+
+_OF_THE_TARGET = ("rescale_target", "saturate_target")
+_IDLE_WITH = {
+    ("known_objects", True): _OF_THE_TARGET,
+    ("saturate_target", True): ("rescale_target",),
+    ("entropy_coef", 0): ("entropy_delay",),
+    ("noise_start", 0): ("noise_rate", "noise_target"),
+    ("noise_rate", 1): ("noise_target",),
+    ("gamma", 0): ("polyak", "clip_values"),
+    ("state_learning_rate", 0): ("entropy_coef", "entropy_delay", "state_saturation_coef"),
+    ("attention_learning_rate", 0): (
+        *("attention_value_coef", "background_weight", "known_objects"),
+        *_OF_THE_TARGET,
+    ),
+}
 
 
 class _Control(Family[Task]):
@@ -48,7 +66,13 @@ class _Control(Family[Task]):
         return preset_values(environment, preset)
 
     def complete(self, environment: Task, values: Values, given: Values) -> Values:
-        values = annealing_to_the_end(values, given)
+        values = for_fine_tuning(annealing_to_the_end(values, given), given)
+        refuse_idle(values, given, _IDLE_WITH)
+        if "clip_values" in given and not any(map(math.isfinite, environment.value_range)):
+            raise InputError(
+                f"--clip-values does not apply to --env {environment.name}, which has no "
+                "value_range to clip to"
+            )
         if values.get("videos") and not environment.has_backdrop:
             raise InputError(
                 f"--videos does not apply to --env {environment.name}. Clips replace the sky and "
@@ -88,7 +112,9 @@ class _Control(Family[Task]):
         return {name: value for name, value in paper.items() if name not in free}
 
     def run_name(self, values: Values) -> str:
-        return super().run_name(values) + ("-shift" if values.get("random_shift") else "")
+        """`full` has no suffix, though it is neither the default preset nor the paper's."""
+        preset = "" if values["preset"] == "full" else f"-{values['preset']}"
+        return f"{values['algo']}{preset}" + ("-shift" if values.get("random_shift") else "")
 
 
 CONTROL = _Control()

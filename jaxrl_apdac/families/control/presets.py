@@ -5,6 +5,23 @@ from jaxrl_apdac.envs.control.suite.tasks import SuiteTask
 from jaxrl_apdac.envs.control.tasks import TASKS, Task
 
 PRESETS: dict[str, Values] = {
+    "lean": {
+        "steps": 300_000,
+        "anneal_steps": 330_000,
+        "eval_every": 30_000,
+        "batch_size": 32,
+        "polyak": 0.99,
+        "state_learning_rate": 3e-4,
+        "state_saturation_coef": 0.01,
+        "entropy_delay": 3_000,
+        "image_size": 40,
+        "mask_channel": True,
+        "actor_layers": "16x4/2,32x3/2,32x3/2",
+        "actor_hidden": "256",
+        "actor_learning_rate": 1e-3,
+        "attention_layers": "16x4/2,16x3,16x3",
+        "attention_learning_rate": 6e-3,
+    },
     "full": {"steps": 1_000_000},
     # The paper's values, without any of our fixes.
     "as-written": {
@@ -33,23 +50,6 @@ PRESETS: dict[str, Values] = {
         "actor_learning_rate": 3e-4,
         "attention_layers": "16x4/2,16x3,16x3",
         "attention_learning_rate": 3e-3,
-    },
-    "lean": {
-        "steps": 300_000,
-        "anneal_steps": 330_000,
-        "eval_every": 30_000,
-        "batch_size": 32,
-        "polyak": 0.99,
-        "state_learning_rate": 3e-4,
-        "state_saturation_coef": 0.01,
-        "entropy_delay": 3_000,
-        "image_size": 40,
-        "mask_channel": True,
-        "actor_layers": "16x4/2,32x3/2,32x3/2",
-        "actor_hidden": "256",
-        "actor_learning_rate": 1e-3,
-        "attention_layers": "16x4/2,16x3,16x3",
-        "attention_learning_rate": 6e-3,
     },
     # It changes the values that `lean` has for the task.
     "strong": {"known_objects": True, "entropy_coef": 0.0},

@@ -2,9 +2,11 @@
 
 import math
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+from jaxrl_apdac.checks import flag
 from jaxrl_apdac.config import (
     LARGEST_COUNT,
     Config,
@@ -18,6 +20,13 @@ from jaxrl_apdac.families.off_policy.methods import AprilMethod
 from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.networks.control import Layer
 from jaxrl_apdac.settings import Settings
+
+_POLICY_RATES = (
+    "learning_rate",
+    "state_learning_rate",
+    "actor_learning_rate",
+    "attention_learning_rate",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,12 +62,48 @@ def method_of(settings: Settings[Any]) -> AprilMethod:
     return settings.method
 
 
+def quicker_preset(settings: Settings[Any]) -> str:
+    return "small" if settings.values["preset"] == "lean" else "lean"
+
+
 def annealing_to_the_end(values: Values, given: Values) -> Values:
     """A preset's annealing stretches to fit a run that is longer than the preset's own."""
     end, steps = values.get("anneal_steps"), given.get("steps")
     if "anneal_steps" in given or not isinstance(end, int) or not isinstance(steps, int):
         return values
     return {**values, "anneal_steps": max(end, min(steps, LARGEST_COUNT))}
+
+
+def for_fine_tuning(values: Values, given: Values) -> Values:
+    """With `--init-from`, replace the defaults that would undo what the policy has learned.
+
+    A preset is made for an untrained policy. It explores wildly, takes large steps, and lets a
+    critic that knows nothing yet teach the actor.
+    """
+    if not values.get("init_from"):
+        return values
+    replay = config_from(ReplayConfig, values)
+    gentle = {
+        "warmup_steps": replay.return_steps * replay.num_envs,  # the least that fills a transition
+        "frozen_updates": 3_000,
+        "noise_start": 0.01,
+        "epsilon_steps": 0,
+    }
+    for name in _POLICY_RATES:
+        if isinstance(rate := values.get(name), float):
+            gentle[name] = float(f"{rate / 10:.6g}")
+    return {name: x if name in given else gentle.get(name, x) for name, x in values.items()}
+
+
+def refuse_idle(
+    values: Values, given: Values, idle: Mapping[tuple[str, float], Iterable[str]]
+) -> None:
+    """Refuse a flag that does nothing. `idle` lists those that a setting's value turns off."""
+    for (switch, value), names in idle.items():
+        for name in sorted(given.keys() & names) if values.get(switch) == value else ():
+            cause = flag(switch) + ("" if value is True else f" {value}")
+            source = "" if switch in given else f", which --preset {values['preset']} sets"
+            raise InputError(f"{flag(name)} has no effect with {cause}{source}. Leave it out.")
 
 
 def widths(values: Values, name: str) -> list[int]:
