@@ -60,7 +60,7 @@ def test_the_same_clips_need_no_cache_and_others_say_how_to_restore_it(tmp_path)
     first = clips(tmp_path / "first", {"bear": 10, "camel": 20})
     second, source = clips(tmp_path / "second", {"bear": 30, "camel": 40}), run_on(first)
     run_on(first, source)
-    with pytest.raises(InputError, match="not in the cache.*--clips"):
+    with pytest.raises(InputError, match=r"not in the cache.*--clips"):
         run_on(second, source)
     split(source, first)  # as `evaluate --clips` does
     run_on(second, source)
