@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 from numpy.typing import NDArray
 
@@ -25,6 +24,7 @@ from jaxrl_apdac.ops.replay import Replay, ReplayState, unflatten_frames
 from jaxrl_apdac.ops.trees import Named, below, from_named, to_named
 from jaxrl_apdac.runs.schema import Row
 from jaxrl_apdac.training.games import Games
+from jaxrl_apdac.training.metrics import metrics_row, weight_norm
 from jaxrl_apdac.training.seeds import Batching, jit_init, key_for
 from jaxrl_apdac.training.status import Stopped, Tick
 
@@ -99,7 +99,7 @@ class ReplayTrainer:
         One step's updates share a call, as a CPU maps a large working memory afresh for each call.
         """
         self.weight_norm = batching.jit(
-            lambda state: {"weight_norm": optax.tree.norm(policy_of(state))}
+            lambda state: {"weight_norm": weight_norm(policy_of(state))}
         )
         """It also shows weights that the very last update made NaN."""
 
@@ -116,6 +116,19 @@ class ReplayTrainer:
 
     def weights(self, snapshot: Named) -> Named:
         return to_named(self.policy_of(from_named({"agent": self.template[0]}, snapshot)["agent"]))
+
+    def trace_observing(self) -> None:
+        """Run the agent's `observe` on shapes alone, which shows the settings that it reads."""
+
+        def observe(state: Tree, key: Array) -> Tree:
+            count = self.replay.num_envs
+            obs = jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), self.replay.obs)
+            action, extras = self.agent.act(state, obs, key, explore=True)
+            ends = dict.fromkeys(("terminated", "truncated"), jnp.zeros(count, bool))
+            step = {"obs": obs, "action": action, "extras": extras, "reward": jnp.zeros(count)}
+            return self._observe(state, [step | ends] * self.cadence.rollout_steps, obs, key)
+
+        jax.eval_shape(observe, self.template[0], key_for(0, "observe"))
 
     def _bookmark(self, state: Tree, replay: ReplayState) -> tuple[Tree, ReplayState]:
         rows = jax.tree.map(lambda x, at: x[at], replay.rows, self._rows_ahead(replay))
@@ -283,8 +296,7 @@ class Collector:
         self._metrics = []
         means = jax.tree.map(lambda *values: np.average(values, 0, counts), *calls)
         packs = [mean | norm for mean, norm in zip(means, norms, strict=True)]
-        rows = self._trainer.batching.unpack(packs)
-        return [{name: float(value) for name, value in row.items()} for row in rows]
+        return list(map(metrics_row, self._trainer.batching.unpack(packs)))
 
     def _keys(self, purpose: str) -> list[Array]:
         return self._trainer.batching.pack([key_for(s, purpose, self._step) for s in self._seeds])

@@ -53,6 +53,8 @@ class AtariEvaluation:
         **hooks: Any,
     ) -> Episodes:
         """Play the set `name`. `hooks` go to `Evaluator.play`, whose `watch` then sees `views`."""
+        if self.network.own_act:  # It gets all that it got in training.
+            views = tuple(dict.fromkeys((*views, *self._games.views)))
         make_env = self._games.evaluation(name, views)
         trees = [self.network.weights(named) for named in weights]
         return self._evaluators[agent].play(make_env, name, seeds, step, trees, episodes, **hooks)
@@ -104,6 +106,8 @@ class AtariEvaluation:
         return score_sets(sets, partial(play, views=("image", "foreground")), meter, tick)
 
     def _act(self, agent: str, weights: Tree, obs: Tree, key: Array) -> Array:
+        if self.network.own_act and agent == "pixel":
+            return self.network.own_act(weights, {x: obs[x] for x in self._games.views}, key)
         return self.network.act_as(agent, weights, view(agent, obs))
 
     def _by_region(self, weights: Tree, obs: Tree) -> tuple[Array, Array]:

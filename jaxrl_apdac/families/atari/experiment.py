@@ -13,7 +13,8 @@ from jaxrl_apdac.training.machine import gigabytes
 
 
 def build(settings: Settings[str], execution: Execution) -> Experiment:
-    games, values = AtariGames.for_training(settings, execution.threads), settings.values
+    games = AtariGames.for_training(settings, execution.threads, resuming=True)
+    values = settings.values
     network, trainer = atari_trainer(games, execution)
     agent, replay = trainer.template
     outputs, products = feature_maps(values, "q_layers", SIDE, STACK)

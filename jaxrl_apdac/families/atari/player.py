@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from jaxrl_apdac.envs.videos import survey
 from jaxrl_apdac.families.atari.clips import bank_of_run
 from jaxrl_apdac.families.atari.evaluation import SETS, AtariEvaluation
-from jaxrl_apdac.families.atari.trainer import AtariGames
+from jaxrl_apdac.families.atari.trainer import AtariGames, for_playing
 from jaxrl_apdac.families.off_policy.settings import method_of
 from jaxrl_apdac.interface import Tree
 from jaxrl_apdac.networks.descriptions import standard_of
@@ -47,6 +47,7 @@ class AtariPlayer:
         )
         self._games = AtariGames(settings, bank, execution.threads)
         self._games.background("test")  # reports missing clips before anything is written
+        network = for_playing(network, settings, self._games.rules.spec(self._games.views))
         self._evaluation = AtariEvaluation(self._games, network, execution)
         self._attend = jax.jit(self._evaluation.attend, static_argnums=0)
         self._purposes = {name + request.draw_suffix: name for name in request.chosen(SETS)}

@@ -9,16 +9,17 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl_apdac.agents.off_policy.pair import policy_weights
 from jaxrl_apdac.envs.atari.emulator import STACK, Atari, GameConfig, Rules
 from jaxrl_apdac.envs.videos import Bank, survey
 from jaxrl_apdac.families.atari.clips import bank_of_run
 from jaxrl_apdac.families.atari.settings import BackgroundConfig
-from jaxrl_apdac.families.off_policy.experiment import april_networks, replay_trainer
+from jaxrl_apdac.families.off_policy.experiment import april_networks, as_it_acts, replay_trainer
 from jaxrl_apdac.families.off_policy.settings import layers, method_of, widths
-from jaxrl_apdac.interface import EnvSpec, MakeEnv, VectorEnv
+from jaxrl_apdac.interface import Agent, EnvSpec, MakeEnv, VectorEnv
+from jaxrl_apdac.method import Method
 from jaxrl_apdac.networks.descriptions import Description
 from jaxrl_apdac.networks.rebuilding import AprilActors
+from jaxrl_apdac.runs.stored import furthest_run
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.replay_trainer import ReplayTrainer
@@ -34,10 +35,15 @@ class AtariGames:
     threads: int
 
     @staticmethod
-    def for_training(settings: Settings[str], threads: int = 1) -> "AtariGames":
+    def for_training(
+        settings: Settings[str], threads: int = 1, *, resuming: bool = False
+    ) -> "AtariGames":
         def decode() -> Bank:
             folder = settings.section(BackgroundConfig).videos
-            return bank_of_run(settings.recorded, folder and survey(folder))
+            # A stored run keeps its split, which only its own record tells.
+            stored = furthest_run(settings.folder) if resuming else None
+            recorded = stored["settings"] if stored else settings.recorded
+            return bank_of_run(recorded, folder and survey(folder))
 
         return AtariGames(settings, cache(decode), threads)
 
@@ -76,28 +82,31 @@ def ddqn_trainer(
     execution: Execution,
     stack: int = STACK,
 ) -> tuple[AprilActors, ReplayTrainer]:
-    method = method_of(settings)
     network = april_networks(settings, _describe_network(settings, spec), execution)
-    policy = network.actors["pixel"]
-    agent = method.agent(
-        settings.section(method.config),
-        policy.actor,
-        attention=policy.attention,
-        spec=spec,
-        **({"teacher": method.teacher} if len(method.agents) == 2 else {}),
-    )
+    network = for_playing(network, settings, spec)
     return network, replay_trainer(
         settings,
         execution,
         network,
-        agent,
-        policy_weights,
+        _agent(settings, network, spec, settings.method, settings.agent_config()),
         make_env,
         obs=spec.obs,
         action=jax.ShapeDtypeStruct((), np.int32),
         depths=stack,
         interleaved=True,
     )
+
+
+def for_playing(network: AprilActors, settings: Settings[str], spec: EnvSpec) -> AprilActors:
+    return as_it_acts(network, settings, partial(_agent, settings, network, spec), spec)
+
+
+def _agent(
+    settings: Settings[str], network: AprilActors, spec: EnvSpec, method: Method, config: Any
+) -> Agent[Any, Any]:
+    policy, row = network.actors["pixel"], method_of(settings)
+    teaching = {"teacher": row.teacher} if len(row.agents) == 2 else {}
+    return method.agent(config, policy.actor, attention=policy.attention, spec=spec, **teaching)
 
 
 def _describe_network(settings: Settings[str], spec: EnvSpec) -> Description:

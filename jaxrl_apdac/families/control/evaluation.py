@@ -132,7 +132,7 @@ class ControlEvaluation:
         return self._evaluators[agent].play_scenes(
             partial(self.make_env, name, **(view or (state_view if agent == "state" else {}))),
             np.stack([self.scenes(name, seed, episodes) for seed in seeds]),
-            [key_for(seed, "unused") for seed in seeds],
+            [key_for(seed, "eval/act") for seed in seeds],
             [self.network.weights(named) for named in weights],
             **hooks,
         )
@@ -169,6 +169,8 @@ class ControlEvaluation:
         return score_sets(self.sets, play, meter if self.has_attention else None, tick)
 
     def _act(self, agent: str, weights: Tree, obs: Tree, key: Array) -> Array:
+        if self.network.own_act and agent == self.network.deployed:
+            return self.network.own_act(weights, obs, key)
         return self.network.act_as(agent, weights, obs["image" if agent == "pixel" else "state"])
 
     def _maps(self, weights: Tree, obs: Tree) -> Maps:

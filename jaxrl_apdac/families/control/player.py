@@ -11,6 +11,7 @@ from jaxrl_apdac.envs.control.tasks import Task
 from jaxrl_apdac.envs.videos import COLOUR, Clips, cached_bank, survey
 from jaxrl_apdac.families.control.evaluation import ControlEvaluation, clips_in
 from jaxrl_apdac.families.control.settings import TaskConfig, VideoSetConfig
+from jaxrl_apdac.families.control.trainer import for_playing
 from jaxrl_apdac.interface import InputError, Tree
 from jaxrl_apdac.networks.rebuilding import AprilActors
 from jaxrl_apdac.playback.film import Camera, attention_panels, gif, in_batches, newest_in_colour
@@ -31,7 +32,7 @@ class ControlPlayer:
             raise InputError(f"--clips does not apply to {settings.env}, which has no sky or floor")
         self._request, self._settings = request, settings
         self._evaluation = ControlEvaluation(
-            settings, network, execution, _clips(settings, request)
+            settings, for_playing(network, settings), execution, _clips(settings, request)
         )
         self.sets = request.chosen(self._evaluation.sets)
 

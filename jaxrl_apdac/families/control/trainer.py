@@ -3,17 +3,18 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxrl_apdac.agents.off_policy.april import Teacher
-from jaxrl_apdac.agents.off_policy.pair import policy_weights
 from jaxrl_apdac.envs.control.task import UNSEEN, Task
 from jaxrl_apdac.families.control.settings import TaskConfig
-from jaxrl_apdac.families.off_policy.experiment import april_networks, replay_trainer
+from jaxrl_apdac.families.off_policy.experiment import april_networks, as_it_acts, replay_trainer
 from jaxrl_apdac.families.off_policy.settings import layers, method_of, widths
-from jaxrl_apdac.interface import EnvSpec, VectorEnv
+from jaxrl_apdac.interface import Agent, EnvSpec, VectorEnv
+from jaxrl_apdac.method import Method
 from jaxrl_apdac.networks.descriptions import Description
 from jaxrl_apdac.networks.rebuilding import AprilActors
 from jaxrl_apdac.settings import Settings
@@ -25,29 +26,37 @@ def control_trainer(
     settings: Settings[Task], execution: Execution
 ) -> tuple[AprilActors, ReplayTrainer]:
     network = april_networks(settings, _describe_network(settings), execution)
-    method, task, spec = method_of(settings), settings.environment, env_spec(settings)
-    config = settings.section(method.config)
-    if settings.section(TaskConfig).clip_values:
-        config = replace(config, value_range=task.value_range)
-    agent = method.agent(
-        config,
-        network.modules,
-        spec,
-        task.object_matrix,
-        teacher=method.teacher,
-        distractors=len(task.object_matrix) - task.task_objects,
-    )
+    network, task, spec = for_playing(network, settings), settings.environment, env_spec(settings)
     return network, replay_trainer(
         settings,
         execution,
         network,
-        agent,
-        policy_weights,
+        _agent(settings, network, settings.method, settings.agent_config()),
         env_maker(settings, execution.threads),
         obs=spec.obs,
         action=jax.ShapeDtypeStruct((spec.num_actions,), np.float32),
         depths={"state": 1, "labels": 1, "image": task.frames},
         interleaved=False,
+    )
+
+
+def for_playing(network: AprilActors, settings: Settings[Task]) -> AprilActors:
+    return as_it_acts(network, settings, partial(_agent, settings, network), env_spec(settings))
+
+
+def _agent(
+    settings: Settings[Task], network: AprilActors, method: Method, config: Any
+) -> Agent[Any, Any]:
+    task = settings.environment
+    if settings.section(TaskConfig).clip_values:
+        config = replace(config, value_range=task.value_range)
+    return method.agent(
+        config,
+        network.modules,
+        env_spec(settings),
+        task.object_matrix,
+        teacher=method_of(settings).teacher,
+        distractors=len(task.object_matrix) - task.task_objects,
     )
 
 

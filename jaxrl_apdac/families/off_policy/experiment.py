@@ -12,9 +12,10 @@ from jaxrl_apdac.agents.off_policy import pair
 from jaxrl_apdac.families.fine_tuning import starting_from_initial
 from jaxrl_apdac.families.off_policy.footprint import replay_footprint
 from jaxrl_apdac.families.off_policy.settings import ReplayConfig, method_of
-from jaxrl_apdac.interface import Agent, MakeEnv, Tree
+from jaxrl_apdac.interface import Agent, EnvSpec, MakeEnv, Tree
+from jaxrl_apdac.method import Method
 from jaxrl_apdac.networks.descriptions import Description
-from jaxrl_apdac.networks.rebuilding import AprilActors, build_network
+from jaxrl_apdac.networks.rebuilding import AprilActors, build_network, with_own_act
 from jaxrl_apdac.ops.replay import Replay
 from jaxrl_apdac.ops.trees import bytes_of
 from jaxrl_apdac.settings import Settings
@@ -36,12 +37,27 @@ def april_networks(
     return network
 
 
+def as_it_acts(
+    network: AprilActors,
+    settings: Settings[Any],
+    make_agent: Callable[[Method, Any], Agent[Any, Any]],
+    spec: EnvSpec,
+) -> AprilActors:
+    """Add the `own_act` of a user's method. `make_agent` takes a method and its config."""
+    config, obs = (
+        settings.section(settings.method.config),
+        jax.eval_shape(lambda: spec.blank_obs(1)),
+    )
+    return with_own_act(
+        network, settings.method, lambda row: make_agent(row, config), pair.policy_weights, obs
+    )
+
+
 def replay_trainer(
     settings: Settings[Any],
     execution: Execution,
     network: AprilActors,
     agent: Agent[Any, Any],
-    policy_of: Callable[[Any], Tree],
     make_env: MakeEnv,
     *,
     obs: Tree,
@@ -69,11 +85,13 @@ def replay_trainer(
     )
     sources = pair.sources(method.agents, sizes.num_envs, shared=method.shares_replay)
     agent = starting_from_initial(agent, network, settings)
+    policy_of = network.own_act.policy_of if network.own_act else pair.policy_weights
     trainer = ReplayTrainer(
         agent, policy_of, make_env, replay, sources, cadence, execution.learning
     )
     if method.parent:
         rehearse_replay(trainer)
+        trainer.trace_observing()
     return trainer
 
 
