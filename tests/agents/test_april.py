@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from jaxrl_apdac.agents.off_policy.april import shift_images
+from jaxrl_apdac.agents.off_policy.ddpg import trust_loss
 from jaxrl_apdac.families.control.trainer import control_trainer
 from jaxrl_apdac.interface import Rollout, Transition
 from jaxrl_apdac.networks.control import Critic, normalize_state
@@ -67,6 +68,25 @@ def transitions(seed=0):
     action = np.random.default_rng(seed).uniform(-1, 1, (4, 2)).astype(np.float32)
     reward, terminated = np.float32([0, 0, 0, 1]), np.array([False, False, False, True])
     return Transition(observations(seed), action, reward, terminated, observations(seed + 100))
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1e3])
+def test_the_trust_loss_balances_any_pull_at_its_radius(scale):
+    pull, anchor = scale * jnp.float32([[1, -7]]), jnp.float32([[2, 3]])  # its RMS is 5 * scale
+    output = anchor - 0.1 * jnp.float32([[1, -7]]) / 5
+    np.testing.assert_allclose(jax.grad(trust_loss)(output, anchor, pull, 0.1), -pull, rtol=1e-4)
+
+
+def test_a_trust_radius_pulls_the_actor_back_to_a_target_that_hardly_moves():
+    free, held = variant("state"), variant("state", trust_radius=1e-3)
+    learner = (state := free.state()).learners["state"]
+    params = jax.tree.map(np.copy, learner.target)
+    params["actor"]["out"]["bias"] += 1
+    state = state.replace(learners={"state": learner.replace(params=params)})
+    pulled, usual = (x.gradients(state)["state.actor"]["out"]["bias"] for x in (held, free))
+    assert (pulled > 100 * np.abs(usual)).all()
+    after = held.step(state)[0].learners["state"].target["actor"]["out"]["bias"]
+    np.testing.assert_allclose(after - learner.target["actor"]["out"]["bias"], 1e-4, rtol=0.01)
 
 
 def with_other(key):

@@ -36,7 +36,9 @@ def always_one(method):
     ],
     ids=["control", "atari"],
 )
-def test_every_scored_or_filmed_action_is_the_methods_own(method, flags, env, tmp_path, monkeypatch):
+def test_every_scored_or_filmed_action_is_the_methods_own(
+    method, flags, env, tmp_path, monkeypatch
+):
     step, played = env.step, set()
 
     def noting_step(self, actions, active=None):

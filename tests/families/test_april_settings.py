@@ -56,7 +56,8 @@ def test_lean_is_the_default_and_runs_keep_their_released_names():
 def test_fine_tuning_is_gentle_with_every_preset_and_method(algo, preset):
     fresh = resolved(algo=algo, preset=preset).values
     tuned = resolved(algo=algo, preset=preset, init_from="pretrained:navworld").values
-    assert (fresh["frozen_updates"], tuned["frozen_updates"]) == (0, 3000)
+    assert (fresh["frozen_updates"], tuned["frozen_updates"]) == (0, 1500)
+    assert (fresh["trust_radius"], tuned["trust_radius"]) == (0, 0.1)
     assert (tuned["warmup_steps"], tuned["noise_start"]) == (fresh["num_envs"], 0.01)
     for name in (name for name in fresh if name.endswith("learning_rate")):
         share = 1 if name == "critic_learning_rate" else 0.1

@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float
 
 from jaxrl_apdac.agents.off_policy.learner import (
     AttentionLoss,
@@ -21,6 +22,9 @@ from jaxrl_apdac.interface import Metrics, Transition, Tree
 from jaxrl_apdac.networks.outputs import checked_output, weights_only
 from jaxrl_apdac.ops import exploration
 from jaxrl_apdac.ops.value_losses import actor_loss, critic_loss, discounted_reward
+
+_ANCHOR_POLYAK = 0.9999
+"""With a `trust_radius`, a policy moves about that far in 10,000 updates."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +52,8 @@ class AprilConfig(OffPolicyConfig):
     """Weight of the cost on the pixel actor's squared output before tanh (lambda)."""
     state_saturation_coef: NonNegative = 0.0
     """Weight of the same cost for the state actor."""
+    trust_radius: NonNegative = 0.0
+    """Hold each actor's output about this close to a slow copy of itself; 0 turns it off."""
     entropy_coef: NonNegative = 0.0008
     """Weight of the entropy loss on the state's attention (beta)."""
     entropy_delay: CountFromZero = 7_500
@@ -90,6 +96,11 @@ class DDPG(Learner[DDPGState]):
             return c.state_learning_rate
         return c.actor_learning_rate if network == "actor" else c.attention_learning_rate
 
+    def polyak(self, network: str) -> float:
+        """With a `trust_radius`, the policy's target network is also its anchor."""
+        is_anchor = self.config.trust_radius and network != "critic"
+        return _ANCHOR_POLYAK if is_anchor else self.config.polyak
+
     def view(self, obs: Tree) -> Array:
         return jnp.asarray(obs["image" if self.name == "pixel" else "state"])
 
@@ -126,7 +137,7 @@ class DDPG(Learner[DDPGState]):
         attention, pull_back = jax.vjp(lambda params: self.policy.attend(params, inputs), params)
         actor_gradient = jax.value_and_grad(self._actor_loss, (0, 1), has_aux=True)
         (actor, output_size), (of_actor, of_mask) = actor_gradient(
-            params["actor"], attention, params["critic"], batch.obs
+            params["actor"], attention, state, batch.obs
         )
         grads = {"critic": of_critic, "actor": of_actor}
         metrics = {"loss/critic": critic, "loss/actor": actor, "value": value, "drive": output_size}
@@ -155,10 +166,35 @@ class DDPG(Learner[DDPGState]):
         return critic_loss(value, *outcome, discount, self.config.value_range), value.mean()
 
     def _actor_loss(
-        self, actor: Tree, attention: Array | None, critic: Tree, obs: Tree
+        self, actor: Tree, attention: Array | None, state: DDPGState, obs: Tree
     ) -> tuple[Array, Array]:
         """Return the actor's loss and the mean size of its output before tanh."""
-        c, output = self.config, self.policy.output({"actor": actor}, self.view(obs), attention)
+        c, inputs = self.config, self.view(obs)
         coef = c.saturation_coef if self.name == "pixel" else c.state_saturation_coef
-        value = self._value(critic, obs, jnp.tanh(output))
-        return actor_loss(value, output, coef), jnp.abs(output).mean()
+
+        def loss(output: Array) -> Array:
+            value = self._value(state.params["critic"], obs, jnp.tanh(output))
+            return actor_loss(value, output, coef)
+
+        output = self.policy.output({"actor": actor}, inputs, attention)
+        total = loss(output)
+        if c.trust_radius:
+            anchor = self.policy.output(
+                state.target, inputs, self.policy.attend(state.target, inputs)
+            )
+            total += trust_loss(output, anchor, jax.grad(loss)(output), c.trust_radius)
+        return total, jnp.abs(output).mean()
+
+
+def trust_loss(
+    output: Float[Array, "B A"],
+    anchor: Float[Array, "B A"],
+    pull: Float[Array, "B A"],
+    radius: float,
+) -> Float[Array, ""]:
+    """A spring to the `anchor` that balances `pull`, the gradient of the actor's loss.
+
+    It does so at a root-mean-square distance of `radius`, whatever the scale of the values.
+    """
+    stiffness = jax.lax.stop_gradient(jnp.sqrt(jnp.mean(pull**2))) / radius
+    return 0.5 * stiffness * jnp.sum((output - anchor) ** 2)

@@ -81,6 +81,9 @@ class Learner[State: LearnerState](ABC):
     ) -> tuple[Params, Metrics]:
         """Return each network's gradient, all at the weights from before the step."""
 
+    def polyak(self, network: str) -> float:
+        return self.config.polyak
+
     def exploring_params(self, state: State) -> Params:
         return state.params
 
@@ -100,16 +103,16 @@ class Learner[State: LearnerState](ABC):
 
         `thawed` scales the steps of all networks but the critic.
         """
-        params, opt_state = {}, {}
+        params, target, opt_state = {}, {}, {}
         for name, gradient in grads.items():
             optimizer, before = self._optimizer(name), state.params[name]
             steps, opt_state[name] = optimizer.update(gradient, state.opt_state[name], before)
             share = rate_share if name == "critic" else rate_share * thawed
             params[name] = optax.apply_updates(before, optax.tree.scale(share, steps))
-        pace: Array | float = 1 - self.config.polyak
-        if self.config.frozen_updates:
-            pace = jnp.where(thawed > 0, pace, jnp.maximum(pace, 1 - _FROZEN_POLYAK))
-        target = optax.incremental_update(params, state.target, pace)
+            pace: Array | float = 1 - self.polyak(name)
+            if self.config.frozen_updates:
+                pace = jnp.where(thawed > 0, pace, jnp.maximum(pace, 1 - _FROZEN_POLYAK))
+            target[name] = optax.incremental_update(params[name], state.target[name], pace)
         return state.replace(params=params, target=target, opt_state=opt_state)
 
     def _optimizer(self, network: str) -> optax.GradientTransformation:

@@ -85,7 +85,8 @@ def for_fine_tuning(values: Values, given: Values) -> Values:
     replay = config_from(ReplayConfig, values)
     gentle = {
         "warmup_steps": replay.return_steps * replay.num_envs,  # the least that fills a transition
-        "frozen_updates": 3_000,
+        "frozen_updates": 1_500,
+        "trust_radius": 0.1,
         "noise_start": 0.01,
         "epsilon_steps": 0,
     }
