@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from jaxrl_apdac.envs.videos import survey
 from jaxrl_apdac.families.atari.clips import bank_of_run, inherited_clips
 from jaxrl_apdac.families.atari.family import ATARI
 from jaxrl_apdac.families.atari.settings import BackgroundConfig
@@ -32,7 +31,7 @@ def run_on(folder, source=None):
 
 
 def split(recorded, folder=None):
-    bank = bank_of_run(recorded, folder and survey(folder))
+    bank = bank_of_run(recorded, folder)
     return [{int(part.frames[start, 0, 0]) for start in part.starts} for part in bank]
 
 

@@ -55,7 +55,8 @@ def test_a_strided_mask_covers_an_odd_image_and_ignores_brightness_only_if_centr
     [("navworld", 48 * 48 * 32, 50), ("jaco", 88 * 88 * 32, 50), ("walker", 9 * 9 * 4, 56)],
 )
 def test_the_full_networks_have_the_papers_sizes(env, flattened, attention):
-    shapes = control_trainer(CONTROL.resolve(env, preset="full"), Execution.choose())[0].shapes["pixel"]
+    full = CONTROL.resolve(env, preset="full")
+    shapes = control_trainer(full, Execution.choose())[0].shapes["pixel"]
     assert shapes["actor"]["dense1"]["kernel"].shape == (flattened, 256)
     assert size_of(shapes["attention"]) // 1000 == attention
 

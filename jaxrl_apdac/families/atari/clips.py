@@ -1,5 +1,6 @@
 """Keeps every clip that an Atari policy has trained on, in any run, out of its test set."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from jaxrl_apdac.envs.videos.bank import cached_bank, open_bank, unseen
@@ -45,10 +46,11 @@ class _BankName(NamedTuple):
         return [own, *filter(None, later)] if own else []
 
 
-def bank_of_run(recorded: SettingValues, folder: Survey | None) -> Bank:
+def bank_of_run(recorded: SettingValues, path: Path | None) -> Bank:
     """Return a run's clips, from their folder or else from the cache."""
+    folder = survey(path) if path else None
     if folder and folder.fingerprint != recorded["videos"]:
-        raise InputError(f"{folder.folder} holds other clips than this run was trained on")
+        raise InputError(f"{path} holds other clips than this run was trained on")
     if not (banks := _BankName.of_run(recorded).open(folder)):
         raise InputError("this run's videos are not in the cache. Give their folder with --clips.")
     return _holding_out(banks)

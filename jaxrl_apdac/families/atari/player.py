@@ -8,7 +8,6 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl_apdac.envs.videos import survey
 from jaxrl_apdac.families.atari.clips import bank_of_run
 from jaxrl_apdac.families.atari.evaluation import SETS, AtariEvaluation
 from jaxrl_apdac.families.atari.trainer import AtariGames, for_playing
@@ -42,9 +41,7 @@ class AtariPlayer:
         clips = ["clips"] if "videos" in settings.recorded else []
         request.allow_only("this Atari run", "eval_seed", *clips)
         self._request, self._method = request, method_of(settings)
-        bank = cache(
-            lambda: bank_of_run(settings.recorded, request.clips and survey(request.clips))
-        )
+        bank = cache(partial(bank_of_run, settings.recorded, request.clips))
         self._games = AtariGames(settings, bank, execution.threads)
         self._games.background("test")  # reports missing clips before anything is written
         network = for_playing(network, settings, self._games.rules.spec(self._games.views))

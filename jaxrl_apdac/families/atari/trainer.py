@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxrl_apdac.envs.atari.emulator import STACK, Atari, GameConfig, Rules
-from jaxrl_apdac.envs.videos import Bank, survey
+from jaxrl_apdac.envs.videos import Bank
 from jaxrl_apdac.families.atari.clips import bank_of_run
 from jaxrl_apdac.families.atari.settings import BackgroundConfig
 from jaxrl_apdac.families.off_policy.experiment import april_networks, as_it_acts, replay_trainer
@@ -39,11 +39,10 @@ class AtariGames:
         settings: Settings[str], threads: int = 1, *, resuming: bool = False
     ) -> "AtariGames":
         def decode() -> Bank:
-            folder = settings.section(BackgroundConfig).videos
             # A stored run keeps its split, which only its own record tells.
             stored = furthest_run(settings.folder) if resuming else None
             recorded = stored["settings"] if stored else settings.recorded
-            return bank_of_run(recorded, folder and survey(folder))
+            return bank_of_run(recorded, settings.section(BackgroundConfig).videos)
 
         return AtariGames(settings, cache(decode), threads)
 
