@@ -151,7 +151,20 @@ def test_a_run_too_large_for_memory_is_refused_with_its_size_and_flags(flags, tm
 
 
 def test_a_dry_run_prints_the_memory_and_points_a_cpu_to_lean(tmp_path, capsys):
-    assert main(["april", "--env", "navworld", "--out", str(tmp_path / "runs"), "--dry-run"]) == 0
+    assert (
+        main(
+            [
+                "april",
+                "--env",
+                "navworld",
+                "--out",
+                str(tmp_path / "runs"),
+                "--dry-run",
+                "--preset=full",
+            ]
+        )
+        == 0
+    )
     printed = capsys.readouterr().out
     assert "Memory" in printed
     assert ("--preset lean" in printed) == (jax.default_backend() == "cpu")
