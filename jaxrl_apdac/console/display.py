@@ -57,7 +57,7 @@ class Gauge:
             reached = f"{np.mean(running or 0):,.0f}/{self._steps:,} steps"
             parts = [f"wave {wave.number} of {wave.total}", reached]
         if status.stop.is_set():
-            parts.append("saving, after any evaluation under way (Ctrl-C quits at once)")
+            parts.append("saving (Ctrl-C again quits at once)")
         elif chores:
             parts.append(f"{chores[0][0]} {chores[0][1]:.0%}")
         elif len(self._readings) > 2:

@@ -91,8 +91,8 @@ def _untrained(experiment: Experiment, plan: Plan) -> str | None:
         return None
     return (
         f"nothing is learned in {plan.steps:,} steps, which end within the warm-up, so "
-        f"the scores are an untrained policy's. Raise --steps to {first:,} or more, or lower "
-        "--warmup-steps."
+        f"the scores are those of the policy that the run began with. Raise --steps to {first:,} "
+        "or more, or lower --warmup-steps and any --frozen-updates."
     )
 
 

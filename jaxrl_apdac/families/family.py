@@ -93,6 +93,10 @@ class Family[Environment](ABC):
         return values
 
     @abstractmethod
+    def refuse_idle(self, environment: Environment, values: Values, given: Values) -> None:
+        """Refuse a flag that does nothing with these values. A stored run is let through."""
+
+    @abstractmethod
     def check(self, settings: Settings[Environment]) -> None:
         """Refuse settings that are each within their range, but cannot work together."""
 
@@ -185,6 +189,8 @@ class Family[Environment](ABC):
         default_name = self.run_name(todays) + ("-finetuned" if start else "")
         folder = config_from(RunOptions, todays).folder(env, default_name)
         stored = furthest_run(folder) if resuming else None
+        if not stored:
+            self.refuse_idle(environment, todays, given)
         kept = stored_defaults(stored, declared, chosen) if stored else {}
         if stored and stored["settings"].get("preset") != preset:
             kept = {}  # The run is refused for its preset, and for all that follows from it.

@@ -20,6 +20,7 @@ from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.ops.trees import Named
 
 _CHECKPOINTS_KEPT = 2
+_CHUNK_BYTES = 2**23  # so that several cores can pack a large array
 _ORBAX_LOCK = threading.Lock()  # Orbax's saves share one counter in a process
 _PLAIN_PATH = re.compile(r"(?!.*__lock)[\w/ .,=+@~-]+", re.ASCII)
 _MISSING = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
@@ -37,8 +38,11 @@ class Checkpoints:
         names = [path.name for path in self._folder.iterdir()] if self._folder.exists() else []
         return sorted(int(name) for name in names if re.fullmatch(r"[1-9][0-9]*", name))
 
-    def save(self, step: int, arrays: Named) -> None:
-        """Write a checkpoint and read it back. Older ones are deleted only if that succeeds."""
+    def save(self, step: int, arrays: Named, *, hurry: bool = False) -> None:
+        """Write a checkpoint and read it back. Older ones are deleted only if that succeeds.
+
+        In a `hurry`, both are left to the command that resumes from it.
+        """
         from orbax.checkpoint import v1 as ocp
 
         arrays = {name: array for name, array in arrays.items() if array.size}  # or Orbax refuses
@@ -47,10 +51,13 @@ class Checkpoints:
         context, handlers = ocp.Context(), ocp.handlers.local_registry()
         handlers.add(ocp.handlers.JsonHandler, checkpointable_name="check")
         context.checkpointables.registry = handlers
+        context.array.saving.storage_options.chunk_byte_size = _CHUNK_BYTES
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             with _ORBAX_LOCK, context, _with_plain_path(self._folder) as folder:
                 ocp.save_checkpointables(folder / str(step), contents)
+            if hurry:
+                return
             self.load(step)
         except Exception as error:  # Orbax and TensorStore give I/O errors many types
             self._delete([step] if isinstance(error, Damaged) else [])

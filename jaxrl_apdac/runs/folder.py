@@ -96,9 +96,9 @@ class SeedFolder:
     def log(self, row: Row) -> None:
         self._begin().append(row)
 
-    def save(self, step: int, arrays: Named, weights: Named) -> None:
+    def save(self, step: int, arrays: Named, weights: Named, *, hurry: bool = False) -> None:
         self._begin().sync()
-        self._checkpoints.save(step, arrays)
+        self._checkpoints.save(step, arrays, hurry=hurry)
         self.step = step
         self._save_policy(step, weights)
         self.on_saved(self.path, step)

@@ -22,7 +22,8 @@ _CHILD_LOCK = threading.Lock()
 
 
 class HostCheckpoints(Checkpoints):
-    def save(self, step: int, arrays: Named) -> None:
+    def save(self, step: int, arrays: Named, *, hurry: bool = False) -> None:
+        """It always reads the checkpoint back."""
         _ask_child(self._folder, "save", step, arrays)
 
     def load(self, step: int) -> Named:

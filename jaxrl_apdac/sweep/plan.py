@@ -2,16 +2,17 @@
 
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrl_apdac.checks import flag
+from jaxrl_apdac.checks import flag, match
 from jaxrl_apdac.config import Value, Values
 from jaxrl_apdac.families.registry import FAMILIES, build_experiment, resolve
 from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.runs.stored import check_code, check_settings
+from jaxrl_apdac.runs.stored import check_code, check_settings, furthest_run
 from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.sweep.file import Grid, Sweep
 from jaxrl_apdac.sweep.naming import Point, name_runs
@@ -19,6 +20,7 @@ from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.experiment import Experiment
 from jaxrl_apdac.training.hosts import Host
 from jaxrl_apdac.training.machine import Memory
+from jaxrl_apdac.user_code import is_reference
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,14 +72,15 @@ def plan_jobs(sweep: Sweep) -> list[Job]:
     for grid in sweep.grids:
         swept = set(grid.axes)
         for values in itertools.product(*grid.axes.values()):
-            point = _point(grid, dict(zip(grid.axes, values, strict=True)), swept)
+            point = _point(grid, dict(zip(grid.axes, values, strict=True)), swept, sweep.out)
             runs.setdefault(point.identity, (point, []))[1].append(grid)
 
     jobs = []
     names = name_runs([point for point, _ in runs.values()], sweep.out)
     for point, grids in runs.values():
         folder = sweep.out / point.settings.env / names[point]
-        point = _as_stored(point, folder) if folder.exists() else point
+        if folder.exists():
+            point = replace(point, settings=_as_stored(point.command, point.given, folder))
         host = Host.parse(point.settings.options.host or "0/1")
         jobs += [Job(point, folder, seeds) for seeds in map(host.share, _shares(grids)) if seeds]
     if not jobs:
@@ -85,29 +88,37 @@ def plan_jobs(sweep: Sweep) -> list[Job]:
     return jobs
 
 
-def _point(grid: Grid, chosen: dict[str, Value], swept: set[str]) -> Point:
+def _point(grid: Grid, chosen: dict[str, Value], swept: set[str], out: Path) -> Point:
     given = grid.fixed | chosen
+    # The command line reads None as no name at all.
+    if (name := str(given.get("name", ""))) == "None" or not name.isprintable():
+        raise InputError(f"name must be the name of one folder, got {name!r}")
     try:
-        # The command line reads None as no name at all.
-        if (name := str(given.get("name", ""))) == "None" or not name.isprintable():
-            raise InputError(f"name must be the name of one folder, got {name!r}")
         return Point(grid.command, given, _resolve(grid.command, given), swept)
     except InputError as error:
+        # What a new run is refused for, such as a lost `init_from`, must not strand a stored one.
+        for folder in sorted(out.glob("*/*/")):
+            if is_reference(given["env"]) or match(given["env"], [folder.parent.name]):
+                with suppress(InputError):
+                    settings = _as_stored(grid.command, given, folder)
+                    options = replace(settings.options, name=name or None)
+                    if furthest_run(folder) and settings.folder == folder:
+                        return Point(grid.command, given, replace(settings, options=options), swept)
         where = ", ".join(f"{key} = {value}" for key, value in chosen.items())
         raise InputError(f"with {where}: {error}" if where else error) from None
 
 
-def _as_stored(point: Point, folder: Path) -> Point:
+def _as_stored(command: str, given: Values, folder: Path) -> Settings[Any]:
     """The run as its job will resume it, with the defaults that it began with."""
     place: dict[str, Value] = {"out": folder.parents[1], "name": folder.name}
-    settings = _resolve(point.command, point.given | place, resuming=True)
+    settings = _resolve(command, {**given, **place}, resuming=True)
     try:
         check_settings(folder, settings.recorded, settings.declared_defaults)
         check_code(folder, settings.code, accepted=settings.options.same_code)
     except InputError as error:
         keys = "In a sweep file, those flags are keys such as name and same_code."
         raise InputError(f"{error} {keys}") from None
-    return replace(point, settings=settings)
+    return settings
 
 
 def _resolve(command: str, given: Values, *, resuming: bool = False) -> Settings[Any]:

@@ -65,10 +65,11 @@ class Recorder:
         self._wait("save")
         if self._experiment.large_snapshots:
             self._wait("evaluate")  # or this thread would hold the lock throughout it
+        hurry = self._experiment.large_snapshots and self._status.stop.is_set()
         for index, folder in folders.items():
             with self._experiment.snapshot_lock():
                 saved = (step, collector.snapshot(index), collector.weights(index))
-                self._submit("save", partial(folder.save, *saved))
+                self._submit("save", partial(folder.save, *saved, hurry=hurry))
                 del saved
                 if self._experiment.large_snapshots:
                     self._wait("save")

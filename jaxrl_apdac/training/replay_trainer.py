@@ -117,19 +117,6 @@ class ReplayTrainer:
     def weights(self, snapshot: Named) -> Named:
         return to_named(self.policy_of(from_named({"agent": self.template[0]}, snapshot)["agent"]))
 
-    def trace_observing(self) -> None:
-        """Run the agent's `observe` on shapes alone, which shows the settings that it reads."""
-
-        def observe(state: Tree, key: Array) -> Tree:
-            count = self.replay.num_envs
-            obs = jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), self.replay.obs)
-            action, extras = self.agent.act(state, obs, key, explore=True)
-            ends = dict.fromkeys(("terminated", "truncated"), jnp.zeros(count, bool))
-            step = {"obs": obs, "action": action, "extras": extras, "reward": jnp.zeros(count)}
-            return self._observe(state, [step | ends] * self.cadence.rollout_steps, obs, key)
-
-        jax.eval_shape(observe, self.template[0], key_for(0, "observe"))
-
     def _bookmark(self, state: Tree, replay: ReplayState) -> tuple[Tree, ReplayState]:
         rows = jax.tree.map(lambda x, at: x[at], replay.rows, self._rows_ahead(replay))
         return jax.tree.map(jnp.copy, state), ReplayState(rows, jnp.copy(replay.written))

@@ -142,7 +142,9 @@ def test_replay_holds_one_uint8_frame_and_its_labels_per_step(env):
     assert bytes_of(replay) / rows < settings.values["image_size"] ** 2 * (3 + 1) + 150
 
 
-@pytest.mark.parametrize("flags", [["--replay-size", "1b"], ["--actor-hidden", "10000000"]])
+@pytest.mark.parametrize(
+    "flags", [["--replay-size", "1b"], ["--actor-hidden", ",".join(["65536"] * 20)]]
+)
 def test_a_run_too_large_for_memory_is_refused_with_its_size_and_flags(flags, tmp_path, capsys):
     assert main(["april", "--env", "navworld", "--out", str(tmp_path / "runs"), *flags]) == 2
     message = capsys.readouterr().err

@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxrl_apdac.agents.optimizer import OptimizerConfig, adam, muon, rate_share
 from jaxrl_apdac.checks import check_arrays, refuse_taken_metrics
-from jaxrl_apdac.config import Count, Fraction, NonNegative, Positive, SettingError
+from jaxrl_apdac.config import Count, CountFromZero, Fraction, NonNegative, Positive, SettingError
 from jaxrl_apdac.interface import (
     Agent,
     EnvSpec,
@@ -66,6 +66,8 @@ class OnPolicyConfig(OptimizerConfig):
     """Adam's step size."""
     muon_rate: NonNegative = 0.01
     """Muon's step size."""
+    ramp_steps: CountFromZero = 0
+    """Raise the learning rates in a straight line over this many steps. Fine-tuning does."""
     adam_eps: float = 1e-5
     max_grad_norm: Positive = 0.5
     """Limit on the norm of each optimiser's gradient."""
@@ -207,7 +209,11 @@ class Learner:
 
     def rate_share(self, state: OnPolicyState, rollout_size: int) -> Array | float:
         """Annealing counts the steps before this rollout, so the first update has the full rate."""
-        return rate_share(self.config, state.updates.astype(jnp.float32) * rollout_size)
+        steps = state.updates.astype(jnp.float32) * rollout_size
+        share = rate_share(self.config, steps)
+        if self.config.ramp_steps:
+            share *= jnp.minimum((steps + rollout_size) / self.config.ramp_steps, 1)
+        return share
 
     def act(
         self, state: OnPolicyState, obs: Tree, key: Array, *, explore: bool

@@ -50,11 +50,13 @@ class _Atari(Family[str]):
     def find(self, env: object) -> str | None:
         return match(bare_name(env), games()) if isinstance(env, str) else None
 
-    def complete(self, environment: str, values: Values, given: Values) -> Values:
-        values = for_fine_tuning(annealing_to_the_end(values, given), given)
+    def refuse_idle(self, environment: str, values: Values, given: Values) -> None:
         refuse_idle(values, given, _IDLE_WITH)
         if given.get("episodic_life") and not _has_lives(environment):
             raise InputError(f"--episodic-life has no effect on {environment}, which has no lives")
+
+    def complete(self, environment: str, values: Values, given: Values) -> Values:
+        values = for_fine_tuning(annealing_to_the_end(values, given), given)
         background = given.get(
             "background", "natural" if values["videos"] else values["background"]
         )

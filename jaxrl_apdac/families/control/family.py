@@ -65,14 +65,16 @@ class _Control(Family[Task]):
     def preset_values(self, environment: Task, preset: str) -> Values:
         return preset_values(environment, preset)
 
-    def complete(self, environment: Task, values: Values, given: Values) -> Values:
-        values = for_fine_tuning(annealing_to_the_end(values, given), given)
+    def refuse_idle(self, environment: Task, values: Values, given: Values) -> None:
         refuse_idle(values, given, _IDLE_WITH)
         if "clip_values" in given and not any(map(math.isfinite, environment.value_range)):
             raise InputError(
                 f"--clip-values does not apply to --env {environment.name}, which has no "
                 "value_range to clip to"
             )
+
+    def complete(self, environment: Task, values: Values, given: Values) -> Values:
+        values = for_fine_tuning(annealing_to_the_end(values, given), given)
         if values.get("videos") and not environment.has_backdrop:
             raise InputError(
                 f"--videos does not apply to --env {environment.name}. Clips replace the sky and "

@@ -8,7 +8,6 @@ from jaxrl_apdac.config import Values
 from jaxrl_apdac.envs.custom.gym_game import GymGame
 from jaxrl_apdac.envs.custom.gym_source import registered_code
 from jaxrl_apdac.families.procgen.family import PPOFamily
-from jaxrl_apdac.families.procgen.settings import TimeLimitConfig
 from jaxrl_apdac.runs.schema import SettingValues
 
 _registered = cache(GymGame)
@@ -19,7 +18,6 @@ class _Gymnasium(PPOFamily[GymGame]):
     study, title = "gymnasium", "Gymnasium"
     env_help = "The id of a Gymnasium environment with images and discrete actions."
     benchmarked = False
-    configs = (*PPOFamily.configs, TimeLimitConfig)
 
     def names(self) -> Collection[str]:
         return ()

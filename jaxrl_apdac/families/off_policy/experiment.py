@@ -91,7 +91,6 @@ def replay_trainer(
     )
     if method.parent:
         rehearse_replay(trainer)
-        trainer.trace_observing()
     return trainer
 
 

@@ -15,7 +15,6 @@ from jaxrl_apdac.families.procgen.settings import (
     LevelConfig,
     NetworkConfig,
     RolloutConfig,
-    TimeLimitConfig,
     first_test_level,
 )
 from jaxrl_apdac.interface import EnvSpec, MakeEnv
@@ -106,7 +105,7 @@ def ppo_trainer(
         games.training,
         (settings.section(RolloutConfig).rollout_steps, config.num_envs),
         execution,
-        bootstraps=settings.section(TimeLimitConfig).bootstrap_time_limits,
+        bootstraps=settings.section(RolloutConfig).bootstrap_time_limits,
     )
     return network, trainer
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from jaxrl_apdac.agents.on_policy.daac import DAACConfig
 from jaxrl_apdac.checks import match
-from jaxrl_apdac.config import SettingError, Values, config_from
+from jaxrl_apdac.config import LARGEST_COUNT, SettingError, Values, config_from
 from jaxrl_apdac.envs.procgen import GAMES, SWITCHES, choose_difficulty, fixed_levels
 from jaxrl_apdac.families.family import Family
 from jaxrl_apdac.families.procgen.methods import METHODS
@@ -19,6 +19,8 @@ from jaxrl_apdac.method import Method
 from jaxrl_apdac.runs.schema import SettingValues
 from jaxrl_apdac.settings import Settings
 
+_FINE_TUNING_RAMP = 100_000
+"""A policy file holds no optimiser and no reward scale. The rates stay low while those settle."""
 _PRESETS: dict[str, Values] = {"paper": {}, "strong": {"width": 2.0, "pooling": "average"}}
 
 
@@ -30,18 +32,26 @@ class PPOFamily[Environment](Family[Environment]):
     presets, paper_preset = _PRESETS, "paper"
     configs: tuple[type, ...] = (RolloutConfig, NetworkConfig)
 
+    def refuse_idle(self, environment: Environment, values: Values, given: Values) -> None:
+        if "muon_rate" in given and values.get("optimizer") != "muon":
+            raise SettingError("muon_rate", "has no effect without --optimizer muon")
+
     def complete(self, environment: Environment, values: Values, given: Values) -> Values:
-        """A preset that anneals does so over the run's own budget."""
-        anneals = self.presets[str(values["preset"])].get("anneal_steps")
-        if anneals and values["anneal_steps"] == anneals and "anneal_steps" not in given:
-            iteration = int(str(values["num_envs"])) * int(str(values["rollout_steps"]))
-            return {**values, "anneal_steps": max(int(str(values["steps"])), iteration)}
-        return values
+        """A preset that anneals does so over the run's own budget, and fine-tuning is gentle."""
+        iteration = int(str(values["num_envs"])) * int(str(values["rollout_steps"]))
+        anneals, changes = self.presets[str(values["preset"])].get("anneal_steps"), {}
+        if anneals and values.get("anneal_steps") == anneals:
+            changes["anneal_steps"] = min(max(int(str(values["steps"])), iteration), LARGEST_COUNT)
+        if values.get("init_from"):
+            changes["ramp_steps"] = _FINE_TUNING_RAMP
+        return {name: x if name in given else changes.get(name, x) for name, x in values.items()}
+
+    def record(self, environment: Environment, values: Values) -> SettingValues:
+        idle = () if values.get("optimizer") == "muon" else ("muon_rate",)
+        return super().record(environment, {k: x for k, x in values.items() if k not in idle})
 
     def check(self, settings: Settings[Environment]) -> None:
         config = settings.section(settings.method.config)
-        if "muon_rate" in settings.flags and config.optimizer != "muon":
-            raise SettingError("muon_rate", "has no effect without --optimizer muon")
         config.check_batch(settings.section(RolloutConfig).rollout_steps)
         if isinstance(config, DAACConfig) and settings.values.get("shared_stages"):
             raise InputError(
@@ -83,6 +93,11 @@ class _Procgen(PPOFamily[str]):
             )
         return {**values, "start_level": fixed.start, "num_levels": len(fixed)}
 
+    def refuse_idle(self, environment: str, values: Values, given: Values) -> None:
+        super().refuse_idle(environment, values, given)
+        if values["bootstrap_time_limits"]:
+            raise SettingError("bootstrap_time_limits", "has no effect on Procgen")
+
     def implied(self, values: Values) -> Values:
         if match(values["difficulty"], ["hard"]) is None:
             return {}
@@ -100,6 +115,7 @@ class _Procgen(PPOFamily[str]):
     def record(self, environment: str, values: Values) -> SettingValues:
         """A switch for the game's look is recorded only if it is not at its default."""
         usual = SWITCHES.keys() - config_from(LevelConfig, values).changed_switches().keys()
+        usual.add("bootstrap_time_limits")
         return super().record(environment, {k: x for k, x in values.items() if k not in usual})
 
     def run_name(self, values: Values) -> str:

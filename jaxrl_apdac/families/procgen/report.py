@@ -133,8 +133,9 @@ def _caveats(cohort: Cohort) -> list[Note]:
         for seed in cohort.seeds
         if seed.scores and not seed.scores.keys() >= set(_SETS)
     ]
-    if not cohort.seeds[0].settings["num_levels"]:
-        notes.append(Note("No level is held out", "These runs train on all levels."))
+    settings = cohort.seeds[0].settings
+    if not settings["num_levels"] or settings["difficulty"] == "exploration":
+        notes.append(Note("No level is held out", "These runs train on all levels that they play."))
     if unranged := [game for game in cohort.games if game not in _ranges(cohort)]:
         text = "Left out of aggregates: no normalisation range is known at this difficulty."
         notes.append(Note(distinct(unranged), text))

@@ -14,14 +14,8 @@ class RolloutConfig(Config):
 
     rollout_steps: Count = 256
     """How many steps each environment plays in an iteration."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class TimeLimitConfig(Config):
-    """Learning"""
-
     bootstrap_time_limits: bool = False
-    """Count the value of the last frame where a time limit cuts an episode short."""
+    """Count the last frame's value at a time limit. Only Gymnasium has this, and turns it on."""
 
 
 @dataclass(frozen=True, kw_only=True)
