@@ -5,14 +5,14 @@ interface, which later releases keep. Every other submodule is private.
 """
 
 from jaxrl_apdac import losses, methods, rendering
-from jaxrl_apdac.agents.off_policy.april import april
-from jaxrl_apdac.agents.off_policy.april_ddqn import april_ddqn, ddqn
-from jaxrl_apdac.agents.off_policy.ddpg import AprilConfig
-from jaxrl_apdac.agents.off_policy.double_q import DDQNConfig
-from jaxrl_apdac.agents.on_policy.daac import DAACConfig, daac
-from jaxrl_apdac.agents.on_policy.idaac import IDAACConfig, idaac
-from jaxrl_apdac.agents.on_policy.ppo import PPOConfig, ppo
-from jaxrl_apdac.interface import (
+from jaxrl_apdac.agents.april import april
+from jaxrl_apdac.agents.april_ddqn import april_ddqn, ddqn
+from jaxrl_apdac.agents.daac import DAACConfig, daac
+from jaxrl_apdac.agents.ddpg import AprilConfig
+from jaxrl_apdac.agents.double_q import DDQNConfig
+from jaxrl_apdac.agents.idaac import IDAACConfig, idaac
+from jaxrl_apdac.agents.ppo import PPOConfig, ppo
+from jaxrl_apdac.base.interface import (
     Agent,
     EnvSpec,
     InputError,
@@ -21,8 +21,8 @@ from jaxrl_apdac.interface import (
     TimeStep,
     Transition,
 )
-from jaxrl_apdac.library import evaluate, train
-from jaxrl_apdac.method import Method
+from jaxrl_apdac.base.method import Method
+from jaxrl_apdac.launch.library import evaluate, train
 from jaxrl_apdac.networks.control import (
     AprilNetworks,
     Critic,
@@ -34,7 +34,7 @@ from jaxrl_apdac.networks.control import (
 from jaxrl_apdac.networks.dueling import DuelingNetwork
 from jaxrl_apdac.networks.impala import ActorCritic
 from jaxrl_apdac.ops.replay import Replay
-from jaxrl_apdac.policy import Policy, load_policy
+from jaxrl_apdac.policies.policy import Policy, load_policy
 
 __all__ = [
     "ActorCritic",

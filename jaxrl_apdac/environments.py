@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl_apdac.checks import choose
-from jaxrl_apdac.envs.atari.emulator import bare_name, games
-from jaxrl_apdac.envs.control import registration  # noqa: F401
+from jaxrl_apdac.base.checks import choose
+from jaxrl_apdac.base.interface import EnvSpec, InputError, TimeStep
+from jaxrl_apdac.envs.atari import bare_name, games
+from jaxrl_apdac.envs.control import as_gymnasium  # noqa: F401
 from jaxrl_apdac.envs.control.task import Task
 from jaxrl_apdac.envs.control.tasks import BUILT_IN
 from jaxrl_apdac.envs.custom.gym_task import gymnasium_task
 from jaxrl_apdac.envs.custom.mujoco_task import mujoco_task
 from jaxrl_apdac.envs.procgen import GAMES, SPEC, Levels, Procgen, choose_difficulty, fixed_levels
-from jaxrl_apdac.families.atari.family import ATARI
-from jaxrl_apdac.families.atari.trainer import AtariGames
-from jaxrl_apdac.interface import EnvSpec, InputError, TimeStep
+from jaxrl_apdac.families.april.atari import AtariGames
+from jaxrl_apdac.families.april.atari_settings import ATARI
 from jaxrl_apdac.training.machine import cores
 from jaxrl_apdac.training.seeds import streams_for
 

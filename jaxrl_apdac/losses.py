@@ -1,15 +1,16 @@
 """Losses, targets and attention targets, as functions of arrays. This module is public."""
 
-from jaxrl_apdac.agents.on_policy.ppo import ppo_loss
+from jaxrl_apdac.agents.ppo import ppo_loss
 from jaxrl_apdac.ops.attention import alignment_loss, attention_target, mask_loss, object_weights
-from jaxrl_apdac.ops.policy_losses import (
+from jaxrl_apdac.ops.losses import (
     clipped_policy_loss,
     clipped_value_loss,
+    critic_loss,
+    double_q_target,
     entropy,
     log_probability,
 )
 from jaxrl_apdac.ops.returns import generalized_advantages
-from jaxrl_apdac.ops.value_losses import critic_loss, double_q_target
 
 __all__ = [
     "alignment_loss",

@@ -3,16 +3,14 @@
 from collections.abc import Mapping
 from types import MappingProxyType
 
-from jaxrl_apdac.families.atari import methods as _atari
-from jaxrl_apdac.families.control import methods as _control
-from jaxrl_apdac.families.procgen import methods as _procgen
-from jaxrl_apdac.method import Method
+from jaxrl_apdac.base.method import Method
+from jaxrl_apdac.families.methods import ATARI_METHODS, CONTROL_METHODS, PROCGEN_METHODS
 
-PROCGEN: Mapping[str, Method] = MappingProxyType(_procgen.METHODS)
+PROCGEN: Mapping[str, Method] = MappingProxyType(PROCGEN_METHODS)
 """The PPO family, which also trains on Gymnasium environments, by the names that `--algo` takes."""
-CONTROL: Mapping[str, Method] = MappingProxyType(_control.METHODS)
+CONTROL: Mapping[str, Method] = MappingProxyType(CONTROL_METHODS)
 """APRiL, its ablations and its baselines on control tasks."""
-ATARI: Mapping[str, Method] = MappingProxyType(_atari.METHODS)
+ATARI: Mapping[str, Method] = MappingProxyType(ATARI_METHODS)
 """APRiL, its ablations and its baselines on Atari."""
 
 apdac = PROCGEN["apdac"]

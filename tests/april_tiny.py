@@ -1,7 +1,7 @@
 """APRiL at sizes that compile and run in seconds."""
 
-from jaxrl_apdac.checks import flag
-from jaxrl_apdac.families.control.family import CONTROL
+from jaxrl_apdac.base.checks import flag
+from jaxrl_apdac.families.april.control_settings import CONTROL
 
 _TINY = {
     "num_envs": 4,

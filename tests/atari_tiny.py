@@ -1,7 +1,7 @@
 """Atari runs at sizes that compile and play in seconds."""
 
-from jaxrl_apdac.checks import flag
-from jaxrl_apdac.families.atari.family import ATARI
+from jaxrl_apdac.base.checks import flag
+from jaxrl_apdac.families.april.atari_settings import ATARI
 
 _TINY = {"env": "pong", "preset": "small", "num_envs": 2, "rollout_steps": 4, "updates": 2}
 _TINY |= {"warmup_steps": 8, "replay_size": 40, "batch_size": 2, "time_limit": 6}

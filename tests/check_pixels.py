@@ -15,10 +15,11 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from jaxrl_apdac import load_policy, pretrained
-from jaxrl_apdac.config import config_from
+from jaxrl_apdac import load_policy
+from jaxrl_apdac.base.config import config_from
 from jaxrl_apdac.envs.procgen import SPEC, Procgen
-from jaxrl_apdac.families.procgen.settings import LevelConfig
+from jaxrl_apdac.families.ppo.settings import LevelConfig
+from jaxrl_apdac.policies import pretrained
 from jaxrl_apdac.runs.policy_file import read_header
 
 

@@ -12,7 +12,7 @@ import jax
 import pytest
 
 from jaxrl_apdac.cli.main import main
-from jaxrl_apdac.kernels.library import is_available
+from jaxrl_apdac.kernels.native import is_available
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25)
 hypothesis.settings.load_profile("seeded")

@@ -4,14 +4,13 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from jaxrl_apdac.families.procgen.methods import METHODS
-from jaxrl_apdac.launch import launch, prepare_run
+from jaxrl_apdac.families.methods import PROCGEN_METHODS
+from jaxrl_apdac.launch.run import launch, prepare_run
 from jaxrl_apdac.runs.records import read_scores
-from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.training.experiment import Experiment
-from jaxrl_apdac.training.footprint import Footprint, Working
 from jaxrl_apdac.training.machine import Memory
-from jaxrl_apdac.training.options import RunOptions
+from jaxrl_apdac.training.memory import Footprint, Working
+from jaxrl_apdac.training.settings import RunOptions, Settings
 from jaxrl_apdac.training.status import Status
 from tests.tiny import rows
 
@@ -77,8 +76,6 @@ def counting_experiment(trainer=None, curve=curve, score=score, **changes):
         "footprint": footprint_of(1),
         "disk": 1000,
         "remedy": "Count less.",
-        "steps_per_core_second": 1e9,
-        "short_run": [],
     }
     return Experiment(**fields | changes)
 
@@ -88,7 +85,7 @@ def counting_run(out, trainer=None, experiment=(), settings=SETTINGS, **options)
     resolved = Settings(
         study="counting",
         environment=None,
-        method=METHODS["ppo"],
+        method=PROCGEN_METHODS["ppo"],
         values=settings,
         recorded=settings,
         departures={},

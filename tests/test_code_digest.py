@@ -3,7 +3,7 @@ import runpy
 import optax
 import pytest
 
-from jaxrl_apdac.code_digest import digest_of_code
+from jaxrl_apdac.base.code_digest import digest_of_code
 
 CODE = '''
 import argparse

@@ -13,15 +13,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxrl_apdac.console.training import train_as_command, train_in_program
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.launch.training import train_as_command, train_in_program
 from jaxrl_apdac.runs.folder import open_seeds
 from jaxrl_apdac.runs.records import read_run
 from jaxrl_apdac.training import machine
-from jaxrl_apdac.training.execution import Execution
-from jaxrl_apdac.training.hosts import Host
+from jaxrl_apdac.training.execution import Execution, Host
 from jaxrl_apdac.training.machine import Memory
-from jaxrl_apdac.training.waves import seeds_at_once
+from jaxrl_apdac.training.memory import seeds_at_once
 from tests.counting import (
     Counting,
     assert_complete,

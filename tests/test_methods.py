@@ -78,7 +78,7 @@ def test_evaluate_repeats_the_score_from_the_objects_and_films(seed, capsys):
 
 def test_evaluate_runs_no_code_unasked_and_prints_a_command_that_works(command, seed, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("jaxrl_apdac.user_code.import_place", lambda place: pytest.fail(place))
+        patch.setattr("jaxrl_apdac.base.user_code.import_place", lambda place: pytest.fail(place))
         outcome = command("evaluate", seed)
     tiny.assert_refused(outcome, f"needs the code in '{FILE}:dial' and '{FILE}:small'")
     words = shlex.split(outcome.err.partition("evaluate ")[2])

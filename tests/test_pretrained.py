@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jaxrl_apdac import InputError, evaluate, load_policy, pretrained, train
+from jaxrl_apdac import InputError, evaluate, load_policy, train
 from jaxrl_apdac.families.registry import resolve
+from jaxrl_apdac.policies import pretrained
 from jaxrl_apdac.runs.policy_file import read_header, read_policy, write_policy
 from jaxrl_apdac.runs.records import read_run
 

@@ -15,11 +15,11 @@ import pytest
 from flax import struct
 
 import jaxrl_apdac
-from jaxrl_apdac import ActorCritic, InputError, evaluate, load_policy, losses, ppo, pretrained
-from jaxrl_apdac.families.procgen.family import PROCGEN
-from jaxrl_apdac.families.procgen.settings import LevelConfig, first_test_level
+from jaxrl_apdac import ActorCritic, InputError, evaluate, load_policy, losses, ppo
+from jaxrl_apdac.base.limits import LARGEST
+from jaxrl_apdac.families.ppo.settings import PROCGEN, LevelConfig, first_test_level
 from jaxrl_apdac.families.registry import FAMILIES, resolve
-from jaxrl_apdac.limits import LARGEST
+from jaxrl_apdac.policies import pretrained
 from jaxrl_apdac.runs.policy_file import read_policy, write_policy
 from jaxrl_apdac.runs.records import read_run, read_scores
 from tests import own_envs, tiny

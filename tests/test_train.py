@@ -13,7 +13,7 @@ import pytest
 from gymnasium.wrappers import TimeLimit, TransformReward
 
 from jaxrl_apdac import InputError, environments, evaluate, load_policy, train
-from jaxrl_apdac.envs.custom.gym_game import GymGame
+from jaxrl_apdac.envs.custom.gym_batch import GymGame
 from jaxrl_apdac.families.registry import resolve
 from jaxrl_apdac.runs.checkpoints import Checkpoints
 from jaxrl_apdac.runs.records import read_run, read_scores

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from jaxrl_apdac.families.procgen.methods import METHODS
-from jaxrl_apdac.report import figures, published, words
+from jaxrl_apdac.base import words
+from jaxrl_apdac.families.methods import PROCGEN_METHODS
+from jaxrl_apdac.report import figures, published
 from jaxrl_apdac.report.learning import band, smooth
 from jaxrl_apdac.report.loading import Seed, load
 
@@ -20,7 +21,7 @@ _SETS = {"train": "Training levels", "test": "Unseen levels"}
 
 def _lines(seeds: list[Seed], levels: str) -> list[figures.Line]:
     lines = []
-    for algo, method in METHODS.items():
+    for algo, method in PROCGEN_METHODS.items():
         curves = [smooth(x.curves[f"{levels}/return"], _WINDOW) for x in seeds if x.algo == algo]
         if curves:
             label = f"{method.label}, {words.count(len(curves), 'seed')}"
@@ -36,7 +37,7 @@ def _draw() -> Figure:
     figure = figures.curve_grid(panels, "Return on BigFish", [_BUDGET], behind=behind)
     train, test = figure.axes
     score = published.TEST_COLUMNS["IDAAC [1]"]["bigfish"].mean
-    style = METHODS["idaac"].style
+    style = PROCGEN_METHODS["idaac"].style
     test.plot(_BUDGET, score, color=style.colour, marker=style.marker, markersize=5)
     place = {"xytext": (3, 5), "textcoords": "offset points", "ha": "right", "va": "bottom"}
     test.annotate("IDAAC as published", (_BUDGET, score), color=style.colour, **place)

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxrl_apdac.config import LARGEST_COUNT, Config, Positive, Range
+from jaxrl_apdac.base.config import Config, Positive, Range
+from jaxrl_apdac.base.limits import LARGEST_COUNT
 
 _MUON_MOMENTUM = 0.9
 _NARROWEST_FOR_MUON = 8

@@ -4,23 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated
 
-import tyro
-
-from jaxrl_apdac.cli.parsing import parse
-from jaxrl_apdac.console.evaluation import EvaluationOptions, evaluate_run
-from jaxrl_apdac.console.messages import command_line
-from jaxrl_apdac.families.players import CodeNeededError
-from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.launch import cache_compilations
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.cli.flags import parse
+from jaxrl_apdac.families.registry import CodeNeededError
+from jaxrl_apdac.launch.evaluation import EvaluationOptions, evaluate_run
+from jaxrl_apdac.launch.messages import command_line
+from jaxrl_apdac.launch.run import cache_compilations
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Flags(EvaluationOptions):
     """Score saved policies, listing every episode. The run's own scores are left as they are."""
 
-    run: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="RUN")]
+    run: Path
     """A run's folder, one seed's folder, a policy.safetensors, or pretrained:NAME."""
     algo: str | None = None
     """FILE.py:NAME of your method, if it has its own network or acts in its own way."""

@@ -14,11 +14,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrl_apdac.checks import flag
-from jaxrl_apdac.config import Setting, Value, settings_of
+from jaxrl_apdac.base.checks import flag
+from jaxrl_apdac.base.config import Setting, Value, settings_of
+from jaxrl_apdac.base.method import Method
+from jaxrl_apdac.base.words import literal, short
 from jaxrl_apdac.families.family import Family
-from jaxrl_apdac.method import Method
-from jaxrl_apdac.report.words import literal, short
 
 _INTRODUCTION = (
     "Train a method, or resume a stopped run by repeating its command. Add --env, --algo or "

@@ -1,14 +1,13 @@
 """The entry point, which runs a command and turns a failure into a message and an exit status."""
 
-import importlib
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
-from jaxrl_apdac.checks import flag
-from jaxrl_apdac.config import SettingError
-from jaxrl_apdac.console.streams import forgiving_output
-from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.training.out_of_memory import explaining_out_of_memory
+from jaxrl_apdac.base.checks import flag
+from jaxrl_apdac.base.interface import InputError, SettingError
+from jaxrl_apdac.launch.display import forgiving_output
+from jaxrl_apdac.training.machine import explaining_out_of_memory
 
 COMMANDS = {
     "quickstart": "a first run that a CPU finishes in minutes, with a film of its policy",
@@ -31,14 +30,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if command not in COMMANDS:
             raise InputError(f"unknown command {command!r}; choose from {', '.join(COMMANDS)}")
-        if "" not in sys.path:
+        # A user's own `experiments` must not hide ours, so the benchmark stays out of their folder.
+        if command != "benchmark" and "" not in sys.path:
             sys.path.append("")  # so that --env MODULE:ID finds a module here, as under python -m
-        from jaxrl_apdac.cli import train
-
         with explaining_out_of_memory("Ask for less at a time, or end other programs that use it."):
-            if command in train.COMMANDS:
-                return train.run(command, flags)
-            status: int = importlib.import_module(f"jaxrl_apdac.cli.{command}").run(flags)
+            if command in ("apdac", "april"):
+                return int(import_module("jaxrl_apdac.cli.train").run(command, flags))
+            ours = f"jaxrl_apdac.cli.{command}"
+            module = "experiments.benchmark.command" if command == "benchmark" else ours
+            return int(import_module(module).run(flags))
     except SettingError as error:
         print(f"error: {flag(error.name)} {error.complaint}", file=sys.stderr)
         return 2
@@ -53,4 +53,3 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-    return status

@@ -4,17 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from jaxrl_apdac.base.config import Config, CountFromZero
 from jaxrl_apdac.cli import train
-from jaxrl_apdac.cli.parsing import parse
-from jaxrl_apdac.config import Config, CountFromZero
-from jaxrl_apdac.console.display import mean_with_interval
-from jaxrl_apdac.console.messages import command_line
-from jaxrl_apdac.families.players import open_player
-from jaxrl_apdac.families.procgen.random_play import lead_in_standard_errors, random_returns
-from jaxrl_apdac.families.procgen.settings import LevelConfig
-from jaxrl_apdac.playback.saved import Request, read_saved
+from jaxrl_apdac.cli.flags import parse
+from jaxrl_apdac.envs.procgen import SPEC, Levels, Procgen
+from jaxrl_apdac.families.ppo.settings import LevelConfig
+from jaxrl_apdac.families.registry import open_player
+from jaxrl_apdac.launch.display import mean_with_interval
+from jaxrl_apdac.launch.messages import command_line
+from jaxrl_apdac.policies.saved import Request, read_saved
 from jaxrl_apdac.runs.records import POLICY, read_scores, seed_path, write_atomically
 from jaxrl_apdac.training.execution import Execution
+from jaxrl_apdac.training.machine import cores
+from jaxrl_apdac.training.seeds import streams_for
 
 _GAME, _LEVELS, _NAME = "starpilot", 1, "quickstart"
 # One level, half the width and frequent small updates let it learn within so few steps.
@@ -72,3 +76,21 @@ def _film(folder: Path) -> Path:
     path.parent.mkdir(exist_ok=True)
     write_atomically(path, gif)
     return path
+
+
+def random_returns(levels: Levels, episodes: int) -> list[float]:
+    """The returns of uniformly random actions, which are the same on every call."""
+    games = Procgen(levels, streams_for(0, "random play", 0, episodes), cores())
+    random, returns, live = np.random.default_rng(0), np.zeros(episodes), np.ones(episodes, bool)
+    games.reset()
+    while live.any():
+        now = games.step(random.integers(SPEC.num_actions, size=episodes), live)
+        returns[live] += now.reward[live]
+        live &= ~(now.terminated | now.truncated)
+    return [float(value) for value in returns]
+
+
+def lead_in_standard_errors(returns: Sequence[float], others: Sequence[float]) -> float:
+    """How far the first mean lies above the second, in standard errors of their difference."""
+    variance = sum(np.var(sample, ddof=1) / len(sample) for sample in (returns, others))
+    return float((np.mean(returns) - np.mean(others)) / np.sqrt(variance))

@@ -4,13 +4,9 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
-import tyro
-
-from jaxrl_apdac.cli.parsing import parse
-from jaxrl_apdac.console.messages import command_line
-from jaxrl_apdac.families.registry import reports
+from jaxrl_apdac.cli.flags import parse
+from jaxrl_apdac.launch.messages import command_line
 from jaxrl_apdac.report.build import build
 from jaxrl_apdac.report.cohorts import Options
 from jaxrl_apdac.report.page import write
@@ -22,13 +18,13 @@ _NOTES_SHOWN = 10
 class _Flags(Options):
     """Write FOLDER/report/index.html, with figures as PDF and PNG and tables as CSV and LaTeX."""
 
-    folder: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="FOLDER")]
+    folder: Path
     """Holds the runs: the root of them all, one game, one run or one seed."""
 
 
 def run(argv: Sequence[str]) -> int:
     flags = parse(_Flags, "report", argv)
-    report, wanted = build(flags.folder, flags, reports()), flags.folder / "report"
+    report, wanted = build(flags.folder, flags), flags.folder / "report"
     page = write(report, wanted)
     notes = [*report.notes, *(note for chapter in report.chapters for note in chapter.notes)]
     for note in notes[:_NOTES_SHOWN]:

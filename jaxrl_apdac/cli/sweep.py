@@ -9,26 +9,29 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
 
 import jax
-import tyro
 
-from jaxrl_apdac.cli.parsing import parse
-from jaxrl_apdac.console.display import duration
-from jaxrl_apdac.console.signals import handling_stops
-from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.report.words import count, printable, short
-from jaxrl_apdac.runs.finding import seeds_of
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.base.words import count, printable, short
+from jaxrl_apdac.cli.flags import parse
+from jaxrl_apdac.launch.display import duration, handling_stops
+from jaxrl_apdac.runs.stored import seeds_of
 from jaxrl_apdac.sweep.driver import Engine, run_jobs
 from jaxrl_apdac.sweep.file import Sweep, read_sweep
-from jaxrl_apdac.sweep.ledger import Ledger
+from jaxrl_apdac.sweep.ledger import (
+    STATES,
+    Ledger,
+    Progress,
+    Standing,
+    progress,
+    seconds_left,
+    survey,
+)
 from jaxrl_apdac.sweep.local import Hardware, Local
 from jaxrl_apdac.sweep.plan import Cost, Job, estimate, plan_jobs
 from jaxrl_apdac.sweep.slurm import Slurm
-from jaxrl_apdac.sweep.status import STATES, Progress, Standing, progress, seconds_left, survey
-from jaxrl_apdac.training.disk import nearest_existing
-from jaxrl_apdac.training.machine import gigabytes
+from jaxrl_apdac.training.machine import gigabytes, nearest_existing
 
 # Not `-m experiments...`, which a user's own package of that name would hide.
 _PROGRAM = ["-uc", "from jaxrl_apdac.cli.main import main; raise SystemExit(main())"]
@@ -39,11 +42,9 @@ _SECONDS_BETWEEN_LINES = 100
 class _Flags:
     """Run a grid of runs, and write their report. The same command runs what is unfinished."""
 
-    file: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="FILE")]
+    file: Path
     """A TOML file, or the name of one that ships with the package, such as small."""
-    set: tyro.conf.UseAppendAction[tuple[str, ...]] = field(
-        default=(), metadata={"value": "KEY=VALUE"}
-    )
+    set: tuple[str, ...] = field(default=(), metadata={"value": "KEY=VALUE"})
     """Replace or add a key of the file, as in --set steps=1M --set slurm.time=12:00:00."""
     dry_run: bool = False
     """List the jobs with the memory and disk that they need, and write nothing."""

@@ -3,30 +3,22 @@
 import argparse
 import atexit
 import gc
-from collections.abc import Mapping, Sequence
-from typing import NoReturn
+from collections.abc import Sequence
 
-from jaxrl_apdac.checks import choose, flag
+from jaxrl_apdac.base.checks import choose
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.base.method import Method
+from jaxrl_apdac.cli.flags import Parser, read_flags
 from jaxrl_apdac.cli.help import Scope, help_text
-from jaxrl_apdac.config import Setting, Value
-from jaxrl_apdac.conversion import read_word
 from jaxrl_apdac.families.registry import (
     COMMANDS,
     build_experiment,
     find_family,
+    find_method,
     flags_of,
     resolve,
+    users_environment,
 )
-from jaxrl_apdac.families.users import find_method, users_environment
-from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.method import Method
-
-__all__ = ["COMMANDS", "run"]
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(message)
 
 
 def run(command: str, argv: Sequence[str]) -> int:
@@ -37,20 +29,20 @@ def run(command: str, argv: Sequence[str]) -> int:
         # Python's last garbage collection walks all of JAX's objects, a fifth of the whole wait.
         atexit.register(gc.freeze)
         return 0
-    given = _read_flags(argv, flags_of(command, *[method] if isinstance(method, Method) else []))
+    given = read_flags(argv, flags_of(command, *[method] if isinstance(method, Method) else []))
     env, algo = given.pop("env", None), given.pop("algo", None)
     if env is None:
         raise InputError("--env is required. --help lists the environments.")
     settings = resolve(command, env, str(algo or ""), given, resuming=True)
 
-    from jaxrl_apdac.console.training import train_as_command  # too slow an import for --help
+    from jaxrl_apdac.launch.training import train_as_command  # too slow an import for --help
 
     return train_as_command(settings, build_experiment, [command, *argv])
 
 
 def _read_choice(argv: Sequence[str]) -> argparse.Namespace:
     """Read the flags that decide which other flags there are."""
-    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser = Parser()
     parser.add_argument("-h", "--help", action="store_true")
     for name in ("--env", "--algo", "--preset"):
         parser.add_argument(name, type=lambda word: None if word == "None" else word)
@@ -76,25 +68,3 @@ def _scopes(command: str, choice: argparse.Namespace, method: str | Method | Non
     if not scopes:
         raise refusals[0]
     return scopes
-
-
-def _read_flags(argv: Sequence[str], settings: Mapping[str, Setting]) -> dict[str, Value]:
-    """A yes-or-no setting is written `--name`, `--no-name`, `--name True` or `--name False`."""
-    parser = _Parser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
-    for name, setting in settings.items():
-        if setting.kind is bool:
-            parser.add_argument(*_spellings(name), dest=name, nargs="?", const="True")
-            parser.add_argument(
-                *_spellings(f"no_{name}"), dest=name, action="store_const", const="False"
-            )
-        else:
-            parser.add_argument(*_spellings(name), dest=name)
-    words, unknown = parser.parse_known_args(argv)
-    if unknown:
-        choose("flag", unknown[0].partition("=")[0], map(flag, settings))
-        raise InputError(f"cannot read {unknown[0]!r}. Flags are written as in --num-envs 64.")
-    return {name: read_word(settings[name], word) for name, word in vars(words).items()}
-
-
-def _spellings(name: str) -> set[str]:
-    return {flag(name), f"--{name}"}

@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
-from jaxrl_apdac.interface import TimeStep
+from jaxrl_apdac.base.interface import TimeStep
 
 type Rows = NDArray[np.bool_]
 """A mask that selects some of the environments in a batch."""
@@ -127,3 +128,53 @@ class EpisodicEnv:
         reward = np.zeros(len(self._all_rows), np.float32)
         info = {"time": self._clock.step}
         return TimeStep(obs, reward, ~self._all_rows, ~self._all_rows, info, obs)
+
+
+@jax.jit
+def _choose(rows: Array, chosen: Frames, otherwise: Frames) -> Frames:
+    return (
+        jnp.where(rows[:, None, None, None], chosen[0], otherwise[0]),
+        jnp.where(rows[:, None, None], chosen[1], otherwise[1]),
+    )
+
+
+@jax.jit
+def _stack(is_first_step: Array, previous: Frames, current: Frames) -> Frames:
+    (old_image, old_labels), (image, labels) = _choose(is_first_step, current, previous), current
+    return jnp.concatenate([old_image, image], axis=-1), jnp.where(labels > 0, labels, old_labels)
+
+
+class TwoFrames:
+    """A `World` whose images are the previous frame's channels, then the current frame's.
+
+    A pixel has its current label or, on background, its previous one, because a mask that hid the
+    old pose would hide the motion. An episode starts with two copies of its first frame.
+    """
+
+    def __init__(self, world: World, size: int, image_size: int) -> None:
+        self._world = world
+        shape = (size, image_size, image_size)
+        self._previous = self._current = jnp.zeros((*shape, 3), "uint8"), jnp.zeros(shape, "uint8")
+
+    def begin(self, rows: Rows, clock: Clock) -> None:
+        self._world.begin(rows, clock)
+
+    def advance(self, rows: Rows, actions: NDArray[np.float32]) -> tuple[NDArray[Any], Rows]:
+        self._previous = _choose(rows, self._current, self._previous)
+        return self._world.advance(rows, actions)
+
+    def state(self) -> NDArray[np.float32]:
+        return self._world.state()
+
+    def draw(self, rows: Rows, clock: Clock) -> Frames:
+        self._current = _choose(rows, self._world.draw(rows, clock), self._current)
+        frames: Frames = _stack(clock.step == 0, self._previous, self._current)
+        return frames
+
+    def save(self) -> Snapshot:
+        image, labels = map(np.asarray, self._previous)
+        return self._world.save() | {"previous_image": image, "previous_labels": labels}
+
+    def load(self, snapshot: Snapshot) -> None:
+        self._world.load(snapshot)
+        self._previous = jax.device_put((snapshot["previous_image"], snapshot["previous_labels"]))

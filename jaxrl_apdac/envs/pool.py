@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.base.interface import InputError
 
 
 class PoolStep(NamedTuple):

@@ -1,7 +1,5 @@
 """Procgen's 16 games, through EnvPool."""
 
-import time
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,10 +8,10 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl_apdac.checks import choose
+from jaxrl_apdac.base.checks import choose
+from jaxrl_apdac.base.interface import EnvSpec, InputError, TimeStep, Tree
 from jaxrl_apdac.envs.episodes import episode_seed
 from jaxrl_apdac.envs.pool import Pool, PoolStep
-from jaxrl_apdac.interface import EnvSpec, InputError, TimeStep, Tree
 
 GAMES = (
     *("bigfish", "bossfight", "caveflyer", "chaser", "climber", "coinrun", "dodgeball"),
@@ -48,8 +46,6 @@ SPEC = EnvSpec(jax.ShapeDtypeStruct((64, 64, 3), np.uint8), num_actions=15)
 ALL_LEVELS = range(2**31 - 1)
 
 _ERA_STEPS = 2048  # stored checkpoints can be replayed only with this value
-_TIMED_ROUNDS = 4
-_SECONDS_WITHOUT_WARNING = 60
 
 
 @dataclass(frozen=True)
@@ -136,16 +132,12 @@ class Procgen:
     def restore(
         self, snapshot: Mapping[str, NDArray[Any]], progress: Callable[[float], None]
     ) -> TimeStep:
-        """Replay the games. Older snapshots have no clock, and lie wholly in the first era."""
+        """Replay the games."""
         episodes, lengths = snapshot["episodes"], snapshot["lengths"]
-        self._clock[:] = snapshot.get("clock", 0)
+        self._clock[:] = snapshot["clock"]
         rows, rounds = self._join(), int(episodes.max() + lengths.max())
-        times = []
         for episode in range(episodes.max()):
             self._reset(self._ids[episodes > episode], rows)
-            times.append(time.perf_counter())
-            if episode == _TIMED_ROUNDS:  # the first round makes the pools, so it is not timed
-                _warn_if_slow((times[-1] - times[0]) / _TIMED_ROUNDS * episodes.mean())
             progress(episode / rounds)
         for step in range(lengths.max()):
             playing = lengths > step
@@ -226,16 +218,6 @@ class Procgen:
     def _time_step(self, rows: PoolStep) -> TimeStep:
         info = {"level": rows.info["level_seed"], "episode_step": self._lengths.copy()}
         return TimeStep(rows.obs, rows.reward, rows.terminated, rows.truncated, info)
-
-
-def _warn_if_slow(seconds: float) -> None:
-    if seconds > _SECONDS_WITHOUT_WARNING:
-        warnings.warn(
-            f"replaying these games to resume exactly will take about {seconds / 60:,.0f} min. To "
-            "begin new episodes at once instead, stop now and add --fresh-games; nothing that "
-            "was learned is lost.",
-            stacklevel=1,
-        )
 
 
 def _write_rows(whole: Tree, ids: NDArray[np.int32], rows: Tree) -> None:

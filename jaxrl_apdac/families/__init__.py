@@ -1,1 +1,1 @@
-"""The families of environments. Each has a folder here, and one line in `registry`."""
+"""The families of environments, and the methods that train on each."""

@@ -2,46 +2,30 @@
 
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from jaxrl_apdac.checks import choose, flag, match
-from jaxrl_apdac.config import Setting, Values, config_from, settings_of
-from jaxrl_apdac.conversion import convert_all
+from jaxrl_apdac.base.checks import choose, flag, match
+from jaxrl_apdac.base.config import Setting, Values, config_from, convert_all, settings_of
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.base.limits import check_limits
+from jaxrl_apdac.base.method import Method, built_in_ancestor
 from jaxrl_apdac.families.fine_tuning import FineTuningConfig, initial_policy
 from jaxrl_apdac.families.resuming import set_by, stored_defaults
-from jaxrl_apdac.families.users import check_derived
-from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.limits import check_limits
-from jaxrl_apdac.method import Method, built_in_ancestor
-from jaxrl_apdac.runs.records import seed_path
-from jaxrl_apdac.runs.schema import Departure, Origin, PolicyHeader, SettingValues
+from jaxrl_apdac.runs.records import Departure, Origin, PolicyHeader, SettingValues, seed_path
 from jaxrl_apdac.runs.stored import furthest_run
-from jaxrl_apdac.settings import Settings
-from jaxrl_apdac.training.options import RunOptions
+from jaxrl_apdac.training.settings import RunOptions, Settings
 
 _PRESET = Setting("preset", str, optional=False, default=None, range=None)
 
 
 class Family[Environment](ABC):
-    """Environments that are trained, scored and reported in one way.
+    """Environments that are trained, scored and reported in one way."""
 
-    Beside the module that holds its subclass, a family's folder has four modules. They are
-    imported only when they are needed, which keeps `--help` quick:
-
-    - `experiment.build(settings, execution)` gives the `Experiment` to train.
-    - `player.player(settings, network, request, execution)` gives the `Player` of a stored run.
-    - `report.REPORT` is its `FamilyReport`.
-    - `benchmark.PARTS` names its parts of the benchmark, and `benchmark.compiled_runs(sizes)` the
-      runs that it compiles for a GPU. They are needed only with `benchmarked`.
-    """
-
-    study: str
-    """Its name in `run.json`, which must never change."""
+    name: str
+    """The `study` in `run.json`, which must never change."""
     title: str
     """Its name in `--help` and in messages."""
     env_help: str
@@ -58,7 +42,10 @@ class Family[Environment](ABC):
     presets: Mapping[str, Values]
     """How each preset differs from the declared defaults. The first preset is the default."""
     paper_preset: str
-    benchmarked: bool = True
+    builder: str
+    """Names the function from settings and an `Execution` to the `Experiment` to train."""
+    player: str
+    """Names the function that gives a stored run's `Player`. Both are slow to import."""
     examples: Sequence[Environment] = ()
     """The environments whose defaults `--help` shows."""
     named_settings: Collection[str] = ()
@@ -73,9 +60,6 @@ class Family[Environment](ABC):
     @abstractmethod
     def find(self, env: object) -> Environment | None:
         """The environment that a name or an object stands for, if it belongs to this family."""
-
-    def module(self, name: str) -> ModuleType:
-        return import_module(f"..{name}", type(self).__module__)
 
     def name_of(self, environment: Environment) -> str:
         return str(getattr(environment, "name", environment))
@@ -209,7 +193,7 @@ class Family[Environment](ABC):
         ancestor = built_in_ancestor(method)
         paper = {**self.paper_values(environment, ancestor, values), "algo": ancestor.name}
         settings = Settings(
-            study=self.study,
+            family=self.name,
             environment=environment,
             method=method,
             values=values,
@@ -254,7 +238,7 @@ class Family[Environment](ABC):
         declared = self.declared(method).items()
         values = {name: setting.default for name, setting in declared} | recorded
         return Settings(
-            study=self.study,
+            family=self.name,
             environment=environment,
             method=method,
             values=values,
@@ -277,7 +261,7 @@ class Family[Environment](ABC):
         if algo.parent:
             if match(algo.name, self.methods):
                 raise InputError(f"{algo.name} is a built-in method, so give yours another name")
-            check_derived(algo, self.declared)
+            _check_derived(algo, self.declared)
         return algo
 
     def owns(self, method: Method) -> bool:
@@ -299,3 +283,22 @@ def _check_annealing(settings: Settings[Any], *, is_stored: bool) -> None:
         f"--anneal-steps lowers the learning rate to zero at step {end:,}, so nothing "
         f"would be learned from there to step {settings.budget:,}. Lower --steps."
     )
+
+
+def _check_derived(method: Method, declared: Callable[[Method], Mapping[str, Setting]]) -> None:
+    """Refuse a setting that clashes with a flag, or that the method names but does not have.
+
+    A misspelt name would otherwise be ignored, and the run would not be what it claims to be.
+    """
+    ancestor = built_in_ancestor(method)
+    taken = {"env", "algo", "preset", *declared(replace(ancestor, omits=()))}
+    for name in taken & settings_of(method.config).keys() - settings_of(ancestor.config).keys():
+        raise InputError(f"{flag(name)} is a flag already, so rename it in {method.name}'s config")
+    named = [(name, "omits") for name in method.omits]
+    named += [(name, "defaults") for name in method.defaults]
+    for game, values in method.per_game.items():
+        named += [(name, "per_game") for name in values.keys() - ancestor.per_game.get(game, {})]
+    known = declared(replace(method, omits=()))
+    for name, part in named:
+        if (meant := choose(f"setting in {method.name}'s {part}:", name, known)) != name:
+            raise InputError(f"write {name!r} as {meant!r} in {method.name}'s {part}")

@@ -6,17 +6,26 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from jaxrl_apdac import pretrained
-from jaxrl_apdac.agents.fine_tuning import with_policy_weights
-from jaxrl_apdac.config import Config, SettingError
-from jaxrl_apdac.interface import Agent, InputError
+import jax
+import jax.numpy as jnp
+
+from jaxrl_apdac.agents.on_policy import OnPolicyState
+from jaxrl_apdac.agents.pair import PairState
+from jaxrl_apdac.base.config import Config
+from jaxrl_apdac.base.interface import Agent, InputError, SettingError, Tree
 from jaxrl_apdac.networks.descriptions import same_networks
 from jaxrl_apdac.networks.rebuilding import AprilActors, PolicyNetwork
-from jaxrl_apdac.runs.finding import seeds_of
+from jaxrl_apdac.policies import pretrained
 from jaxrl_apdac.runs.policy_file import read_policy
-from jaxrl_apdac.runs.records import POLICY
-from jaxrl_apdac.runs.schema import InitialPolicy, RunRecord
-from jaxrl_apdac.settings import InitialWeights, Settings
+from jaxrl_apdac.runs.records import POLICY, InitialPolicy, RunRecord
+from jaxrl_apdac.runs.stored import seeds_of
+from jaxrl_apdac.training.settings import InitialWeights, Settings
+
+_NORMALISER_STEPS = 1_000_000
+"""A policy file does not say how many states its normaliser has seen, so it counts as this many.
+
+With a small count, the first rollouts would replace the statistics that the actor relies on.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,3 +92,25 @@ def starting_from_initial[State, Batch](
         )
     weights = replace(network, own_act=None).weights(initial.weights)
     return agent._replace(init=lambda key: with_policy_weights(agent.init(key), weights))
+
+
+def with_policy_weights(state: Tree, weights: Tree) -> Tree:
+    """Put a saved policy's weights into a state that a built-in agent's `init` has just made.
+
+    `weights` is the tree that a trainer's `policy_of` picks from such a state. Target networks and
+    exploring actors become copies of the new weights. All that a policy file lacks stays fresh:
+    optimisers, counters, the reward scale, critics, and the extra heads of DAAC and IDAAC.
+    """
+    weights = jax.tree.map(jnp.array, weights)  # Training donates its buffers, so they are copied.
+    if isinstance(state, OnPolicyState):
+        return state.replace(params=state.params | weights)
+    if not isinstance(state, PairState):
+        raise InputError(
+            "only the state of a built-in agent can start from a saved policy, "
+            f"but this agent's state is a {type(state).__name__}"
+        )
+    learners = {name: old.with_weights(weights[name]) for name, old in state.learners.items()}
+    if "moments" in weights:
+        moments = weights["moments"]._replace(count=jnp.float32(_NORMALISER_STEPS))
+        state = state.replace(moments=moments)
+    return state.replace(learners=learners)

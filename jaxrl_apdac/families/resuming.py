@@ -8,12 +8,12 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from jaxrl_apdac.config import Setting, Value, settings_of
-from jaxrl_apdac.conversion import convert
-from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.method import Method
-from jaxrl_apdac.runs.schema import RunRecord
-from jaxrl_apdac.training.options import RunOptions
+from jaxrl_apdac.base.config import Setting, Value, convert, settings_of
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.base.method import Method
+from jaxrl_apdac.runs.migrate import chosen_settings
+from jaxrl_apdac.runs.records import RunRecord
+from jaxrl_apdac.training.settings import RunOptions
 
 
 def stored_defaults(
@@ -22,7 +22,7 @@ def stored_defaults(
     """The stored run's budget and settings, except those that were or now are `chosen`."""
     saved, defaults = {**stored["settings"], "steps": stored["steps"]}, {}
     options = settings_of(RunOptions).keys() - {"steps"}
-    for name in declared.keys() - options - {*chosen, *_chosen_in(stored)}:
+    for name in declared.keys() - options - {*chosen, *chosen_settings(stored)}:
         setting = declared[name]
         # A path is recorded by its contents, and a replaced optimiser as "own".
         if setting.kind is not Path:
@@ -42,10 +42,3 @@ def set_by(method: Method, env: str) -> set[str]:
     ]:
         names |= {name for name, value in ours.items() if (name, value) not in inherited.items()}
     return names | set_by(parent, env)
-
-
-def _chosen_in(stored: RunRecord) -> list[str]:
-    """Earlier releases recorded only the command's words."""
-    flags = [word.partition("=")[0] for word in stored.get("command", ()) if word.startswith("--")]
-    names = [flag.removeprefix("--").replace("-", "_").removeprefix("no_") for flag in flags]
-    return stored.get("chosen", names)

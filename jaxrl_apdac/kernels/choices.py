@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,16 +22,13 @@ class Kernels:
     min_channels: int = 0
     """Pad a narrower input with zero channels. Columns that are folded count together."""
     fold_up_to: int = 0
-    """Run 3×3 convolutions on `fold` columns at once where the input has this many channels."""
-    fold: int = 4
+    """Run 3×3 convolutions on two columns at once where the input has this many channels."""
 
     @staticmethod
     def for_platform(platform: str) -> "Kernels":
         if platform == "cpu":
-            return Kernels(
-                written_gradient=True, native=True, pool_winners=True, fold_up_to=3, fold=2
-            )
-        return Kernels(pool_winners=True, fusing=True, min_channels=8, fold_up_to=4, fold=2)
+            return Kernels(written_gradient=True, native=True, pool_winners=True, fold_up_to=3)
+        return Kernels(pool_winners=True, fusing=True, min_channels=8, fold_up_to=4)
 
     @staticmethod
     def for_this_device() -> "Kernels":
@@ -40,3 +39,12 @@ def current_platform() -> str:
     """The platform that a program is meant for, which `jax.default_device` can change."""
     device = jax.config.jax_default_device or jax.default_backend()
     return device if isinstance(device, str) else str(device.platform)
+
+
+def precision_for(dtype: DTypeLike) -> jax.lax.Precision | None:
+    """The `precision` to give a matrix product or a convolution whose operands have this type.
+
+    Unless it is told otherwise, a TPU rounds float32 operands to bfloat16 and a recent GPU rounds
+    them to TF32. Narrower types lose nothing in that way, so they keep JAX's default.
+    """
+    return jax.lax.Precision.HIGHEST if jnp.dtype(dtype).itemsize >= 4 else None

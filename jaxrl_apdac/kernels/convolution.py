@@ -1,4 +1,4 @@
-"""The convolutions that networks call, each with a backward pass that is one fused kernel."""
+"""The convolutions and norms that networks call, each with a fused backward pass."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -13,11 +13,20 @@ from jaxtyping import Float
 
 from jaxrl_apdac.kernels import plain
 from jaxrl_apdac.kernels.choices import Kernels
+from jaxrl_apdac.kernels.fusing import norm_images_relu
 from jaxrl_apdac.kernels.native import NativeCall
 from jaxrl_apdac.kernels.plain import Form
 
 type Weights = tuple[Float[Array, "k k C D"], Float[Array, " D"]]
 """A convolution's kernel and bias."""
+_RESIDUAL = NativeCall("residual", plain.residual, lambda **_: {}, rows=1, row_wise=True)
+_RESIDUAL_GRADIENTS = NativeCall(
+    "residual_gradients", plain.residual_gradients, lambda **_: {}, rows=3, row_wise=False
+)
+_NORM = NativeCall("norm_relu", plain.norm_relu, dict, rows=1, row_wise=True)
+_GRADIENTS = NativeCall(
+    "norm_relu_gradients", plain.norm_relu_gradients, dict, rows=2, row_wise=False
+)
 
 
 def convolution(
@@ -57,10 +66,6 @@ def _geometry(form: Form, **_: bool) -> dict[str, int]:
 _CONVOLUTION = NativeCall("convolution", plain.convolution, _geometry, rows=1, row_wise=True)
 _CONVOLUTION_GRADIENTS = NativeCall(
     "convolution_gradients", plain.convolution_gradients, _geometry, rows=4, row_wise=False
-)
-_RESIDUAL = NativeCall("residual", plain.residual, lambda **_: {}, rows=1, row_wise=True)
-_RESIDUAL_GRADIENTS = NativeCall(
-    "residual_gradients", plain.residual_gradients, lambda **_: {}, rows=3, row_wise=False
 )
 
 
@@ -123,3 +128,35 @@ def _residual_backward(form: Form, saved: tuple[Array, ...], dy: Array) -> tuple
 
 
 _residual.defvjp(_residual_forward, _residual_backward)
+
+
+def norm_relu(
+    x: Float[Array, "B H W C"],
+    scale: Float[Array, " C"],
+    bias: Float[Array, " C"],
+    local: bool,
+    kernels: Kernels,
+) -> Float[Array, "B H W C"]:
+    """The statistics are those of each pixel if `local`, and else those of each image."""
+    if kernels.native:
+        return _native(x, scale, bias, local)
+    if kernels.fusing and not local:
+        return norm_images_relu(x, scale, bias)
+    return plain.norm_relu(x, scale, bias, local=local)[0]
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(3,))
+def _native(x: Array, scale: Array, bias: Array, local: bool) -> Array:
+    return _forward(x, scale, bias, local)[0]
+
+
+def _forward(x: Array, scale: Array, bias: Array, local: bool) -> tuple[Array, tuple[Array, ...]]:
+    return _NORM(x, scale, bias, native=True, local=local)[0], (x, scale, bias)
+
+
+def _backward(local: bool, saved: tuple[Array, ...], dy: Array) -> tuple[Array, ...]:
+    x, scale, bias = saved
+    return tuple(_GRADIENTS(x, dy, scale, bias, native=True, local=local))
+
+
+_native.defvjp(_forward, _backward)

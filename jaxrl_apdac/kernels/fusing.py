@@ -14,7 +14,7 @@ from jax.custom_batching import custom_vmap
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Float
 
-from jaxrl_apdac.interface import Tree
+from jaxrl_apdac.base.interface import Tree
 from jaxrl_apdac.kernels.choices import Kernels
 
 

@@ -20,8 +20,12 @@ from jaxrl_apdac.kernels.pooling import (
     pool_and_find_winners,
     unpool,
 )
-from jaxrl_apdac.kernels.strides import fold_stride
-from jaxrl_apdac.kernels.xla_convolution import can_fold, convolve, convolve_with_written_gradient
+from jaxrl_apdac.kernels.xla_convolution import (
+    can_fold,
+    convolve,
+    convolve_with_written_gradient,
+    fold_stride,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,8 +132,8 @@ def _products(x: Array, kernel: Array, form: Form) -> Array:
     if form.stride > 1:
         (x, kernel), margin = fold_stride(x, kernel, form.stride, same=form.same), (0, 0)
     channels = x.shape[-1]
-    foldable = channels <= kernels.fold_up_to and can_fold(x, kernel, margin, kernels.fold)
-    fold = kernels.fold if foldable else 1
+    foldable = channels <= kernels.fold_up_to and can_fold(x, kernel, margin, 2)
+    fold = 2 if foldable else 1
     if (missing := math.ceil(kernels.min_channels / fold) - channels) > 0:
         x = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, missing)))
         kernel = jnp.pad(kernel, ((0, 0), (0, 0), (0, missing), (0, 0)))

@@ -13,16 +13,15 @@ from jax import Array
 from jax.typing import DTypeLike
 from jaxtyping import Float, UInt8
 
-from jaxrl_apdac.interface import Tree
+from jaxrl_apdac.base.interface import Tree
 from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.kernels.convolution import product_at_each_pixel
 from jaxrl_apdac.kernels.fusing import computed_once, weigh_channels
 from jaxrl_apdac.kernels.plain import Form
-from jaxrl_apdac.kernels.strides import depth_to_space
-from jaxrl_apdac.networks.layers import Conv, NormRelu, linear
-from jaxrl_apdac.networks.outputs import checked_output, weights_only
+from jaxrl_apdac.kernels.xla_convolution import depth_to_space
+from jaxrl_apdac.networks.layers import Conv, NormRelu, checked_output, linear, weights_only
 from jaxrl_apdac.ops.images import masked, scaled_pixels
-from jaxrl_apdac.ops.moments import Moments
+from jaxrl_apdac.ops.returns import Moments
 
 _OUTPUT_LIMIT = 0.003
 _STATE_LIMIT = 5.0

@@ -2,19 +2,25 @@
 
 Its `kind` is `impala`, `control` or `dueling` for the standard networks, which can be made again
 from the entry alone. It is `own` if a user's code has changed them. The entry then holds the
-`standard` networks that this code was given, and a `fingerprint` of what it made of them.
+`standard` networks that this code was given, and a `fingerprint` of what it made of them:
+their outputs for fixed weights and inputs. So a new activation function is noticed as well as a new
+layer, while comments, formatting and the version of JAX make no difference.
 """
 
+import hashlib
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
+from numpy.typing import NDArray
 
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.networks.control import (
     AprilNetworks,
@@ -26,7 +32,6 @@ from jaxrl_apdac.networks.control import (
     StateAttention,
 )
 from jaxrl_apdac.networks.dueling import AtariNetworks, DuelingNetwork
-from jaxrl_apdac.networks.fingerprint import Inputs, fingerprint
 from jaxrl_apdac.networks.impala import ActorCritic
 
 type Description = dict[str, Any]
@@ -34,9 +39,9 @@ type Change = Callable[[Any], Any]
 """Makes a method's networks from the standard ones."""
 
 _OPTIONS = ("shared_stages", "width", "pooling", "embedding", "attention", "num_actions")
-# An entry from before one of these options existed describes a network without it.
-_OFF_UNLESS_RECORDED = dict.fromkeys(("mask_channel", "centre", "layer_norm"), False)
 _TOLERANCE = 0.01  # devices round differently, which moves an output by far less than this
+type Inputs = Sequence[jax.ShapeDtypeStruct | None]
+_NUMBERS_KEPT = 8
 
 
 def describe_actor_critic(module: ActorCritic, frame_shape: tuple[int, ...]) -> Description:
@@ -65,20 +70,14 @@ def describe(standard: Description, change: Change) -> Description:
 
 
 def standard_of(description: Description) -> Description:
-    """Older releases recorded no standard network beside a user's, and need none."""
+    """The entry of the standard networks, also where a user's code has changed them."""
     standard: Description = description.get("standard", description)
     return standard
-
-
-def option(entry: Description, name: str) -> bool:
-    """Whether the network has an option that earlier releases did not record."""
-    return bool(entry.get(name, _OFF_UNLESS_RECORDED[name]))
 
 
 def same_networks(first: Any, second: Any) -> bool:
     """Whether two entries agree in all that both record. A later release may record more."""
     if isinstance(first, Mapping) and isinstance(second, Mapping):
-        first, second = ({**_OFF_UNLESS_RECORDED, **entry} for entry in (first, second))
         return all(
             (_same_outputs if key == "outputs" else same_networks)(first[key], second[key])
             for key in first.keys() & second.keys()
@@ -101,7 +100,7 @@ def make_modules(
         case "dueling":
             layers, hidden = _layers(standard["layers"]), tuple(standard["hidden"])
             sizes = standard["num_actions"], layers, hidden
-            values = DuelingNetwork(*sizes, dtype, kernels, option(standard, "layer_norm"))
+            values = DuelingNetwork(*sizes, dtype, kernels, standard["layer_norm"])
             usual = AtariNetworks(values, _attention(standard, dtype, kernels))
         case "own":
             usual = None
@@ -146,7 +145,7 @@ def _control(standard: Description, dtype: DTypeLike, kernels: Kernels | None) -
     if pixel := standard.get("pixel"):
         sizes = standard["num_actions"], _layers(pixel["layers"]), tuple(pixel["hidden"])
         parts["pixel_actor"] = PixelActor(
-            *sizes, pixel["centre"], dtype, kernels, option(pixel, "mask_channel")
+            *sizes, pixel["centre"], dtype, kernels, pixel["mask_channel"]
         )
         parts["pixel_attention"] = _attention(pixel, dtype, kernels)
     return AprilNetworks(**parts)
@@ -157,7 +156,7 @@ def _attention(
 ) -> PixelAttention | None:
     if not pixel["attention"]:
         return None
-    layers, centre = _layers(pixel["attention"]), option(pixel, "centre")
+    layers, centre = _layers(pixel["attention"]), pixel["centre"]
     return PixelAttention(layers, centre, pixel["local_norm"], dtype, kernels)
 
 
@@ -185,3 +184,47 @@ def _inputs(standard: Description) -> dict[str, Inputs]:
 
 def _batch(shape: list[int], dtype: DTypeLike = jnp.float32) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct((4, *shape), dtype)
+
+
+class Fingerprint(TypedDict):
+    weights: str
+    """A digest of the names and shapes of the weights."""
+    outputs: list[list[float]]
+    """Some numbers from each output."""
+
+
+def fingerprint(parts: Mapping[str, tuple[nn.Module, Inputs]]) -> Fingerprint:
+    """`parts` holds each module with the shapes of its arguments."""
+    shapes, outputs = {}, []
+    for name, (module, inputs) in parts.items():
+        shapes[name] = jax.eval_shape(module.init, jax.random.key(0), *inputs)
+        variables = jax.tree.map_with_path(_fixed_weight, shapes[name])
+        arguments = jax.tree.map_with_path(_fixed_input, list(inputs))
+        with jax.default_matmul_precision("highest"):
+            outputs += jax.tree.leaves(jax.jit(module.apply)(variables, *arguments))
+    names = [(jax.tree_util.keystr(path), x.shape) for path, x in jax.tree.leaves_with_path(shapes)]
+    return Fingerprint(
+        weights=hashlib.sha256(repr(names).encode()).hexdigest()[:16],
+        outputs=[_sample(output) for output in outputs if output.size],
+    )
+
+
+def _random(path: tuple[Any, ...]) -> np.random.RandomState:
+    """NumPy promises never to change the numbers that this older generator gives."""
+    return np.random.RandomState(zlib.crc32(jax.tree_util.keystr(path).encode()))
+
+
+def _fixed_weight(path: tuple[Any, ...], like: jax.ShapeDtypeStruct) -> NDArray[Any]:
+    scale = math.prod(like.shape[:-1]) ** -0.5 if like.ndim > 1 else 0.5
+    return np.asarray(_random(path).normal(0, scale, like.shape), like.dtype)
+
+
+def _fixed_input(path: tuple[Any, ...], like: jax.ShapeDtypeStruct) -> NDArray[Any]:
+    highest = 256 if like.dtype == np.uint8 else 1
+    return np.asarray(_random(path).uniform(0, highest, like.shape), like.dtype)
+
+
+def _sample(output: jax.Array) -> list[float]:
+    values = np.nan_to_num(np.asarray(output, np.float32).ravel())
+    places = np.linspace(0, len(values) - 1, min(len(values), _NUMBERS_KEPT)).astype(int)
+    return [float(f"{value:.5g}") for value in values[places]]

@@ -10,12 +10,12 @@ from jax import Array
 from jax.typing import DTypeLike
 from jaxtyping import Float, Int
 
-from jaxrl_apdac.interface import Tree
+from jaxrl_apdac.base.interface import Tree
 from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.networks.control import Actor, Layers, output_layer
 from jaxrl_apdac.networks.layers import Conv, NormRelu, linear
 from jaxrl_apdac.ops.images import masked, scaled_pixels
-from jaxrl_apdac.ops.value_losses import dueling_values
+from jaxrl_apdac.ops.losses import dueling_values
 
 
 class DuelingNetwork(nn.Module):

@@ -13,14 +13,13 @@ from jax import Array
 from jax.typing import DTypeLike
 from jaxtyping import Float, UInt8
 
-from jaxrl_apdac.interface import InputError, Prediction
+from jaxrl_apdac.base.interface import InputError, Prediction
 from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.kernels.convolution import convolution, residual
 from jaxrl_apdac.kernels.fusing import narrow_product
 from jaxrl_apdac.kernels.plain import Form
 from jaxrl_apdac.kernels.pooling import max_pool, max_pool_with_winners
-from jaxrl_apdac.networks.layers import ConvWeights, linear
-from jaxrl_apdac.networks.outputs import is_probed
+from jaxrl_apdac.networks.layers import ConvWeights, is_probed, linear
 
 _CHANNELS = (16, 32, 32)
 _STAGES = len(_CHANNELS)
@@ -209,3 +208,19 @@ class ActorCritic(nn.Module):
                 "network their scale, as in ActorCritic(..., white=1) for floats from 0 to 1."
             )
         return self.white
+
+
+class OrderClassifier(nn.Module):
+    """Guesses which of two frames of one level came first."""
+
+    hidden: int
+    """Units of the hidden layer; 0 makes it linear."""
+
+    @nn.compact
+    def __call__(
+        self, embedding: Float[Array, "B E"], partner: Float[Array, "B E"]
+    ) -> Float[Array, "B 2"]:
+        x = jnp.concatenate([embedding, partner], -1)
+        if self.hidden:
+            x = nn.relu(dense(self.hidden, math.sqrt(2), "hidden")(x))
+        return dense(2, 1.0, "out")(x)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl_apdac.interface import Agent, InputError, Tree
+from jaxrl_apdac.base.interface import Agent, InputError, Tree
 
 _BRANCH = "acting"
 

@@ -11,24 +11,23 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxrl_apdac.config import Values, config_from
-from jaxrl_apdac.interface import Agent, EnvSpec, InputError, Prediction, Tree
+from jaxrl_apdac.base.config import Values, config_from
+from jaxrl_apdac.base.interface import Agent, EnvSpec, InputError, Prediction, Tree
+from jaxrl_apdac.base.method import Method, built_in_ancestor
 from jaxrl_apdac.kernels.choices import Kernels
-from jaxrl_apdac.method import Method, built_in_ancestor
 from jaxrl_apdac.networks.control import Actor, normalize_state
 from jaxrl_apdac.networks.descriptions import (
     Change,
     Description,
     describe,
     make_modules,
-    option,
     same_networks,
     standard_of,
 )
 from jaxrl_apdac.networks.dueling import Greedy
-from jaxrl_apdac.networks.outputs import apply_with_gates
+from jaxrl_apdac.networks.layers import apply_with_gates
 from jaxrl_apdac.networks.own_act import OwnAct, act_alike
-from jaxrl_apdac.ops.moments import Moments
+from jaxrl_apdac.ops.returns import Moments
 from jaxrl_apdac.ops.trees import Named, from_named
 
 
@@ -250,7 +249,7 @@ def _assemble(
     actors: dict[str, Actor] = {}
     inputs = {}
     if standard["kind"] == "dueling":
-        policy = Greedy(modules.q_network, modules.attention, option(standard, "centre"))
+        policy = Greedy(modules.q_network, modules.attention, standard["centre"])
         actors = dict.fromkeys(standard["agents"], policy)
         inputs = dict.fromkeys(actors, jax.ShapeDtypeStruct(standard["shape"], jnp.uint8))
     elif standard["kind"] == "control":

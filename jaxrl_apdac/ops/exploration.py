@@ -8,7 +8,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Float, Int
 
-from jaxrl_apdac.interface import Tree
+from jaxrl_apdac.base.interface import Tree
 
 
 def perturb(params: Tree, scale: Float[Array, ""], key: Array) -> Tree:

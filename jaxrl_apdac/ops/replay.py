@@ -15,9 +15,9 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int, Shaped
 
-from jaxrl_apdac.checks import check_arrays
-from jaxrl_apdac.config import Range
-from jaxrl_apdac.interface import InputError, TimeStep, Transition, Tree
+from jaxrl_apdac.base.checks import check_arrays
+from jaxrl_apdac.base.config import Range
+from jaxrl_apdac.base.interface import InputError, TimeStep, Transition, Tree
 
 
 class Rows(NamedTuple):

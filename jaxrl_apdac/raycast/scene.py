@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, UInt8
 
-from jaxrl_apdac.interface import Tree
+from jaxrl_apdac.base.interface import Tree
 from jaxrl_apdac.raycast import shapes
 from jaxrl_apdac.raycast.shading import Material, Texture, lit_colour, texture_colour
 from jaxrl_apdac.raycast.shapes import Shape, Vector, along, dot, unit

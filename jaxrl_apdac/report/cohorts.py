@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from types import MappingProxyType
 from typing import NamedTuple
 
-from jaxrl_apdac.config import Values
-from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.method import Method, Style
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.base.method import Method, Style
 from jaxrl_apdac.report.content import Section
 from jaxrl_apdac.report.loading import Seed
-from jaxrl_apdac.runs.schema import SettingValues
+from jaxrl_apdac.runs.records import SettingValues
+
+_UNSTYLED = Style("black", "o")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,9 +31,6 @@ class Options:
             raise InputError(f"--smoothing must be between 0 and 1, got {self.smoothing}")
         if not 100 <= self.resamples <= 1_000_000:
             raise InputError(f"--resamples must be between 100 and 1000000, got {self.resamples}")
-
-
-_UNSTYLED = Style("black", "o")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -101,5 +98,3 @@ class FamilyReport(NamedTuple):
     """Gives seeds the `env` and `name` to group by, where a panel is more than a game."""
     needs: Sequence[str] = ()
     """The settings that every run must have."""
-    declared_defaults: Values = MappingProxyType({})
-    """What a stored run is taken to have had for a setting that it does not record."""

@@ -14,9 +14,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import NDArray
 
-from jaxrl_apdac.method import Style
+from jaxrl_apdac.base.method import Style
+from jaxrl_apdac.base.words import short
 from jaxrl_apdac.report.content import Floats, Interval, Picture
-from jaxrl_apdac.report.words import short
 
 _PAGE_WIDTH = 7.0
 _GREY = "#555555"

@@ -7,12 +7,12 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from jaxrl_apdac.method import Style
+from jaxrl_apdac.base.method import Style
+from jaxrl_apdac.base.words import distinct, literal, printable, short
 from jaxrl_apdac.networks.descriptions import same_networks
 from jaxrl_apdac.report.cohorts import Cohort, FamilyReport, Series
 from jaxrl_apdac.report.content import Note
 from jaxrl_apdac.report.loading import Seed
-from jaxrl_apdac.report.words import distinct, literal, printable, short
 from jaxrl_apdac.runs.stored import network_of
 
 # Budgets are rounded down to whole iterations, so one `--steps` gives slightly different ones.
@@ -101,7 +101,7 @@ def cohorts(seeds: Sequence[Seed], family: FamilyReport) -> list[tuple[Cohort, l
 def _experiments(seeds: Sequence[Seed]) -> list[list[Seed]]:
     """Groups of seeds that are repeats: they agree in name, budget, settings, code and network."""
     found: list[list[Seed]] = []
-    for alike in group(seeds, lambda x: (x.study, x.env, x.name, literal(_choices(x)))):
+    for alike in group(seeds, lambda x: (x.family, x.env, x.name, literal(_choices(x)))):
         while alike:
             network = network_of(alike[0].record)
             found.append(

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from jaxrl_apdac.base.words import short, span
 from jaxrl_apdac.report import figures
 from jaxrl_apdac.report.cohorts import Cohort, Options, Series
 from jaxrl_apdac.report.content import Curve, Picture
 from jaxrl_apdac.report.figures import Band
-from jaxrl_apdac.report.words import short, span
 
 _POINTS = 300
 

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.base.words import printable
 from jaxrl_apdac.report.content import Curve, Note
-from jaxrl_apdac.report.words import printable
 from jaxrl_apdac.runs import records
-from jaxrl_apdac.runs.finding import search
 from jaxrl_apdac.runs.policy_file import read_header
-from jaxrl_apdac.runs.schema import EvaluationRecord, Row, RunRecord, Scores
-from jaxrl_apdac.runs.shapes import check_shape
+from jaxrl_apdac.runs.records import EvaluationRecord, Row, RunRecord, Scores, check_shape
+from jaxrl_apdac.runs.stored import search
 
 _SHAPE = {"evaluation": {"levels?": {"*": [int]}}, "versions?": dict}
 
@@ -27,7 +26,7 @@ class Seed:
     """The seed's folder, as the report names it."""
     name: str
     """The name of the run's folder."""
-    study: str
+    family: str
     env: str
     algo: str
     number: int
@@ -57,7 +56,7 @@ class Seed:
 def load(folder: Path, required: Mapping[str, Collection[str]]) -> tuple[list[Seed], list[Note]]:
     """The usable seeds at or below `folder`, and a note on each of the rest.
 
-    `required` maps each study that the report covers to the settings that its runs must have.
+    `required` maps each family that the report covers to the settings that its runs must have.
     """
     paths, skipped = search(folder)
     root = folder.parent if paths == [folder] else folder
@@ -113,7 +112,7 @@ def _read(path: Path, where: str, name: str, required: Mapping[str, Collection[s
         path=path,
         where=where,
         name=name,
-        study=run["study"],
+        family=run["study"],
         env=printable(settings["env"]),
         algo=printable(settings["algo"]),
         number=int(run["seed"]),

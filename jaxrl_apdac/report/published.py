@@ -13,9 +13,9 @@ from importlib.resources import files
 
 import numpy as np
 
+from jaxrl_apdac.base.words import short
 from jaxrl_apdac.report.content import Spread
 from jaxrl_apdac.report.figures import Milestones, Reference
-from jaxrl_apdac.report.words import short
 
 _DATA = json.loads(files(__package__).joinpath("published.json").read_bytes())
 
@@ -30,6 +30,47 @@ PPO_SOURCE = (
     "OpenAI's PPO is 3 runs on the original Procgen, with 3 epochs and 8 minibatches "
     "(github.com/openai/train-procgen, train_procgen/results, commit 1a2ae21)."
 )
+OTHER_TASK = (
+    "Not comparable: the published scores apply only to easy difficulty, 200 levels, the usual "
+    "look and 25M steps."
+)
+SOURCES = (
+    "[1] Raileanu and Fergus (2021), figure 7, 10 seeds, 8 minibatches; measured from the image in "
+    "github.com/rraileanu/idaac, commit 2fe3020, where a pixel is 0.01 to 0.3 points. "
+    "[2] github.com/SMU-DIGA/nppc, commit 645fe69, 10 seeds; a third party's copy, whose IDAAC "
+    "lies above [1] in 15 of 16 games and barely varies on leaper, so it looks optimistic. "
+    f"[3] {PPO_SOURCE} The published test scores do not exclude the 200 training levels."
+)
+PIXELS = (
+    "The published scores come from the original Procgen. Runs here use EnvPool, which plays by "
+    "the same rules but draws slightly different pixels. On the original, one bigfish policy "
+    "trained for 25M steps scored 0.1 ± 0.7 less, and one starpilot policy trained for 1M steps "
+    "scored 0.2 ± 0.2 more (standard errors). Other games have not been compared."
+)
+APRIL_SOURCE = (
+    "Table 1 of Attention Privileged Reinforcement Learning for Domain Transfer (the anonymous "
+    "2019 version; 5 seeds, 100 scenes). "
+    "Our environments are reconstructions, so compare orderings, not values. The paper's ± "
+    "values look like standard errors."
+)
+_ALGORITHMS = ("baseline", "no-sup", "no-share", "no-back", "april")
+_TABLE = {
+    ("navworld", "train"): ((0.72, 0.60, 0.61, 0.67, 0.75), (0.02, 0.02, 0.02, 0.02, 0.02)),
+    ("navworld", "inter"): ((0.70, 0.60, 0.62, 0.69, 0.80), (0.03, 0.02, 0.02, 0.02, 0.02)),
+    ("navworld", "ext-4"): ((0.45, 0.42, 0.43, 0.45, 0.53), (0.02, 0.02, 0.02, 0.02, 0.02)),
+    ("navworld", "ext-8"): ((0.46, 0.42, 0.38, 0.47, 0.50), (0.02, 0.02, 0.02, 0.02, 0.02)),
+    ("jaco", "train"): ((-2.38, -3.03, -0.10, 1.10, 0.03), (0.23, 0.30, 0.19, 0.16, 0.19)),
+    ("jaco", "inter"): ((-2.19, -3.38, -0.29, 0.81, 0.13), (0.24, 0.31, 0.20, 0.18, 0.20)),
+    ("jaco", "ext-4"): ((-6.07, -6.81, -1.26, -0.79, -0.70), (0.25, 0.33, 0.22, 0.23, 0.23)),
+    ("jaco", "ext-8"): ((-8.02, -9.26, -2.69, -3.53, -1.47), (0.24, 0.28, 0.24, 0.26, 0.25)),
+    ("walker", "train"): ((67.4, 107.0, 63.0, 126.0, 155.0), (3.15, 3.31, 2.13, 4.33, 3.25)),
+    ("walker", "inter"): ((68.9, 107.0, 62.6, 126.0, 156.0), (3.25, 3.30, 2.11, 4.31, 3.20)),
+}
+APRIL_SCORES = {
+    algo: {row: Spread(means[i], errors[i]) for row, (means, errors) in _TABLE.items()}
+    for i, algo in enumerate(_ALGORITHMS)
+}
+"""The APRiL paper's scores, by algorithm and then by (task, set)."""
 
 
 def ppo_milestones(game: str, levels: str) -> Milestones:
@@ -81,47 +122,3 @@ GAP_COLUMNS = {
         for game, test in TEST_COLUMNS["PPO [3]"].items()
     }
 }
-OTHER_TASK = (
-    "Not comparable: the published scores apply only to easy difficulty, 200 levels, the usual "
-    "look and 25M steps."
-)
-SOURCES = (
-    "[1] Raileanu and Fergus (2021), figure 7, 10 seeds, 8 minibatches; measured from the image in "
-    "github.com/rraileanu/idaac, commit 2fe3020, where a pixel is 0.01 to 0.3 points. "
-    "[2] github.com/SMU-DIGA/nppc, commit 645fe69, 10 seeds; a third party's copy, whose IDAAC "
-    "lies above [1] in 15 of 16 games and barely varies on leaper, so it looks optimistic. "
-    f"[3] {PPO_SOURCE} The published test scores do not exclude the 200 training levels."
-)
-PIXELS = (
-    "The published scores come from the original Procgen. Runs here use EnvPool, which plays by "
-    "the same rules but draws slightly different pixels. On the original, one bigfish policy "
-    "trained for 25M steps scored 0.1 ± 0.7 less, and one starpilot policy trained for 1M steps "
-    "scored 0.2 ± 0.2 more (standard errors). Other games have not been compared."
-)
-
-APRIL_SOURCE = (
-    "Table 1 of Attention Privileged Reinforcement Learning for Domain Transfer (the anonymous "
-    "2019 version; 5 seeds, 100 scenes). "
-    "Our environments are reconstructions, so compare orderings, not values. The paper's ± "
-    "values look like standard errors."
-)
-
-_ALGORITHMS = ("baseline", "no-sup", "no-share", "no-back", "april")
-_TABLE = {
-    ("navworld", "train"): ((0.72, 0.60, 0.61, 0.67, 0.75), (0.02, 0.02, 0.02, 0.02, 0.02)),
-    ("navworld", "inter"): ((0.70, 0.60, 0.62, 0.69, 0.80), (0.03, 0.02, 0.02, 0.02, 0.02)),
-    ("navworld", "ext-4"): ((0.45, 0.42, 0.43, 0.45, 0.53), (0.02, 0.02, 0.02, 0.02, 0.02)),
-    ("navworld", "ext-8"): ((0.46, 0.42, 0.38, 0.47, 0.50), (0.02, 0.02, 0.02, 0.02, 0.02)),
-    ("jaco", "train"): ((-2.38, -3.03, -0.10, 1.10, 0.03), (0.23, 0.30, 0.19, 0.16, 0.19)),
-    ("jaco", "inter"): ((-2.19, -3.38, -0.29, 0.81, 0.13), (0.24, 0.31, 0.20, 0.18, 0.20)),
-    ("jaco", "ext-4"): ((-6.07, -6.81, -1.26, -0.79, -0.70), (0.25, 0.33, 0.22, 0.23, 0.23)),
-    ("jaco", "ext-8"): ((-8.02, -9.26, -2.69, -3.53, -1.47), (0.24, 0.28, 0.24, 0.26, 0.25)),
-    ("walker", "train"): ((67.4, 107.0, 63.0, 126.0, 155.0), (3.15, 3.31, 2.13, 4.33, 3.25)),
-    ("walker", "inter"): ((68.9, 107.0, 62.6, 126.0, 156.0), (3.25, 3.30, 2.11, 4.31, 3.20)),
-}
-
-APRIL_SCORES = {
-    algo: {row: Spread(means[i], errors[i]) for row, (means, errors) in _TABLE.items()}
-    for i, algo in enumerate(_ALGORITHMS)
-}
-"""The APRiL paper's scores, by algorithm and then by (task, set)."""

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from jaxrl_apdac.base.words import count, distinct, literal, span
 from jaxrl_apdac.report.cohorts import Cohort, Series
 from jaxrl_apdac.report.content import Cell, Interval, Item, Section, Spread, Table
 from jaxrl_apdac.report.grouping import group
 from jaxrl_apdac.report.statistics import mean_interval, spread
-from jaxrl_apdac.report.words import count, distinct, literal, span
 
 UNFINISHED = "No seed is finished. Final scores will appear when one is."
 

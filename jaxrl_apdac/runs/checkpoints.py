@@ -3,8 +3,11 @@
 import errno
 import logging
 import os
+import pickle
 import re
 import shutil
+import signal
+import subprocess
 import sys
 import tempfile
 import threading
@@ -12,11 +15,13 @@ import warnings
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.ops.trees import Named
 
 _CHECKPOINTS_KEPT = 2
@@ -24,6 +29,7 @@ _CHUNK_BYTES = 2**23  # so that several cores can pack a large array
 _ORBAX_LOCK = threading.Lock()  # Orbax's saves share one counter in a process
 _PLAIN_PATH = re.compile(r"(?!.*__lock)[\w/ .,=+@~-]+", re.ASCII)
 _MISSING = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
+_CHILD_LOCK = threading.Lock()
 
 
 class Damaged(Exception):
@@ -164,3 +170,69 @@ def _outside_cause(error: BaseException) -> str | None:
     if isinstance(error, OSError) and error.errno not in _MISSING:
         return error.strerror or (None if isinstance(error, FileNotFoundError) else str(error))
     return str(error) if isinstance(error, ImportError | RuntimeError) else None
+
+
+class HostCheckpoints(Checkpoints):
+    """Checkpoints for one of several JAX processes, which a child writes and reads for it.
+
+    With several processes, Orbax assumes that they all share a checkpoint: it waits for the others,
+    and writes host arrays only on the first. Its options do not turn all of that off.
+    """
+
+    def save(self, step: int, arrays: Named, *, hurry: bool = False) -> None:
+        """It always reads the checkpoint back."""
+        _ask_child(self._folder, "save", step, arrays)
+
+    def load(self, step: int) -> Named:
+        arrays: Named = _ask_child(self._folder, "load", step)
+        return arrays
+
+
+@cache
+def _child() -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        [sys.executable, "-m", __name__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | {"JAX_PLATFORMS": "cpu"},
+        start_new_session=True,
+    )
+
+
+def _ask_child(*request: object) -> Any:
+    with _CHILD_LOCK:
+        child = _child()
+        assert child.stdin
+        assert child.stdout
+        try:
+            pickle.dump(request, child.stdin, 5)
+            child.stdin.flush()
+            answer = pickle.load(child.stdout)
+        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+            raise OSError("the process that reads and writes checkpoints has ended") from None
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
+
+
+def _answer(folder: Path, method: str, *arguments: object) -> None:
+    try:
+        answer = getattr(Checkpoints(folder), method)(*arguments)
+    except Exception as error:
+        answer = error if isinstance(error, Damaged) else OSError(str(error))
+    pickle.dump(answer, sys.stdout.buffer, 5)
+    sys.stdout.flush()
+
+
+def _serve() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the parent needs the child to save on SIGTERM
+    quiet_orbax()
+    try:
+        while True:
+            threading.Thread(target=_answer, args=pickle.load(sys.stdin.buffer)).start()
+    finally:
+        os._exit(0)  # the parent and its locks are gone, so a save under way must not finish
+
+
+if __name__ == "__main__":
+    _serve()

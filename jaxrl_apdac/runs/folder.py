@@ -1,7 +1,11 @@
 """Writing a run: one locked folder per seed."""
 
 import fcntl
-from collections.abc import Callable, Iterator, Sequence
+import json
+import os
+import struct
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -9,20 +13,59 @@ from typing import Any
 
 import jax
 
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs import records
-from jaxrl_apdac.runs.checkpoints import Checkpoints
-from jaxrl_apdac.runs.finding import seeds_of
-from jaxrl_apdac.runs.host_checkpoints import HostCheckpoints
-from jaxrl_apdac.runs.metrics import MetricsLog
+from jaxrl_apdac.runs.checkpoints import Checkpoints, HostCheckpoints
+from jaxrl_apdac.runs.migrate import complete_checkpoint
 from jaxrl_apdac.runs.policy_file import read_policy, write_policy
-from jaxrl_apdac.runs.records import METRICS, POLICY, RUN, SCORES
-from jaxrl_apdac.runs.schema import PolicyHeader, Row, RunRecord, Scores, Start
-from jaxrl_apdac.runs.stored import Stored, check_network, check_settings
+from jaxrl_apdac.runs.records import (
+    METRICS,
+    POLICY,
+    RUN,
+    SCORES,
+    PolicyHeader,
+    Row,
+    RunRecord,
+    Scores,
+    Start,
+    read_metrics,
+    write_atomically,
+)
+from jaxrl_apdac.runs.stored import SeedContents, check_network, check_settings, seeds_of
 
 _LOCK = ".lock"
 _OF_A_START = tuple(Start.__annotations__)
+
+
+class MetricsLog:
+    def __init__(self, seed: Path, step: int) -> None:
+        """Continue after `step`, dropping any rows that a killed run wrote beyond it."""
+        # With no checkpoint, a row for step 0 is written again too.
+        rows = [row for row in read_metrics(seed)[0] if step and row["step"] <= step]
+        self._path = seed / METRICS
+        write_atomically(self._path, b"".join(map(_line, rows)))
+
+        board = seed / "tensorboard"
+        board.mkdir(exist_ok=True)
+        for old in board.glob("events.out.tfevents.*.jaxrl_apdac"):
+            old.unlink()
+        self._board = board / f"events.out.tfevents.{time.time_ns()}.jaxrl_apdac"
+        self._write_events(rows)
+
+    def append(self, row: Row) -> None:
+        with self._path.open("ab") as file:
+            file.write(_line(row))
+        self._write_events([row])
+
+    def sync(self) -> None:
+        """Make the rows as durable as the checkpoint that follows them."""
+        with self._path.open("ab") as file:
+            os.fsync(file.fileno())
+
+    def _write_events(self, rows: Iterable[Row]) -> None:
+        with self._board.open("ab") as file:
+            file.writelines(map(_event, rows))
 
 
 class SeedFolder:
@@ -52,7 +95,7 @@ class SeedFolder:
 
         `weights` takes the policy's out of a checkpoint.
         """
-        stored, budget = Stored.read(self.path), self._given["steps"]
+        stored, budget = SeedContents.read(self.path), self._given["steps"]
         stored.check(self.seed, self._given)
         try:
             checkpoint, arrays = (
@@ -82,10 +125,10 @@ class SeedFolder:
             if same_code := self._given.get("same_code"):
                 self._amend(same_code=same_code)
         self.on_saved(self.path, self.step)
-        return arrays if 0 < self.step < budget else None
+        return complete_checkpoint(arrays, self._given["study"]) if 0 < self.step < budget else None
 
     def load(self) -> Named:
-        return self._checkpoints.load(self.step)
+        return complete_checkpoint(self._checkpoints.load(self.step), self._given["study"])
 
     def load_policy(self) -> Named:
         weights, header = read_policy(self.path / POLICY)
@@ -214,3 +257,19 @@ def _lock(seed: Path, closing: ExitStack) -> None:
         ) from None
     except OSError as error:
         raise InputError(f"cannot write to {seed}: {error.strerror}. Change --out.") from None
+
+
+def _event(row: Row) -> bytes:
+    """Encode a row as a TFRecord. TensorBoardX's writer would keep a file open for every seed."""
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.record_writer import masked_crc32c
+
+    tags = [tag for tag in row if tag != "step" and isinstance(row[tag], int | float)]
+    summary = {"value": [{"tag": tag, "simple_value": row[tag]} for tag in tags]}
+    data = Event(wall_time=time.time(), step=row["step"], summary=summary).SerializeToString()
+    parts = (struct.pack("<Q", len(data)), data)
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
+
+
+def _line(row: Row) -> bytes:
+    return (json.dumps(row) + "\n").encode()

@@ -9,15 +9,20 @@ from typing import Any
 import safetensors
 import safetensors.numpy
 
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.ops.trees import Named
-from jaxrl_apdac.runs.records import FORMAT_VERSION, check_version, write_atomically
-from jaxrl_apdac.runs.schema import PolicyHeader
-from jaxrl_apdac.runs.shapes import check_shape, parse_json
+from jaxrl_apdac.runs.migrate import complete_network
+from jaxrl_apdac.runs.records import (
+    FORMAT_VERSION,
+    PolicyHeader,
+    check_shape,
+    check_version,
+    parse_json,
+    write_atomically,
+)
 
 _KEY = "jaxrl_apdac"
 _SHAPE = {"study": str, "seed": int, "step": int, "settings": dict, "network": dict}
-_SHAPE_OF_LATER_FIELDS = {"origin?": {"*": str}}
 
 
 def write_policy(path: Path, weights: Named, header: PolicyHeader) -> None:
@@ -62,7 +67,8 @@ def _open(path: Path) -> Iterator[tuple[Any, PolicyHeader]]:
         with safetensors.safe_open(path, "numpy") as file:
             header = parse_json((file.metadata() or {}).get(_KEY, "{}"), path)
             check_version(header, path)
-            check_shape(header, _SHAPE | _SHAPE_OF_LATER_FIELDS, path)
+            check_shape(header, _SHAPE | {"origin?": {"*": str}}, path)
+            complete_network(header["network"])
             yield file, header
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is cut short or is not a policy file ({error})") from None

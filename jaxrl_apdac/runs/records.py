@@ -1,19 +1,21 @@
-"""The text files of a seed's folder: `run.json`, `metrics.jsonl` and `scores.json`."""
+"""The text files of a seed's folder. `docs/run-format.md` explains each field."""
 
 import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, Required, TypedDict
 
-from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.runs.schema import Row, RunRecord, Scores
-from jaxrl_apdac.runs.shapes import check_shape, parse_json
+from jaxrl_apdac.base.config import Value
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.runs.migrate import complete_network
 
+type SettingValues = dict[str, bool | int | float | str]
+type Row = dict[str, float]
+"""Metrics by name. A line of `metrics.jsonl` also has its `step`."""
 FORMAT_VERSION = 1
 RUN, METRICS, SCORES, POLICY = "run.json", "metrics.jsonl", "scores.json", "policy.safetensors"
 CHECKPOINTS = "checkpoints"
-
 _RUN_SHAPE = {
     "study": str,
     "seed": int,
@@ -30,6 +32,102 @@ _RUN_SHAPE = {
     "earlier_starts?": [{"start_step": int}],
 }
 _SCORES_SHAPE = {"step": int, "returns": {"*": [float]}}
+_KINDS = {
+    int: "a whole number from 0",
+    float: "a number",
+    str: "text",
+    dict: "an object",
+    list: "a list",
+}
+
+
+class Departure(TypedDict):
+    """A setting that does not have the paper's value."""
+
+    value: Value
+    paper: Value
+
+
+class EvaluationRecord(TypedDict, total=False):
+    every: int
+    curve_episodes: int
+    episodes: int
+    sets: list[str]
+    levels: dict[str, list[int]]
+
+
+class Origin(TypedDict, total=False):
+    """Where a user's method or environment came from. It is left out if both are built in."""
+
+    label: str
+    derived_from: str
+    """The built-in method."""
+    algo: str
+    env: str
+    """These two are references such as `FILE.py:NAME`, if the run was given any."""
+
+
+class InitialPolicy(TypedDict):
+    """The policy of `--init-from`."""
+
+    path: str
+    env: str
+    algo: str
+    seed: int
+    step: int
+
+
+class Start(TypedDict, total=False):
+    """How and where one command trained a seed."""
+
+    start_step: int
+    command: list[str]
+    versions: dict[str, str]
+    device: str
+    device_count: int
+    precision: str
+
+
+class RunRecord(Start, total=False):
+    """`run.json`."""
+
+    format_version: int
+    study: Required[str]
+    seed: int
+    settings: Required[SettingValues]
+    chosen: list[str]
+    departures: dict[str, Departure]
+    code: dict[str, str]
+    same_code: list[str]
+    origin: Origin
+    init_from: InitialPolicy
+    network: dict[str, Any]
+    parameters: int
+    steps: Required[int]
+    evaluation: Required[EvaluationRecord]
+    earlier_starts: list[Start]
+    fresh_games: list[int]
+    failure: str | None
+
+
+class PolicyHeader(TypedDict):
+    """The metadata of `policy.safetensors`."""
+
+    study: str
+    seed: int
+    step: int
+    settings: SettingValues
+    network: dict[str, Any]
+    origin: NotRequired[Origin]
+
+
+class Scores(TypedDict):
+    """`scores.json`. An evaluation leaves it to the loop to add the step."""
+
+    step: NotRequired[int]
+    returns: dict[str, list[float]]
+    attention: NotRequired[dict[str, dict[str, float]]]
+    untrained: NotRequired[bool]
 
 
 def seed_path(run: Path, seed: int) -> Path:
@@ -57,6 +155,7 @@ def read_run(seed: Path) -> RunRecord:
     run: RunRecord = parse_json(path.read_bytes(), path)
     check_version(run, path)
     check_shape(run, _RUN_SHAPE, path)
+    complete_network(run.get("network"))
     return run
 
 
@@ -112,3 +211,36 @@ def write_atomically(path: Path, data: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
+
+
+def parse_json(text: bytes | str, where: Path | str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{where} is damaged: {error}") from None
+
+
+def check_shape(value: Any, shape: Any, where: Path | str, name: str = "") -> None:
+    """Raise `InputError` unless `value` matches `shape`.
+
+    A shape is a type, a list of one shape, or a dictionary of shapes. A key that ends in `?` may be
+    absent, and the key `*` matches every key. The value may have further keys.
+    """
+    kind = shape if isinstance(shape, type) else type(shape)
+    if not _is_a(kind, value):
+        what = f"its {name}" if name else "it"
+        raise InputError(f"{where} is damaged: {what} must be {_KINDS[kind]}")
+    if isinstance(shape, list):
+        for item in value:
+            check_shape(item, shape[0], where, f"entry in {name}")
+    elif isinstance(shape, dict):
+        for key, inner in (dict.fromkeys(value, shape["*"]) if "*" in shape else shape).items():
+            field = key.removesuffix("?")
+            if field in value or field == key:
+                check_shape(value.get(field), inner, where, f"{name}.{field}".lstrip("."))
+
+
+def _is_a(kind: type, value: object) -> bool:
+    if type(value) is int:
+        return abs(value) < 2**63 and (kind is float or (kind is int and value >= 0))
+    return type(value) is kind

@@ -1,23 +1,27 @@
-"""What a seed's folder already holds, and what a command may therefore do with it."""
+"""Finding seeds' folders, what each holds, and what a command may therefore do with it."""
 
+import os
+import re
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from jaxrl_apdac.checks import flag
-from jaxrl_apdac.config import Values
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.base.checks import flag
+from jaxrl_apdac.base.config import Values
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.networks.descriptions import Description, same_networks
 from jaxrl_apdac.runs import records
 from jaxrl_apdac.runs.checkpoints import Checkpoints
-from jaxrl_apdac.runs.finding import seeds_of
+from jaxrl_apdac.runs.migrate import without_later_settings
 from jaxrl_apdac.runs.policy_file import read_header
-from jaxrl_apdac.runs.schema import PolicyHeader, RunRecord, Scores, SettingValues
+from jaxrl_apdac.runs.records import RUN, PolicyHeader, RunRecord, Scores, SettingValues
 
 
 @dataclass(frozen=True)
-class Stored:
+class SeedContents:
     """Reading one is quick, and changes nothing. A step of 0 means that there is no such file."""
 
     path: Path
@@ -29,10 +33,10 @@ class Stored:
     """The step of the newest."""
 
     @staticmethod
-    def read(path: Path) -> "Stored":
+    def read(path: Path) -> "SeedContents":
         run = records.read_run(path) if (path / records.RUN).exists() else None
         checkpoint = max(Checkpoints(path / records.CHECKPOINTS).steps(), default=0)
-        return Stored(path, run, records.read_scores(path), _whole_policy(path), checkpoint)
+        return SeedContents(path, run, records.read_scores(path), _whole_policy(path), checkpoint)
 
     @property
     def scored_step(self) -> int:
@@ -97,24 +101,15 @@ class Stored:
                 )
 
 
-def stored_seeds(folder: Path, seeds: Sequence[int]) -> dict[int, Stored]:
+def stored_seeds(folder: Path, seeds: Sequence[int]) -> dict[int, SeedContents]:
     present = {path.name for path in seeds_of(folder)}
     paths = {seed: records.seed_path(folder, seed) for seed in seeds}
     return {
-        seed: Stored.read(path) if path.name in present else Stored(path, None, None, None, 0)
+        seed: SeedContents.read(path)
+        if path.name in present
+        else SeedContents(path, None, None, None, 0)
         for seed, path in paths.items()
     }
-
-
-def without_later_settings(
-    given: SettingValues, saved: SettingValues, defaults: Values
-) -> SettingValues:
-    """Leave out the settings that were added after a run began, if they have their defaults.
-
-    A new setting's default must reproduce what was done before it existed. So the run is the same,
-    and it keeps the record that it has.
-    """
-    return {name: x for name, x in given.items() if name in saved or x != defaults.get(name)}
 
 
 def check_network(folder: Path, run: RunRecord) -> None:
@@ -200,3 +195,57 @@ def _whole_policy(seed: Path) -> PolicyHeader | None:
     with suppress(InputError):
         return read_header(seed / records.POLICY)
     return None
+
+
+class Found(NamedTuple):
+    seeds: list[Path]
+    """The folders that are named like a seed's, with or without a `run.json`."""
+    skipped: dict[Path, str]
+    """The links and folders that were not entered, each with the reason."""
+
+
+def seeds_of(run: Path) -> list[Path]:
+    """Return the seed folders of one run, ordered by number."""
+    return sorted(filter(_is_seed, run.glob("seed-*/")), key=_order)
+
+
+def search(root: Path) -> Found:
+    """Find the seed folders at or below `root`, ordered by run and then by number.
+
+    Links are followed last, so a folder that can be reached in two ways keeps its real name.
+    """
+    if (root / RUN).is_file():
+        return Found([root], {})
+    found, seen, top = Found([], {}), dict[str, Path](), root.resolve()
+    queue = deque([root])
+    while queue:
+        folder = queue.popleft()
+        if (first := seen.setdefault(real := os.path.realpath(folder), folder)) != folder:
+            found.skipped[folder] = f"it is the same folder as {first.relative_to(root)}"
+            continue
+        if Path(real) in top.parents:
+            found.skipped[folder] = "it links to a folder that holds this one"
+            continue
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except NotADirectoryError:  # a link to a file
+            continue
+        except OSError as error:
+            found.skipped[folder] = f"it cannot be opened: {error.strerror}"
+            continue
+        if _is_seed(folder):
+            found.seeds.append(folder)
+            if (folder / RUN).exists():
+                continue
+        queue.extend(Path(entry) for entry in entries if entry.is_symlink())
+        queue.extendleft(Path(entry) for entry in entries if entry.is_dir(follow_symlinks=False))
+    found.seeds.sort(key=_order)
+    return found
+
+
+def _is_seed(path: Path) -> bool:
+    return bool(re.fullmatch(r"seed-\d+", path.name))
+
+
+def _order(seed: Path) -> tuple[Path, int]:
+    return seed.parent, int(seed.name.removeprefix("seed-"))

@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
 
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.runs import records
 
 _OFFLINE = ("offline", "dryrun")

@@ -4,9 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from jaxrl_apdac.sweep.ledger import Ledger, SlurmError, alive
+from jaxrl_apdac.sweep.ledger import Ledger, SlurmError, Standing, alive, survey
 from jaxrl_apdac.sweep.plan import Job
-from jaxrl_apdac.sweep.status import Standing, survey
 from jaxrl_apdac.sweep.supervisor import Attempt
 
 _ACTIVE_STATES = ("running", "queued")

@@ -8,21 +8,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from jaxrl_apdac.checks import choose, parse_path, plain_name
-from jaxrl_apdac.config import Setting, Value
-from jaxrl_apdac.conversion import convert, convert_all
-from jaxrl_apdac.families.registry import COMMANDS, flags_of
-from jaxrl_apdac.families.users import find_method
-from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.limits import (
+from jaxrl_apdac.base.checks import choose, plain_name
+from jaxrl_apdac.base.config import Setting, Value, convert, convert_all
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.base.limits import (
     MOST_DIGITS,
     MOST_NESTING,
     MOST_SWEEP_BYTES,
     MOST_SWEEP_JOBS,
     MOST_SWEEP_SEEDS,
 )
-from jaxrl_apdac.method import Method
-from jaxrl_apdac.training.disk import nearest_existing
+from jaxrl_apdac.base.method import Method
+from jaxrl_apdac.base.paths import parse_path
+from jaxrl_apdac.families.registry import COMMANDS, find_method, flags_of
+from jaxrl_apdac.training.machine import nearest_existing
 
 type Table = dict[str, Any]
 """A table of the TOML file, before its values are checked."""

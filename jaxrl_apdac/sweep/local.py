@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 import psutil
 import submitit
 
-from jaxrl_apdac.sweep.ledger import Ledger, alive, new_batch, shielded, supervise
+from jaxrl_apdac.sweep.ledger import Ledger, alive, has_owner, new_batch, shielded, supervise
 from jaxrl_apdac.sweep.plan import Cost, Job
-from jaxrl_apdac.sweep.status import has_owner
 from jaxrl_apdac.sweep.supervisor import Attempt
 from jaxrl_apdac.training import machine
-from jaxrl_apdac.training.cuda import gpu_job_variables
+from jaxrl_apdac.training.machine import gpu_job_variables
 
 _CENTURY = 100 * 365 * 24 * 60  # minutes; submitit's local jobs must have a limit
 

@@ -9,13 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from jaxrl_apdac.config import Value, Values
+from jaxrl_apdac.base.config import Value, Values
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.base.words import literal
 from jaxrl_apdac.families.registry import FAMILIES
-from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.report.words import literal
-from jaxrl_apdac.runs.schema import SettingValues
+from jaxrl_apdac.runs.records import SettingValues
 from jaxrl_apdac.runs.stored import furthest_run
-from jaxrl_apdac.settings import Settings
+from jaxrl_apdac.training.settings import Settings
 
 _LONGEST = 200  # bytes; file systems allow 255
 
@@ -45,7 +45,7 @@ class Point:
         return self.base, frozenset((self.values | {"steps": self.settings.budget}).items())
 
     def name(self) -> str:
-        in_base = {"algo", "preset", *FAMILIES[self.settings.study].named_settings}
+        in_base = {"algo", "preset", *FAMILIES[self.settings.family].named_settings}
         shown = {"env"} if self.settings.options.name else {"env", *in_base}
         paths = {key: value for key, value in self.given.items() if isinstance(value, Path)}
         values = self.given | self.values | paths  # settings hold only a digest of the contents

@@ -8,19 +8,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrl_apdac.checks import flag, match
-from jaxrl_apdac.config import Value, Values
+from jaxrl_apdac.base.checks import flag, match
+from jaxrl_apdac.base.config import Value, Values
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.base.user_code import is_reference
 from jaxrl_apdac.families.registry import FAMILIES, build_experiment, resolve
-from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.runs.stored import check_code, check_settings, furthest_run
-from jaxrl_apdac.settings import Settings
 from jaxrl_apdac.sweep.file import Grid, Sweep
 from jaxrl_apdac.sweep.naming import Point, name_runs
-from jaxrl_apdac.training.execution import Execution
+from jaxrl_apdac.training.execution import Execution, Host
 from jaxrl_apdac.training.experiment import Experiment
-from jaxrl_apdac.training.hosts import Host
 from jaxrl_apdac.training.machine import Memory
-from jaxrl_apdac.user_code import is_reference
+from jaxrl_apdac.training.settings import Settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,7 +155,7 @@ def estimate(jobs: Sequence[Job], platform: str) -> dict[Job, Cost]:
 
 def _shapes(point: Point) -> Hashable:
     """What can change the size of an array. Building an experiment takes about a second."""
-    ignored = FAMILIES[point.settings.study].shapeless_settings
+    ignored = FAMILIES[point.settings.family].shapeless_settings
     return frozenset(
         (key, value)
         for key, value in point.values.items()

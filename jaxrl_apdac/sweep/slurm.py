@@ -11,12 +11,12 @@ from pathlib import Path
 import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.sweep.file import Resources
 from jaxrl_apdac.sweep.ledger import Ledger, ask_slurm, new_batch, shielded, supervise
 from jaxrl_apdac.sweep.plan import Job
 from jaxrl_apdac.sweep.supervisor import Attempt
-from jaxrl_apdac.training.cuda import gpu_job_variables
+from jaxrl_apdac.training.machine import gpu_job_variables
 
 _WANTED_CORES = 16  # with fewer, a GPU spends much of its time waiting for the simulators
 _TEMPORARY = re.compile(r"/\.tmp[A-Za-z0-9]{6}(/|$)")  # a folder that uv deletes when it ends

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from jaxrl_apdac.interface import MakeEnv, TimeStep, Tree
+from jaxrl_apdac.base.interface import MakeEnv, TimeStep, Tree
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.games import finished_games
 from jaxrl_apdac.training.seeds import key_for, streams_for

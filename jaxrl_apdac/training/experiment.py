@@ -9,12 +9,11 @@ from typing import Protocol
 
 from jaxrl_apdac.networks.descriptions import Description
 from jaxrl_apdac.ops.trees import Named
-from jaxrl_apdac.runs.schema import EvaluationRecord, Row, RunRecord, Scores
-from jaxrl_apdac.training.disk import Disk
-from jaxrl_apdac.training.footprint import Footprint
-from jaxrl_apdac.training.hosts import Host
-from jaxrl_apdac.training.machine import Memory
-from jaxrl_apdac.training.options import RunOptions
+from jaxrl_apdac.runs.records import EvaluationRecord, Row, RunRecord, Scores
+from jaxrl_apdac.training.execution import Host
+from jaxrl_apdac.training.machine import Disk, Memory
+from jaxrl_apdac.training.memory import Footprint
+from jaxrl_apdac.training.settings import RunOptions
 from jaxrl_apdac.training.status import Tick
 
 _ONE_LARGE_SNAPSHOT = threading.Lock()
@@ -89,10 +88,6 @@ class Experiment:
     """The bytes of one seed's folder at its largest, for this run's budget."""
     remedy: str
     """What the user can change if one seed needs too much memory."""
-    steps_per_core_second: float
-    """A rough guess for a CPU, which serves to warn of runs that would take days."""
-    short_run: Sequence[str]
-    """A command and its flags that show something similar within an hour on a CPU."""
     prepare: Callable[[], object] = lambda: None
     """Slow work on the inputs, which is done after all checks and before anything is written."""
     curve_from_zero: bool = False

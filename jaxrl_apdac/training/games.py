@@ -7,14 +7,14 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl_apdac.interface import MakeEnv, TimeStep
+from jaxrl_apdac.base.interface import MakeEnv, TimeStep
 from jaxrl_apdac.ops.trees import Named
+from jaxrl_apdac.runs.migrate import UNKNOWN_LENGTH
 from jaxrl_apdac.training.seeds import streams_for
 from jaxrl_apdac.training.status import Tick
 
 BOOKKEEPING = ("streams", "returns", "episode_lengths")
 """What a snapshot holds beside the environment's arrays."""
-_UNKNOWN = -1  # the length of an episode that began before checkpoints held lengths
 
 
 class Games:
@@ -30,7 +30,6 @@ class Games:
         """Go on from each seed's `saved` games, unless their environment could save nothing."""
         self._num_envs = num_envs
         self._finished: list[list[tuple[float, int]]] = [[] for _ in seeds]
-        saved = [{"episode_lengths": np.full(num_envs, _UNKNOWN)} | games for games in saved or ()]
         arrays = {name: _join(saved, name) for name in set().union(*saved)} if saved else {}
         restored = bool(arrays.keys() - set(BOOKKEEPING))
         if restored:
@@ -49,7 +48,7 @@ class Games:
     def step(self, actions: NDArray[Any]) -> TimeStep:
         self.now = now = self._env.step(actions)
         self._returns = self._returns + now.reward
-        self._lengths = self._lengths + (self._lengths != _UNKNOWN)
+        self._lengths = self._lengths + (self._lengths != UNKNOWN_LENGTH)
         over, scores = finished_games(now, self._returns)
         for row in over.nonzero()[0].tolist():
             episode = float(scores[row]), int(self._lengths[row])
@@ -82,7 +81,7 @@ def _summary(prefix: str, episodes: Sequence[tuple[float, int]]) -> dict[str, fl
     """The mean of no episodes is left out."""
     columns: dict[str, list[float]] = {
         "return": [score for score, _ in episodes],
-        "episode_length": [length for _, length in episodes if length != _UNKNOWN],
+        "episode_length": [length for _, length in episodes if length != UNKNOWN_LENGTH],
     }
     means = {f"{prefix}/{name}": float(np.mean(rows)) for name, rows in columns.items() if rows}
     return means | {f"{prefix}/episodes": len(episodes)}

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxrl_apdac.interface import Metrics, Tree
+from jaxrl_apdac.base.interface import Metrics, Tree
 from jaxrl_apdac.ops.attention import REGIONS
-from jaxrl_apdac.runs.schema import Row
+from jaxrl_apdac.runs.records import Row
 
 _SETS = ("train", "test", "inter", "ext-4", "ext-8", "video", "explore")
 TRAINERS_METRICS = {

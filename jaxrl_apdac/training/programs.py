@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 
-from jaxrl_apdac.interface import Rollout, Tree
+from jaxrl_apdac.base.interface import Rollout, Tree
 from jaxrl_apdac.training.replay_trainer import ReplayTrainer
 from jaxrl_apdac.training.rollout_trainer import RolloutTrainer
 from jaxrl_apdac.training.seeds import Batching
@@ -79,6 +79,24 @@ def replay_programs(trainer: ReplayTrainer, seeds: int) -> Iterator[Program]:
     else:
         name, samples = f"{cadence.updates} updates", cadence.updates * samples
         yield Program(name, "learning", trainer.learn, (state, replay, key), seeds, samples)
+
+
+def rehearse(trainer: RolloutTrainer | ReplayTrainer, obs: Tree) -> None:
+    """Trace an iteration on shapes alone, so that a mistake in a user's code leaves no run."""
+    if isinstance(trainer, RolloutTrainer):
+        programs = list(rollout_programs(trainer, obs, minibatch=0, seeds=1))
+    else:
+        programs = list(replay_programs(trainer, seeds=1))
+        state, seen, key, _ = arguments = programs[0].arguments
+        action, extras = jax.eval_shape(trainer.act, *arguments)
+        reward, flag = (jax.ShapeDtypeStruct((trainer.replay.num_envs,), x) for x in ("f4", bool))
+        step = _packed(
+            trainer.batching, 1, {"reward": reward, "terminated": flag, "truncated": flag}
+        )
+        steps = [step | {"obs": seen, "action": action, "extras": extras}]
+        jax.eval_shape(trainer.observe, state, steps * trainer.cadence.rollout_steps, seen, key)
+    for program in programs:
+        jax.eval_shape(program.function, *program.arguments)
 
 
 def working_bytes(compiled: jax.stages.Compiled) -> int:

@@ -12,7 +12,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from jaxrl_apdac.interface import (
+from jaxrl_apdac.base.checks import refuse_taken_metrics
+from jaxrl_apdac.base.interface import (
     Agent,
     MakeEnv,
     Metrics,
@@ -22,9 +23,9 @@ from jaxrl_apdac.interface import (
 )
 from jaxrl_apdac.ops.replay import Replay, ReplayState, unflatten_frames
 from jaxrl_apdac.ops.trees import Named, below, from_named, to_named
-from jaxrl_apdac.runs.schema import Row
+from jaxrl_apdac.runs.records import Row
 from jaxrl_apdac.training.games import Games
-from jaxrl_apdac.training.metrics import metrics_row, weight_norm
+from jaxrl_apdac.training.metrics import TRAINERS_METRICS, metrics_row, weight_norm
 from jaxrl_apdac.training.seeds import Batching, jit_init, key_for
 from jaxrl_apdac.training.status import Stopped, Tick
 
@@ -165,6 +166,7 @@ class ReplayTrainer:
             return self.agent.update(state, batches, update_key)
 
         state, metrics = jax.lax.scan(update, state, keys)
+        refuse_taken_metrics(metrics, TRAINERS_METRICS)
         return state, jax.tree.map(jnp.mean, metrics)
 
 

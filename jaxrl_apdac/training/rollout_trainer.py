@@ -11,13 +11,23 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from jaxrl_apdac.interface import Agent, Extras, MakeEnv, Metrics, Rollout, Stages, TimeStep, Tree
+from jaxrl_apdac.base.checks import refuse_taken_metrics
+from jaxrl_apdac.base.interface import (
+    Agent,
+    Extras,
+    MakeEnv,
+    Metrics,
+    Rollout,
+    Stages,
+    TimeStep,
+    Tree,
+)
 from jaxrl_apdac.networks.own_act import arguments_read
 from jaxrl_apdac.ops.trees import Named, below, from_named, to_named
-from jaxrl_apdac.runs.schema import Row
+from jaxrl_apdac.runs.records import Row
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.games import BOOKKEEPING, Games
-from jaxrl_apdac.training.metrics import metrics_row, weight_norm
+from jaxrl_apdac.training.metrics import TRAINERS_METRICS, metrics_row, weight_norm
 from jaxrl_apdac.training.seeds import jit_init, key_for
 from jaxrl_apdac.training.status import Stopped, Tick
 
@@ -62,7 +72,7 @@ class RolloutTrainer:
         self._is_read: list[bool] = []
 
         update = Stages[Any, Rollout](agent.update, (), lambda result: result)
-        if execution.pieces and isinstance(agent.update, Stages):
+        if isinstance(agent.update, Stages):
             update = agent.update
         self.begin = execution.learning.jit(partial(self._observe_and_begin, update))
         self.steps = [
@@ -157,6 +167,7 @@ class RolloutTrainer:
     def _check_and_end(self, update: Stages[Any, Rollout], work: Tree) -> tuple[Tree, Metrics]:
         """The norm also shows weights that the very last step made NaN."""
         state, metrics = update.end(work)
+        refuse_taken_metrics(metrics, TRAINERS_METRICS)
         return state, metrics | {"weight_norm": weight_norm(self.policy_of(state))}
 
 

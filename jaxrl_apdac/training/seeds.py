@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from jaxrl_apdac.interface import Tree
+from jaxrl_apdac.base.interface import Tree
 
 
 def key_for(seed: int, purpose: str, step: int = 0) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from jaxrl_apdac.runs.schema import Row
+from jaxrl_apdac.runs.records import Row
 
 type Tick = Callable[[float], None]
 """A long task calls this with the share that it has done. It may raise `Stopped` to end it."""

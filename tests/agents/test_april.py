@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl_apdac.agents.off_policy.april import shift_images
-from jaxrl_apdac.agents.off_policy.ddpg import trust_loss
-from jaxrl_apdac.families.control.trainer import control_trainer
-from jaxrl_apdac.interface import Rollout, Transition
+from jaxrl_apdac.agents.april import shift_images
+from jaxrl_apdac.agents.ddpg import trust_loss
+from jaxrl_apdac.base.interface import Rollout, Transition
+from jaxrl_apdac.families.april.control import control_trainer
 from jaxrl_apdac.networks.control import Critic, normalize_state
 from jaxrl_apdac.ops.attention import alignment_loss, entropy
 from jaxrl_apdac.training.execution import Execution

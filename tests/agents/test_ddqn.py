@@ -8,15 +8,15 @@ import numpy as np
 import optax
 import pytest
 
-from jaxrl_apdac.agents.off_policy.april_ddqn import april_ddqn
-from jaxrl_apdac.agents.off_policy.double_q import DDQNConfig
-from jaxrl_apdac.families.atari.methods import METHODS
-from jaxrl_apdac.families.atari.trainer import AtariGames, atari_trainer
-from jaxrl_apdac.interface import EnvSpec, Rollout, Transition
+from jaxrl_apdac.agents.april_ddqn import april_ddqn
+from jaxrl_apdac.agents.double_q import DDQNConfig
+from jaxrl_apdac.base.interface import EnvSpec, Rollout, Transition
+from jaxrl_apdac.families.april.atari import AtariGames, atari_trainer
+from jaxrl_apdac.families.methods import ATARI_METHODS
 from jaxrl_apdac.networks.dueling import DuelingNetwork
 from jaxrl_apdac.networks.rebuilding import rebuild
 from jaxrl_apdac.ops.attention import mask_loss
-from jaxrl_apdac.ops.value_losses import double_q_target
+from jaxrl_apdac.ops.losses import double_q_target
 from jaxrl_apdac.training.execution import Execution
 from tests.atari_tiny import tiny
 
@@ -190,7 +190,7 @@ def test_a_vmapped_update_matches_single_seeds():
         )
 
 
-@pytest.mark.parametrize("algo", METHODS)
+@pytest.mark.parametrize("algo", ATARI_METHODS)
 def test_each_variant_learns_from_what_it_should_and_lowers_for_tpu_and_cuda(algo):
     own = trainer(algo, "gpu")
     state, batches = own.template[0], random_batches(own, 0)

@@ -9,15 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl_apdac.agents.on_policy.daac import DecoupledLearner
-from jaxrl_apdac.agents.on_policy.idaac import label_pairs
-from jaxrl_apdac.agents.on_policy.learner import Learner, OnPolicyState
+from jaxrl_apdac.agents.daac import DecoupledLearner
+from jaxrl_apdac.agents.idaac import label_pairs
+from jaxrl_apdac.agents.on_policy import Learner, OnPolicyState
+from jaxrl_apdac.base.interface import Rollout
 from jaxrl_apdac.envs.procgen import SPEC
-from jaxrl_apdac.families.procgen.experiment import ppo_trainer, procgen_games
-from jaxrl_apdac.families.procgen.family import PROCGEN
-from jaxrl_apdac.interface import Rollout
-from jaxrl_apdac.ops.moments import Moments
-from jaxrl_apdac.ops.returns import RewardScale, scale_rewards
+from jaxrl_apdac.families.ppo.build import ppo_trainer, procgen_games
+from jaxrl_apdac.families.ppo.settings import PROCGEN
+from jaxrl_apdac.ops.returns import Moments, RewardScale, scale_rewards
 from jaxrl_apdac.ops.trees import size_of
 from jaxrl_apdac.training.execution import Execution
 
@@ -194,9 +193,7 @@ def test_golden_idaac_update(golden, classifier, hidden, monkeypatch):
     case = golden.file["idaac_update"]
     partners, steps = np.int32(case["partners"]), np.int32(case["episode_steps"])
     assert label_pairs(partners, steps)["earlier"].tolist() == case["labels"]
-    monkeypatch.setattr(
-        "jaxrl_apdac.agents.on_policy.idaac.draw_partners", lambda key, levels: partners
-    )
+    monkeypatch.setattr("jaxrl_apdac.agents.idaac.draw_partners", lambda key, levels: partners)
     trainer, learner, params = golden.build(
         "idaac", classifier, value_epochs=1, classifier_hidden=hidden
     )

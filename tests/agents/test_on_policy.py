@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl_apdac.agents.on_policy.daac import DAACConfig, daac
-from jaxrl_apdac.agents.on_policy.idaac import IDAACConfig, idaac
-from jaxrl_apdac.agents.on_policy.ppo import PPOConfig, ppo
-from jaxrl_apdac.interface import EnvSpec, Rollout
+from jaxrl_apdac.agents.daac import DAACConfig, daac
+from jaxrl_apdac.agents.idaac import IDAACConfig, idaac
+from jaxrl_apdac.agents.ppo import PPOConfig, ppo
+from jaxrl_apdac.base.interface import EnvSpec, Rollout
 from jaxrl_apdac.networks.impala import Prediction
-from jaxrl_apdac.ops.moments import Moments
+from jaxrl_apdac.ops.returns import Moments
 
 SPEC, KEY = EnvSpec(jax.ShapeDtypeStruct((2,), jnp.float32), 3), jax.random.key(0)
 SIZES = {"num_envs": 8, "minibatches": 2, "learning_rate": 1e-2}

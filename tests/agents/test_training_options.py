@@ -10,8 +10,8 @@ import optax
 import pytest
 
 import jaxrl_apdac as rl
-from jaxrl_apdac.agents.fine_tuning import with_policy_weights
-from jaxrl_apdac.agents.off_policy.pair import policy_weights
+from jaxrl_apdac.agents.pair import policy_weights
+from jaxrl_apdac.families.fine_tuning import with_policy_weights
 from jaxrl_apdac.ops.returns import explained_variance
 from jaxrl_apdac.ops.trees import to_named
 from tests.agents.test_in_users_code import (

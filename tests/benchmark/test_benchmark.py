@@ -3,10 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from jaxrl_apdac.benchmark.isolation import Result
-from jaxrl_apdac.benchmark.timing import seeds_that_fit
-from jaxrl_apdac.families.atari import benchmark as atari
-from jaxrl_apdac.families.procgen.benchmark import PARTS, measurements
+from experiments.benchmark import atari, measurements
+from experiments.benchmark.isolation import Result
+from experiments.benchmark.procgen import PARTS
+from experiments.benchmark.timing import seeds_that_fit
 from jaxrl_apdac.training import machine
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.loop import SPEED
@@ -48,7 +48,7 @@ def test_parts_take_turns_and_are_compared_by_their_medians(command, monkeypatch
     speeds = iter([900, 100, 500, 400, 600, 200])
     for part, name in (("trainer", "trainer, 1 seed"), ("peer", "peer, 1 process")):
         monkeypatch.setitem(PARTS, part, lambda *_, name=name: [Result(name, next(speeds), 10**9)])
-    monkeypatch.setattr("jaxrl_apdac.cli.benchmark.isolated", lambda task: task())
+    monkeypatch.setattr("experiments.benchmark.command.isolated", lambda task: task())
     summary = command("benchmark", "--seeds=1", "--parts", "trainer", "peer").out.split("Medians")[
         1
     ]
@@ -71,7 +71,7 @@ def test_the_speeds_of_successive_waves_are_not_added_up(tmp_path, monkeypatch, 
     settings, build = counting_run(tmp_path, seeds=5, steps=50)
     monkeypatch.setattr(atari, "build", build)
     rows = [{SPEED: 100}] * 5
-    monkeypatch.setattr("jaxrl_apdac.benchmark.timing.read_metrics", lambda path: (rows, 0))
+    monkeypatch.setattr("experiments.benchmark.timing.read_metrics", lambda path: (rows, 0))
     result = atari.atari_loop("Pong", settings, Execution.choose())
     assert (result.name, result.steps_per_second) == ("Pong, 2 seeds", 200)
 
@@ -80,13 +80,13 @@ def test_the_trainers_row_names_the_seeds_that_trained(tmp_path, monkeypatch, ro
     settings, build = counting_run(tmp_path, seeds=5, steps=50)
     monkeypatch.setattr(measurements, "build", build)
     clock = SimpleNamespace(perf_counter=iter(range(4)).__next__)  # every run takes a second
-    monkeypatch.setattr("jaxrl_apdac.benchmark.timing.time", clock)
+    monkeypatch.setattr("experiments.benchmark.timing.time", clock)
     result = measurements.whole_trainer("trainer", settings, Execution.choose())
     assert (result.name, result.steps_per_second) == ("trainer, 2 seeds", 100)
 
 
 def test_counting_for_a_gpu_names_the_extra_that_it_needs(command, monkeypatch):
-    monkeypatch.setattr("jaxrl_apdac.benchmark.h100.find_spec", lambda name: None)
+    monkeypatch.setattr("experiments.benchmark.h100.find_spec", lambda name: None)
     outcome = command("benchmark", "--parts", "trainer", "compiled")
     assert (outcome.status, outcome.out) == (2, "")
     assert "extra [cuda]" in outcome.err

@@ -10,9 +10,9 @@ import jax
 import pytest
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
-from jaxrl_apdac.benchmark import h100
-from jaxrl_apdac.benchmark.traffic import count_kernels
-from jaxrl_apdac.envs.atari.emulator import Rules
+from experiments.benchmark import h100
+from experiments.benchmark.traffic import count_kernels
+from jaxrl_apdac.envs.atari import Rules
 from jaxrl_apdac.families.registry import FAMILIES, build_experiment
 from jaxrl_apdac.training.execution import Execution
 from tests.recording import evaluate_one_step, record_calls, train_once

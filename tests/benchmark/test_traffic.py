@@ -1,7 +1,7 @@
 """Counting kernels and bytes in the text of a compiled program."""
 
-from jaxrl_apdac.benchmark.compiled import ProgramCount
-from jaxrl_apdac.benchmark.traffic import Kernel, count_kernels
+from experiments.benchmark.compiled import ProgramCount
+from experiments.benchmark.traffic import Kernel, count_kernels
 
 PROGRAM = """HloModule example, is_scheduled=true
 

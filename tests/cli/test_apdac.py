@@ -1,6 +1,5 @@
 import json
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -11,9 +10,8 @@ import numpy as np
 import pytest
 
 import jaxrl_apdac
-from jaxrl_apdac.checks import parse_count
-from jaxrl_apdac.cli import train
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.base.checks import parse_count
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.runs.checkpoints import Checkpoints
 from jaxrl_apdac.runs.folder import open_seeds
 from jaxrl_apdac.runs.records import read_run, read_scores
@@ -170,21 +168,10 @@ def test_a_run_from_a_newer_release_is_refused(copy, command):
     assert_refused(command(*TRAIN, "--out", copy), "format version 2")
 
 
-@on_cpu
-def test_a_full_run_on_a_cpu_offers_a_short_one_in_another_folder(command, tmp_path, monkeypatch):
+def test_a_dry_run_states_the_budget_and_writes_nothing(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jaxrl_apdac.training.machine.cores", lambda: 2)
     out = command("apdac", "--env=bigfish", "--seeds=10", "--dry-run").out
     assert "24,985,600 steps each, 1,199,088 parameters" in out
-    assert re.search(r"takes roughly \d+ (days|weeks)", out)
-    trial = shlex.split(re.search(r"python -m experiments\.(.*)", out)[1])
-    assert trial == ["quickstart", "--out", str(tmp_path / "runs-try")]
-    run = train.run
-    monkeypatch.setattr(train, "run", lambda name, words: run(name, [*words, "--dry-run"]) or 130)
-    status, short, _ = command(*trial)
-    assert status == 130
-    assert "takes roughly" not in short
-    assert re.search(r"Run +\S*runs-try/starpilot/quickstart", short)
     assert not list(tmp_path.iterdir())
 
 

@@ -9,12 +9,11 @@ import numpy as np
 import pytest
 
 from jaxrl_apdac import evaluate, load_policy
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.cli.main import main
 from jaxrl_apdac.envs.control import jaco
-from jaxrl_apdac.families.control.evaluation import ControlEvaluation
-from jaxrl_apdac.families.control.family import CONTROL
-from jaxrl_apdac.families.control.trainer import control_trainer
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.families.april.control import ControlSets, control_trainer
+from jaxrl_apdac.families.april.control_settings import CONTROL
 from jaxrl_apdac.ops.trees import bytes_of
 from jaxrl_apdac.runs.checkpoints import Checkpoints
 from jaxrl_apdac.runs.policy_file import read_policy
@@ -46,7 +45,7 @@ def run(tmp_path_factory):
 @pytest.fixture(scope="module")
 def evaluation():
     execution = Execution.choose()
-    return ControlEvaluation(tiny(), control_trainer(tiny(), execution)[0], execution)
+    return ControlSets(tiny(), control_trainer(tiny(), execution)[0], execution)
 
 
 def test_a_run_scores_both_agents_and_the_attention_from_before_training(run):
@@ -96,7 +95,7 @@ def test_the_saved_policy_acts_from_pixels_alone_as_the_evaluated_one(run, evalu
     weights, policy, states = read_policy(run / "policy.safetensors")[0], load_policy(run), []
     assert not any("critic" in name for name in weights)
     evaluation.play(
-        "inter", [0], [weights], 4, watch=lambda now, live: states.append(now.obs["state"])
+        "inter", [0], 0, [weights], 4, watch=lambda now, live: states.append(now.obs["state"])
     )
     env = evaluation.make_env("inter", evaluation.scenes("inter", 0, 4))
     opening = env.reset().obs

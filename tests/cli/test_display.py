@@ -1,4 +1,4 @@
-from jaxrl_apdac.console.display import Gauge, duration, mean_with_interval
+from jaxrl_apdac.launch.display import Gauge, duration, mean_with_interval
 from jaxrl_apdac.training.status import Status, Wave
 
 

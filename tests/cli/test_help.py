@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from jaxrl_apdac.checks import flag
+from jaxrl_apdac.base.checks import flag
 from jaxrl_apdac.cli.main import COMMANDS
 from jaxrl_apdac.families.registry import flags_of
 from tests import my_methods

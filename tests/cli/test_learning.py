@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from jaxrl_apdac.cli.quickstart import lead_in_standard_errors, random_returns
 from jaxrl_apdac.envs.procgen import Levels
-from jaxrl_apdac.families.procgen.random_play import lead_in_standard_errors, random_returns
 from jaxrl_apdac.runs.records import read_scores
 
 

@@ -33,11 +33,10 @@ def test_urls_and_unknown_homes_are_refused(command, tmp_path, monkeypatch, path
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        (f"--name={'x' * 300}", "too long"),
         ("--eval-episodes=1e12", "at most 1000000"),
-        ("--epochs=1e30", "--epochs must be at most"),
+        ("--epochs=1e20", "--epochs must be at most"),
     ],
-    ids=["name", "episodes", "setting"],
+    ids=["episodes", "setting"],
 )
 def test_sizes_that_no_machine_takes_are_refused(command, tmp_path, flag, message):
     tiny.assert_refused(command(*tiny.TRAIN, "--out", tmp_path, flag), message)

@@ -9,10 +9,9 @@ import sys
 import pytest
 from absl.logging import PythonHandler
 
-from jaxrl_apdac.console.signals import handling_stops
-from jaxrl_apdac.console.streams import forgiving_output
-from jaxrl_apdac.console.training import train_as_command, train_in_program
-from jaxrl_apdac.runs.stored import Stored
+from jaxrl_apdac.launch.display import forgiving_output, handling_stops
+from jaxrl_apdac.launch.training import train_as_command, train_in_program
+from jaxrl_apdac.runs.stored import SeedContents
 from tests import tiny
 from tests.counting import Counting, assert_complete, counting_run
 
@@ -55,7 +54,7 @@ def test_a_hangup_saves_unless_it_is_ignored_as_under_nohup(tmp_path):
         assert train_as_command(*run, ["count"]) == 128 + signal.SIGHUP
     finally:
         signal.signal(signal.SIGHUP, earlier)
-    assert Stored.read(tmp_path / "count/run/seed-000").checkpoint >= 10
+    assert SeedContents.read(tmp_path / "count/run/seed-000").checkpoint >= 10
 
 
 @pytest.mark.long
@@ -71,4 +70,4 @@ def test_a_command_ends_well_with_its_output_closed(tmp_path, ending):
         tmp_path,
     ]
     subprocess.run(["bash", "-o", "pipefail", "-c", f'"$@" {ending}', "-", *words], check=True)
-    assert Stored.read(tmp_path / tiny.RUN / "seed-000").is_scored(64, 2)
+    assert SeedContents.read(tmp_path / tiny.RUN / "seed-000").is_scored(64, 2)

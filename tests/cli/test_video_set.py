@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from jaxrl_apdac.families.control.evaluation import clips_in
+from jaxrl_apdac.families.april.control import clips_in
 from jaxrl_apdac.runs.records import read_run, read_scores
 from tests.april_tiny import tiny_flags
 from tests.tiny import assert_refused

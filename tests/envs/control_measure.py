@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image
 
-from jaxrl_apdac.envs.control.suite.tasks import SUITE
+from jaxrl_apdac.envs.control.suite import SUITE
 from jaxrl_apdac.envs.control.tasks import TASKS
 from tests.envs import control_gl
 from tests.envs.control_play import SCRIPTED, first_episodes, random_policy

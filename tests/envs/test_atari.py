@@ -2,12 +2,10 @@ import envpool
 import numpy as np
 import pytest
 
-from jaxrl_apdac.envs.atari.emulator import Atari, Rules, games
-from jaxrl_apdac.envs.atari.playheads import Playheads
-from jaxrl_apdac.envs.atari.tall_screens import HEIGHTS
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.envs.atari import HEIGHTS, Atari, Playheads, Rules, games
 from jaxrl_apdac.envs.pool import Pool
-from jaxrl_apdac.envs.videos import Clips
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.envs.videos.bank import Clips
 from jaxrl_apdac.training.games import Games
 from jaxrl_apdac.training.seeds import streams_for
 
@@ -192,7 +190,7 @@ def test_input_that_would_crash_envpool_is_refused_by_name():
 
 @pytest.mark.long
 def test_every_game_plays_and_the_sampled_background_is_the_most_common_grey_or_nearly():
-    from jaxrl_apdac.ops.backgrounds import foreground
+    from jaxrl_apdac.ops.images import foreground
 
     assert len(games()) >= 104
     for game in games():

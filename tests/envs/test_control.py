@@ -12,10 +12,10 @@ import jax
 import numpy as np
 import pytest
 
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.envs.control import navworld
 from jaxrl_apdac.envs.control.task import View
 from jaxrl_apdac.envs.control.tasks import TASKS
-from jaxrl_apdac.interface import InputError
 from tests.envs.control_play import SCRIPTED, first_episodes, hand_places, random_policy
 
 N = 16
@@ -345,7 +345,7 @@ def test_without_the_control_extra_navworld_runs_and_the_others_say_what_to_inst
 import sys
 sys.modules.update(mujoco=None, dm_control=None)
 from jaxrl_apdac.envs.control.tasks import TASKS
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.base.interface import InputError
 for task in TASKS.values():
     try:
         print(task.make([0], image_size=8).reset().obs["image"].shape)

@@ -6,7 +6,7 @@ import pytest
 from jaxrl_apdac.envs.control.drawing import _clip_frames
 from jaxrl_apdac.envs.custom.mujoco_task import mujoco_task
 from jaxrl_apdac.envs.episodes import Clock
-from jaxrl_apdac.envs.videos import Clips
+from jaxrl_apdac.envs.videos.bank import Clips
 
 pytest.importorskip("mujoco")
 

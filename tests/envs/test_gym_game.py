@@ -14,8 +14,8 @@ from gymnasium.wrappers import FrameStackObservation, TimeLimit
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxrl_apdac.envs.custom.gym_game import GymGame
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.envs.custom.gym_batch import GymGame
 from tests.envs.toys import Dots
 
 ID = "tests.envs.toys:Dots-v1"

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
 
-from jaxrl_apdac.envs.custom.gym_game import GymGame
+from jaxrl_apdac.envs.custom.gym_batch import GymGame
 from jaxrl_apdac.envs.episodes import episode_seed
 
 _NO_GL = 77

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from gymnasium.wrappers import ClipReward, RecordEpisodeStatistics, TimeLimit
 
 from jaxrl_apdac.envs.custom import gym_batch
-from jaxrl_apdac.envs.custom.gym_game import GymGame
+from jaxrl_apdac.envs.custom.gym_batch import GymGame
 from jaxrl_apdac.training.evaluate import Evaluator
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.games import Games

@@ -16,11 +16,10 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers import TimeLimit
 
-from jaxrl_apdac.envs.control import registration
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.envs.control.task import UNSEEN
 from jaxrl_apdac.envs.control.tasks import TASKS
 from jaxrl_apdac.envs.custom.gym_task import gymnasium_task
-from jaxrl_apdac.interface import InputError
 from tests.envs.control_play import SCRIPTED, first_episodes
 from tests.envs.toys import Marker
 
@@ -180,11 +179,11 @@ def test_registering_again_changes_nothing():
 def test_only_the_registration_module_registers_and_it_loads_no_simulator():
     program = """
 import sys, gymnasium
-import jaxrl_apdac, jaxrl_apdac.envs.custom.gym_game, jaxrl_apdac.envs.custom.gym_task
+import jaxrl_apdac, jaxrl_apdac.envs.custom.gym_batch, jaxrl_apdac.envs.custom.gym_task
 import jaxrl_apdac.envs.custom.mujoco_task
 ours = lambda: [name for name in gymnasium.registry if "jaxrl" in name]
 assert not ours()
-gymnasium.make("jaxrl_apdac.envs.control.registration:jaxrl_apdac/NavWorld-v0")
+gymnasium.make("jaxrl_apdac.envs.control.as_gymnasium:jaxrl_apdac/NavWorld-v0")
 assert len(ours()) == 3 and not {"mujoco", "envpool"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -10,15 +10,13 @@ import jax
 import numpy as np
 import pytest
 
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.envs.control.task import View
 from jaxrl_apdac.envs.custom.mujoco_camera import Framing
-from jaxrl_apdac.envs.custom.mujoco_colours import Colours
-from jaxrl_apdac.envs.custom.mujoco_controls import control_ranges
-from jaxrl_apdac.envs.custom.mujoco_model import find_objects
+from jaxrl_apdac.envs.custom.mujoco_model import Colours, control_ranges, find_objects
 from jaxrl_apdac.envs.custom.mujoco_task import mujoco_task
 from jaxrl_apdac.envs.episodes import Clock
 from jaxrl_apdac.families.registry import resolve
-from jaxrl_apdac.interface import InputError
 
 mujoco = pytest.importorskip("mujoco")
 

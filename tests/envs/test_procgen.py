@@ -5,10 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxrl_apdac import environments
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.envs import procgen
 from jaxrl_apdac.envs.pool import Pool
 from jaxrl_apdac.envs.procgen import DIFFICULTIES, GAMES, Levels, Procgen
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.ops.trees import below
+from jaxrl_apdac.runs.migrate import complete_checkpoint
 from jaxrl_apdac.training.seeds import streams_for
 from tests.check_traces import check_game, check_level_stream
 
@@ -126,23 +128,13 @@ def test_eras_bound_the_replay_and_leave_each_environment_on_its_own(monkeypatch
     np.testing.assert_equal(play(copy, 6, 120), play(env, 6, 120))
 
 
-def test_a_snapshot_without_a_clock_restores_and_says_first_if_that_is_slow():
+def test_a_snapshot_without_a_clock_restores():
     env = make()
     env.reset()
     last, snapshot = play(env, 4, 200)[-1], env.snapshot()
-    del snapshot["clock"]
+    stored = {f"env.{name}": x for name, x in snapshot.items() if name != "clock"}
+    snapshot = below(complete_checkpoint(stored, "procgen"), "env")
     np.testing.assert_array_equal(make().restore(snapshot, lambda share: None).obs, last.obs)
-
-    def stop(share):
-        if share > 1e-8:  # ten episodes in
-            raise KeyboardInterrupt
-
-    snapshot["episodes"][:] = 10**9
-    with (
-        pytest.warns(UserWarning, match=r"\d min.*--fresh-games"),
-        pytest.raises(KeyboardInterrupt),
-    ):
-        make().restore(snapshot, stop)
 
 
 @settings(max_examples=8)

@@ -11,7 +11,7 @@ import time
 import psutil
 import pytest
 
-from jaxrl_apdac.envs.custom.gym_game import GymGame
+from jaxrl_apdac.envs.custom.gym_batch import GymGame
 from jaxrl_apdac.runs.records import read_run, read_scores
 
 FLAGS = (

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from jaxrl_apdac.envs.control.suite.tasks import SUITE
+from jaxrl_apdac.envs.control.suite import SUITE
 from jaxrl_apdac.envs.control.task import View
 from jaxrl_apdac.envs.control.tasks import TASKS
 from jaxrl_apdac.envs.episodes import Clock, episode_seed
-from jaxrl_apdac.families.control.family import CONTROL
+from jaxrl_apdac.families.april.control_settings import CONTROL
 
 pytestmark = [
     pytest.mark.skipif(not importlib.util.find_spec("dm_control"), reason="needs dm_control"),

@@ -15,9 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.envs.videos import bank as sampling
-from jaxrl_apdac.envs.videos import cached_bank, open_bank, survey
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.envs.videos.bank import cached_bank, open_bank
+from jaxrl_apdac.envs.videos.listing import survey
 from tests.clips import CODECS, flat, write_clips, write_pictures, write_sound, write_video
 
 

@@ -4,10 +4,10 @@ import jax.numpy as jnp
 import pytest
 
 import jaxrl_apdac as rl
-from jaxrl_apdac.envs.atari.emulator import Atari
+from jaxrl_apdac.envs.atari import Atari
 from jaxrl_apdac.envs.episodes import EpisodicEnv
-from jaxrl_apdac.families.atari.methods import METHODS as ATARI_METHODS
-from jaxrl_apdac.families.control.methods import METHODS as CONTROL_METHODS
+from jaxrl_apdac.families.methods import CONTROL_METHODS as ATARI_METHODS
+from jaxrl_apdac.families.methods import CONTROL_METHODS as CONTROL_METHODS
 from tests import april_tiny, atari_tiny
 
 
@@ -49,7 +49,7 @@ def test_every_scored_or_filmed_action_is_the_methods_own(
     monkeypatch.setattr(env, "step", noting_step)
     mine, brief = always_one(method), {"steps": 1, "eval_episodes": 2, "curve_episodes": 1}
     # Atari's curves also show the state agent, which has no `act` of its own.
-    monkeypatch.setattr("jaxrl_apdac.families.atari.evaluation.AtariEvaluation.curve", no_points)
+    monkeypatch.setattr("jaxrl_apdac.families.april.atari.AtariSets.curve", no_points)
     run = rl.train(**flags | brief | {"algo": mine}, out=tmp_path, quiet=True)
     assert played == {1}
     played.clear()

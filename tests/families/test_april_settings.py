@@ -3,12 +3,11 @@ from dataclasses import replace
 
 import pytest
 
-from jaxrl_apdac.config import settings_of
-from jaxrl_apdac.families.control.family import CONTROL
-from jaxrl_apdac.families.control.presets import PRESETS, preset_values
+from jaxrl_apdac.base.config import settings_of
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.families.april.control_settings import CONTROL, PRESETS, preset_values
 from jaxrl_apdac.families.registry import resolve
-from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.training.options import RunOptions
+from jaxrl_apdac.training.settings import RunOptions
 from tests.clips import write_clips
 
 

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from jaxrl_apdac.families.atari.clips import bank_of_run, inherited_clips
-from jaxrl_apdac.families.atari.family import ATARI
-from jaxrl_apdac.families.atari.settings import BackgroundConfig
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.families.april.atari_settings import ATARI, BackgroundConfig
+from jaxrl_apdac.families.april.clips import bank_of_run, inherited_clips
 from tests.clips import flat, write_pictures, write_video
 
 

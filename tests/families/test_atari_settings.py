@@ -1,7 +1,7 @@
 import pytest
 
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.families.registry import build_experiment, resolve
-from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.ops.trees import bytes_of
 from jaxrl_apdac.training.execution import Execution
 from tests.clips import write_clips
@@ -53,11 +53,6 @@ def test_fine_tuning_plays_its_policy_from_the_start_and_takes_small_steps():
 
 def test_a_lost_life_can_end_an_episode_in_a_game_that_has_lives():
     assert settings(env="breakout", episodic_life=True).values["episodic_life"]
-
-
-def test_a_run_that_is_too_long_for_a_cpu_points_to_lean_behind_the_same_background():
-    experiment = build_experiment(settings(background="added-noise"), Execution.choose())
-    assert experiment.short_run[-2:] == ["--background=added-noise", "--preset=lean"]
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.envs.procgen import GAMES, SWITCHES
-from jaxrl_apdac.families.procgen.family import PROCGEN
-from jaxrl_apdac.families.procgen.settings import LevelConfig
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.families.ppo.settings import PROCGEN, LevelConfig
 
 
 def resolve(**settings):

@@ -8,7 +8,7 @@ recorded from commit 0273cd1, and Atari's `lean` from commit 458f401.
 import json
 from pathlib import Path
 
-from jaxrl_apdac.envs.atari.emulator import games
+from jaxrl_apdac.envs.atari import games
 from jaxrl_apdac.families.registry import resolve
 
 

@@ -5,9 +5,8 @@ import jax.numpy as jnp
 import pytest
 
 from jaxrl_apdac.kernels.choices import Kernels, current_platform
-from jaxrl_apdac.kernels.convolution import convolution, residual
+from jaxrl_apdac.kernels.convolution import convolution, norm_relu, residual
 from jaxrl_apdac.kernels.fusing import join_arrays
-from jaxrl_apdac.kernels.norm import norm_relu
 from jaxrl_apdac.kernels.plain import Form
 from jaxrl_apdac.networks.control import Layer, PixelAttention
 from tests.kernels.comparing import assert_close, draw, with_gradients

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import pytest
 
-from jaxrl_apdac.kernels import library
+from jaxrl_apdac.kernels import native as library
 from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.kernels.convolution import residual
 from tests.kernels.comparing import assert_close, draw, needs_compiler, with_gradients

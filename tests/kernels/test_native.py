@@ -16,9 +16,8 @@ from hypothesis import strategies as st
 
 from jaxrl_apdac.kernels import plain
 from jaxrl_apdac.kernels.choices import Kernels
-from jaxrl_apdac.kernels.convolution import convolution, residual
-from jaxrl_apdac.kernels.library import target_of
-from jaxrl_apdac.kernels.norm import norm_relu
+from jaxrl_apdac.kernels.convolution import convolution, norm_relu, residual
+from jaxrl_apdac.kernels.native import target_of
 from jaxrl_apdac.kernels.pooling import max_pool
 from tests.kernels.comparing import CASES, assert_close, draw, needs_compiler, with_gradients
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from jaxrl_apdac.kernels.choices import Kernels
-from jaxrl_apdac.kernels.strides import depth_to_space, space_to_depth
+from jaxrl_apdac.kernels.xla_convolution import depth_to_space, space_to_depth
 from jaxrl_apdac.networks.layers import Conv
 
 

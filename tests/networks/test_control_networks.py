@@ -4,8 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl_apdac.families.control.family import CONTROL
-from jaxrl_apdac.families.control.trainer import control_trainer
+from jaxrl_apdac.families.april.control import control_trainer
+from jaxrl_apdac.families.april.control_settings import CONTROL
 from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.networks.control import (
     Layer,
@@ -15,7 +15,7 @@ from jaxrl_apdac.networks.control import (
     normalize_state,
 )
 from jaxrl_apdac.networks.descriptions import same_networks
-from jaxrl_apdac.ops.moments import Moments
+from jaxrl_apdac.ops.returns import Moments
 from jaxrl_apdac.ops.trees import size_of
 from jaxrl_apdac.training.execution import Execution
 

@@ -3,7 +3,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxrl_apdac.ops.backgrounds import add_noise, noise, shrink, swap_background
+from jaxrl_apdac.ops.images import add_noise, noise, shrink, swap_background
 
 
 @given(st.integers(0, 255), st.integers(0, 2**32 - 1))

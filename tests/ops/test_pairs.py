@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxrl_apdac.ops.pairs import draw_partners, order_loss
+from jaxrl_apdac.ops.losses import draw_partners, order_loss
 
 draw = jax.jit(draw_partners)
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from jaxrl_apdac.interface import TimeStep
+from jaxrl_apdac.base.interface import TimeStep
 from jaxrl_apdac.ops.replay import Replay
 from jaxrl_apdac.ops.trees import bytes_of
 

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrl_apdac.ops.rows import map_rows, map_rows_in_chunks
+from jaxrl_apdac.ops.trees import map_rows, map_rows_in_chunks
 
 
 @pytest.mark.parametrize("chunk", [None, 2, 8])

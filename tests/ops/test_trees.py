@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.ops.moments import Moments
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.ops.returns import Moments
 from jaxrl_apdac.ops.trees import from_named, map_slices, mean_of_slices, to_named
 
 

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl_apdac.ops.value_losses import actor_loss, critic_loss
+from jaxrl_apdac.ops.losses import actor_loss, critic_loss
 
 VALUE, REWARD = jnp.array([0.5, 0.0, 1.0]), jnp.array([0.0, 1.0, 0.0])
 TERMINATED, NEXT = jnp.array([False, True, False]), jnp.array([0.8, 0.6, 4.0])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageSequence
 
-from jaxrl_apdac.playback.film import gif, grey
+from jaxrl_apdac.policies.film import gif, grey
 
 
 def decoded(panels):

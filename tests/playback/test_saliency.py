@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from jaxrl_apdac.networks.impala import ActorCritic, Prediction
-from jaxrl_apdac.playback.film import in_batches
-from jaxrl_apdac.playback.saliency import gate_plot, look_inside, overlay
+from jaxrl_apdac.policies.film import in_batches
+from jaxrl_apdac.policies.saliency import gate_plot, look_inside, overlay
 
 FRAMES = np.ones((2, 4, 4, 3), np.uint8)
 

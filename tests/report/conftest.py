@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pytest
 
-from jaxrl_apdac.families.registry import reports
 from jaxrl_apdac.report import figures
 from jaxrl_apdac.report.build import build
 from jaxrl_apdac.report.cohorts import Options
@@ -123,6 +122,6 @@ def drawings(monkeypatch):
 @pytest.fixture
 def report(tmp_path, drawings):
     def built(folder=tmp_path, **options):
-        return Built(build(folder, Options(resamples=200, **options), reports()))
+        return Built(build(folder, Options(resamples=200, **options)))
 
     return built

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from jaxrl_apdac.families.control.family import CONTROL
+from jaxrl_apdac.families.april.control_settings import CONTROL
 from jaxrl_apdac.report.content import Spread
 
 SETS = ("train", "inter", "ext-4", "ext-8")
@@ -98,7 +98,7 @@ def test_leans_values_for_dm_controls_tasks_do_not_split_a_method(add, report):
 def test_a_users_own_task_is_scored_and_drawn_but_has_no_published_row(add, report, monkeypatch):
     pictures = np.zeros((6, 4, 4, 3), np.uint8)
     panels = {"inter": {"frame": pictures, "attention": pictures}}
-    monkeypatch.setattr("jaxrl_apdac.families.off_policy.report._openings", lambda *_: panels)
+    monkeypatch.setattr("jaxrl_apdac.report.attention._openings", lambda *_: panels)
     settings = CONTROL.resolve("navworld", preset="small").recorded
     for folder, env in enumerate(("my.tasks:Reach", "my/tasks:reach", "navworld")):
         own = settings | {"env": env} | ({} if env == "navworld" else {"image_size": 24})

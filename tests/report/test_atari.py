@@ -6,8 +6,8 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrl_apdac.families.atari.family import ATARI
-from jaxrl_apdac.families.atari.trainer import AtariGames, atari_trainer
+from jaxrl_apdac.families.april.atari import AtariGames, atari_trainer
+from jaxrl_apdac.families.april.atari_settings import ATARI
 from jaxrl_apdac.ops.trees import to_named
 from jaxrl_apdac.report.content import Note, Spread
 from jaxrl_apdac.runs.policy_file import write_policy

@@ -4,7 +4,7 @@ import shutil
 import pytest
 from matplotlib.colors import to_hex
 
-from jaxrl_apdac.families.procgen.methods import METHODS
+from jaxrl_apdac.families.methods import PROCGEN_METHODS
 from jaxrl_apdac.report.content import Spread
 from jaxrl_apdac.report.published import RANGES
 from jaxrl_apdac.runs.policy_file import write_policy
@@ -514,7 +514,7 @@ def test_a_users_method_has_a_colour_that_no_built_in_or_published_curve_has(add
     add(name="mine", record=own_method("a"))
     report()
     mine, theirs = dict(drawings)["test-curves"]().legends[0].legend_handles
-    taken = [theirs.get_color(), *(method.style.colour for method in METHODS.values())]
+    taken = [theirs.get_color(), *(method.style.colour for method in PROCGEN_METHODS.values())]
     assert to_hex(mine.get_color()) not in map(to_hex, taken)
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxrl_apdac.report.content import Interval, Spread, Table
-from jaxrl_apdac.report.formats import to_csv, to_html, to_latex
+from jaxrl_apdac.report.page import to_csv, to_html, to_latex
 
 quick = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 names = st.text("<>&\"',=+-@;/b1 _%", min_size=1, max_size=10)

@@ -17,5 +17,5 @@ def quick_saves(monkeypatch):
 
     monkeypatch.setattr(ocp, "save_checkpointables", save)
     monkeypatch.setattr(ocp, "load_checkpointables", load)
-    monkeypatch.setattr("jaxrl_apdac.launch.versions", dict)
+    monkeypatch.setattr("jaxrl_apdac.launch.run.versions", dict)
     monkeypatch.setattr("os.fsync", lambda file: None)

@@ -11,8 +11,7 @@ import pytest
 from orbax.checkpoint import v1 as ocp
 
 from jaxrl_apdac.ops.trees import from_named, to_named
-from jaxrl_apdac.runs.checkpoints import Checkpoints
-from jaxrl_apdac.runs.host_checkpoints import HostCheckpoints
+from jaxrl_apdac.runs.checkpoints import Checkpoints, HostCheckpoints
 from jaxrl_apdac.runs.records import read_scores
 from tests.runs.histories import contents, folder, returns, train
 

@@ -1,4 +1,4 @@
-from jaxrl_apdac.runs.finding import search
+from jaxrl_apdac.runs.stored import search
 
 
 def test_links_are_followed_and_every_folder_is_found_once_by_its_own_name(tmp_path):

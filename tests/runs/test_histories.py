@@ -16,7 +16,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.report.grouping import drop_copies
 from jaxrl_apdac.report.loading import load
 from jaxrl_apdac.runs.checkpoints import Checkpoints

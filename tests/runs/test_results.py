@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 
-from jaxrl_apdac.console.training import train_as_command, train_in_program
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.launch.training import train_as_command, train_in_program
 from jaxrl_apdac.runs.policy_file import read_header
 from jaxrl_apdac.runs.records import read_metrics, read_run, read_scores
 from tests.counting import (

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.runs.records import read_metrics
 from jaxrl_apdac.training.status import Status
 from tests.counting import SETTINGS, Counting, assert_complete, counting_run, run_silently

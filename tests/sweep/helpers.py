@@ -8,9 +8,8 @@ from pathlib import Path
 
 from jaxrl_apdac.sweep.driver import run_jobs
 from jaxrl_apdac.sweep.file import read_sweep
-from jaxrl_apdac.sweep.ledger import Ledger
+from jaxrl_apdac.sweep.ledger import Ledger, survey
 from jaxrl_apdac.sweep.plan import plan_jobs
-from jaxrl_apdac.sweep.status import survey
 from tests import april_tiny, tiny
 
 STAND_IN = ["-IS", str(Path(__file__).with_name("stand_in.py"))]

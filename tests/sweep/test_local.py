@@ -12,9 +12,8 @@ import psutil
 import pytest
 
 from jaxrl_apdac.sweep import local
-from jaxrl_apdac.sweep.ledger import Ledger
+from jaxrl_apdac.sweep.ledger import Ledger, progress, seconds_left
 from jaxrl_apdac.sweep.local import Hardware, Local, Slot
-from jaxrl_apdac.sweep.status import progress, seconds_left
 from tests import tiny
 from tests.sweep.helpers import (
     APDAC,

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.cli import train
-from jaxrl_apdac.families.procgen.family import PROCGEN
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.families.ppo.settings import PROCGEN
 from jaxrl_apdac.runs import records
 from jaxrl_apdac.sweep.file import read_sweep
 from jaxrl_apdac.sweep.naming import _safe
@@ -168,7 +168,7 @@ def test_settings_that_clash_with_the_disk_are_named_before_any_job(tmp_path, co
 )
 def test_a_jobs_words_mean_its_run(grid, tmp_path, monkeypatch):
     (job,) = jobs_of(write(tmp_path, grid, seeds=3, first_seed=5))
-    monkeypatch.setattr("jaxrl_apdac.console.training.train_as_command", lambda run, *_: run)
+    monkeypatch.setattr("jaxrl_apdac.launch.training.train_as_command", lambda run, *_: run)
     run = train.run(job.words[0], job.words[1:])
     assert run.recorded == job.point.settings.recorded
     assert run.folder == job.folder

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 import submitit
 
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.sweep import slurm
 from jaxrl_apdac.sweep.file import read_sweep
 from jaxrl_apdac.sweep.ledger import Ledger

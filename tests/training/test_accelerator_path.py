@@ -7,12 +7,12 @@ import jax
 import numpy as np
 import pytest
 
+from jaxrl_apdac.base.interface import Rollout
 from jaxrl_apdac.envs.procgen import SPEC
-from jaxrl_apdac.families.control.methods import METHODS
-from jaxrl_apdac.families.control.trainer import control_trainer
-from jaxrl_apdac.families.procgen.experiment import ppo_trainer, procgen_games
-from jaxrl_apdac.families.procgen.family import PROCGEN
-from jaxrl_apdac.interface import Rollout
+from jaxrl_apdac.families.april.control import control_trainer
+from jaxrl_apdac.families.methods import CONTROL_METHODS
+from jaxrl_apdac.families.ppo.build import ppo_trainer, procgen_games
+from jaxrl_apdac.families.ppo.settings import PROCGEN
 from jaxrl_apdac.runs.records import read_run, read_scores
 from jaxrl_apdac.training.execution import Execution
 from tests import april_tiny, tiny
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(autouse=True)
 def _whole_batches(monkeypatch):
-    monkeypatch.setattr("jaxrl_apdac.agents.on_policy.learner.slice_rows", lambda: None)
+    monkeypatch.setattr("jaxrl_apdac.agents.on_policy.slice_rows", lambda: None)
 
 
 def test_the_accelerators_tuning_trains_resumes_and_scores(command, tmp_path, monkeypatch):
@@ -67,7 +67,7 @@ def test_procgen_agents_export_for_tpu_and_cuda(algo):
     assert_exports(trainer.agent.update, trainer.template, rollout)
 
 
-@pytest.mark.parametrize("algo", METHODS)
+@pytest.mark.parametrize("algo", CONTROL_METHODS)
 def test_april_agents_export_for_tpu_and_cuda(algo):
     _, trainer = control_trainer(april_tiny.tiny(algo), Execution.for_platform("tpu"))
     state, replay = trainer.template

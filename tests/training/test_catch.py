@@ -4,10 +4,10 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrl_apdac.families.atari.family import ATARI
-from jaxrl_apdac.families.atari.trainer import ddqn_trainer
-from jaxrl_apdac.interface import EnvSpec, TimeStep
-from jaxrl_apdac.ops.backgrounds import shrink, swap_background
+from jaxrl_apdac.base.interface import EnvSpec, TimeStep
+from jaxrl_apdac.families.april.atari import ddqn_trainer
+from jaxrl_apdac.families.april.atari_settings import ATARI
+from jaxrl_apdac.ops.images import shrink, swap_background
 from jaxrl_apdac.runs.policy_file import write_policy
 from jaxrl_apdac.training.execution import Execution
 

@@ -105,7 +105,7 @@ def test_a_run_saved_on_four_devices_resumes_on_two_and_on_one(four_devices, one
 @slow
 @both
 def test_waves_give_the_same_results(run, one_device, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxrl_apdac.launch.seeds_at_once", lambda *_: 2)
+    monkeypatch.setattr("jaxrl_apdac.launch.run.seeds_at_once", lambda *_: 2)
     status, text = train(tmp_path, run, legs=2, seeds=3)
     assert (status, "wave 2 of 2" in text) == (0, True)
     assert_same(tmp_path / run, one_device / run, devices=1, seeds=3)

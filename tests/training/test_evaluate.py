@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxrl_apdac.base.interface import TimeStep
 from jaxrl_apdac.envs.procgen import Levels, Procgen
-from jaxrl_apdac.interface import TimeStep
-from jaxrl_apdac.playback.film import Camera
+from jaxrl_apdac.policies.film import Camera
 from jaxrl_apdac.training.evaluate import WAVE, Evaluator
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.seeds import streams_for

@@ -6,17 +6,16 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from jaxrl_apdac.console.training import train_as_command, train_in_program
-from jaxrl_apdac.families.atari.family import ATARI
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.families.april.atari_settings import ATARI
 from jaxrl_apdac.families.registry import build_experiment
-from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.launch import plan_run
+from jaxrl_apdac.launch.run import plan_run
+from jaxrl_apdac.launch.training import train_as_command, train_in_program
 from jaxrl_apdac.training import machine
 from jaxrl_apdac.training.execution import Execution
-from jaxrl_apdac.training.footprint import Footprint, Working
 from jaxrl_apdac.training.machine import Memory
+from jaxrl_apdac.training.memory import Footprint, Working, shortage
 from jaxrl_apdac.training.programs import Program
-from jaxrl_apdac.training.waves import shortage
 from tests.counting import assert_complete, counting_run, run_silently
 
 MB = 10**6
@@ -93,7 +92,7 @@ def test_pong_at_the_papers_size_fits_a_card_of_16_gb(tmp_path, monkeypatch):
     pretend(monkeypatch, cpu=False, free=0.75 * 16e9)
     monkeypatch.setattr(Footprint, "working", Working(learning=3_900 * MB, acting=200 * MB))
     settings = ATARI.resolve("pong", preset="full", seeds=2, dry_run=True, out=tmp_path)
-    monkeypatch.setattr("jaxrl_apdac.launch.check_disk", lambda *_: None)
+    monkeypatch.setattr("jaxrl_apdac.launch.run.check_disk", lambda *_: None)
     execution = Execution.for_platform("gpu")
     plan = plan_run(settings, build_experiment(settings, execution), execution, ())
     assert plan.waves == [(0,), (1,)]

@@ -1,6 +1,7 @@
 import numpy as np
 
-from jaxrl_apdac.interface import TimeStep
+from jaxrl_apdac.base.interface import TimeStep
+from jaxrl_apdac.runs.migrate import complete_checkpoint
 from jaxrl_apdac.training.games import Games
 
 
@@ -51,6 +52,7 @@ def test_episode_lengths_survive_a_checkpoint_and_are_left_out_while_unknown():
     assert lengths_after(games, 2) == [None, None]
     older, newer = games.snapshot()
     del older["episode_lengths"]
+    older = complete_checkpoint(older, "gymnasium")
     resumed = Games(EndsEveryThirdStep, [0, 1], 1, 2, [older, newer], None)
     assert lengths_after(resumed, 1) == [None, 3]
     assert lengths_after(resumed, 3) == [3, 3]

@@ -10,10 +10,10 @@ from orbax.checkpoint import v1 as ocp
 from tensorboardX import RecordWriter
 from tensorboardX.proto.event_pb2 import Event
 
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.runs.folder import open_seeds
 from jaxrl_apdac.runs.records import read_metrics, read_run, read_scores
-from jaxrl_apdac.runs.stored import Stored
+from jaxrl_apdac.runs.stored import SeedContents
 from jaxrl_apdac.training.loop import train
 from jaxrl_apdac.training.status import Status
 from tests.counting import Counting, assert_complete, bare_plan, counting_experiment, curve
@@ -184,4 +184,4 @@ def test_a_stop_drops_a_point_of_the_curve_that_listens_for_it_and_still_saves(t
     run(tmp_path, [0], 60, status=status, curve=endless)
     rows, _ = read_metrics(tmp_path / "seed-000")
     assert not any("test/return" in row for row in rows)
-    assert Stored.read(tmp_path / "seed-000").checkpoint == rows[-1]["step"]
+    assert SeedContents.read(tmp_path / "seed-000").checkpoint == rows[-1]["step"]

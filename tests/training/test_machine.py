@@ -1,13 +1,11 @@
 import resource
-from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.training import machine
 from jaxrl_apdac.training.machine import Memory
-from jaxrl_apdac.training.waves import seeds_at_once
+from jaxrl_apdac.training.memory import seeds_at_once
 
 VERSION_1 = {
     "self": "4:memory:/job/step\n2:cpu,cpuacct:/job\n0::/\n",
@@ -44,21 +42,8 @@ def limit(monkeypatch, kind, size):
     monkeypatch.setattr(resource, "getrlimit", lambda k: (limits.get(k, resource.RLIM_INFINITY),))
 
 
-def test_a_limit_on_addresses_leaves_what_is_not_yet_mapped(monkeypatch):
-    limit(monkeypatch, resource.RLIMIT_AS, 4000)
-    used = SimpleNamespace(rss=500, vms=3000)
-    monkeypatch.setattr(psutil.Process, "memory_info", lambda self: used)
-    assert machine.free_memory()["host memory"] == 4000 - 3000 + 500
-
-
 @pytest.mark.parametrize(("files", "held", "seeds"), [(32, 4, 1), (64, 4, 9), (256, 200, 8)])
 def test_a_wave_leaves_open_files_for_saving(monkeypatch, files, held, seeds):
     limit(monkeypatch, resource.RLIMIT_NOFILE, files)
     monkeypatch.setattr(psutil.Process, "num_fds", lambda self: held)
     assert seeds_at_once(10, 1, lambda count: Memory(0, 0)) == seeds
-
-
-def test_too_few_open_files_for_one_seed_are_refused(monkeypatch):
-    limit(monkeypatch, resource.RLIMIT_NOFILE, 16)
-    with pytest.raises(InputError, match=r"the limit is 16. Raise it with ulimit -n"):
-        seeds_at_once(1, 1, lambda count: Memory(0, 0))

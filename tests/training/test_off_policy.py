@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl_apdac.interface import Agent, TimeStep
+from jaxrl_apdac.base.interface import Agent, TimeStep
 from jaxrl_apdac.ops.replay import Replay
 from jaxrl_apdac.training.replay_trainer import Cadence, ReplayTrainer
 from jaxrl_apdac.training.seeds import Batching

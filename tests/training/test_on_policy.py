@@ -1,4 +1,3 @@
-from dataclasses import replace
 from functools import cache
 
 import chex
@@ -8,9 +7,9 @@ import numpy as np
 import optax
 import pytest
 
-from jaxrl_apdac.families.procgen.experiment import ppo_trainer, procgen_games
-from jaxrl_apdac.families.procgen.family import PROCGEN
-from jaxrl_apdac.interface import Agent
+from jaxrl_apdac.base.interface import Agent
+from jaxrl_apdac.families.ppo.build import ppo_trainer, procgen_games
+from jaxrl_apdac.families.ppo.settings import PROCGEN
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.rollout_trainer import RolloutTrainer
 from jaxrl_apdac.training.seeds import key_for, streams_for
@@ -25,11 +24,11 @@ def ignore(share):
 
 
 @cache
-def trainer_for(batching="map", precision="float32", pieces=True):
+def trainer_for(batching="map", precision="float32"):
     return ppo_trainer(
         SETTINGS,
         procgen_games(SETTINGS, 1),
-        replace(Execution.choose(precision, batching), pieces=pieces),
+        Execution.choose(precision, batching),
     )[1]
 
 
@@ -63,8 +62,10 @@ def test_seed_three_plays_and_learns_alike_alone_and_among_ten(batching):
 
 
 def test_an_update_in_pieces_equals_the_whole():
-    whole = first_iteration(range(3, 4), "map", "float32", False)[1]
-    chex.assert_trees_all_close(first_iteration(range(3, 4))[1], whole, atol=2e-5)
+    (rollout, change), trainer = first_iteration(range(3, 4)), trainer_for()
+    state, key = trainer.init(key_for(3, "init")), jax.random.split(key_for(3, "update"))[1]
+    whole, _ = jax.jit(trainer.agent.update)(state, rollout, key)
+    chex.assert_trees_all_close(change, optax.tree.sub(whole.params, state.params), atol=2e-5)
 
 
 def test_bfloat16_training_moves_float32_weights_the_same_way():

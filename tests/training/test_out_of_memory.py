@@ -8,7 +8,7 @@ import pytest
 
 LATER_CALL = """
 import resource, jax, psutil
-from jaxrl_apdac.training.out_of_memory import explaining_out_of_memory
+from jaxrl_apdac.training.machine import explaining_out_of_memory
 
 fill = jax.jit(lambda value: jax.numpy.full(2**28, value, "uint8"))
 held = fill(1).block_until_ready()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jaxrl_apdac.families.procgen.family import PROCGEN
+from jaxrl_apdac.families.ppo.settings import PROCGEN
 from jaxrl_apdac.families.registry import build_experiment
 from jaxrl_apdac.training.execution import Execution
 from tests import april_tiny, atari_tiny, tiny

@@ -1,4 +1,4 @@
-"""One of the control tasks as a Gymnasium environment."""
+"""The control tasks as Gymnasium environments. Importing this module registers them."""
 
 from typing import Any
 
@@ -72,3 +72,13 @@ class ControlEnv(gymnasium.Env[Any, NDArray[np.float32]]):
             return self._image.copy()
         state = self._world.state()[0]
         return {"state": state, "image": self._image.copy(), "labels": labels.copy()}
+
+
+for _name, _task in {"NavWorld": "navworld", "JacoReach": "jaco", "Walker2D": "walker"}.items():
+    if (_id := f"jaxrl_apdac/{_name}-v0") not in gymnasium.registry:
+        gymnasium.register(
+            _id,
+            entry_point="jaxrl_apdac.envs.control.as_gymnasium:ControlEnv",
+            max_episode_steps=TASKS[_task].time_limit,
+            kwargs={"task": _task},
+        )

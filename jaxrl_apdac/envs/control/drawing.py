@@ -1,4 +1,4 @@
-"""Drawing a batch of MuJoCo scenes, with the distractors or the clips that a test set adds."""
+"""Drawing a batch of MuJoCo scenes, with random materials, light and camera (APRiL, appendix B)."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,28 +9,85 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.spatial.transform import Rotation
+from jaxtyping import Float
 from numpy.typing import NDArray
 
-from jaxrl_apdac.envs.control.appearance import Sector, random_look
 from jaxrl_apdac.envs.control.task import MAX_EXTRA_DISTRACTORS, View
 from jaxrl_apdac.envs.episodes import Clock, Frames, Rows, episode_seed
-from jaxrl_apdac.envs.videos import Clips
-from jaxrl_apdac.ops.rows import map_rows
-from jaxrl_apdac.raycast.scene import Camera, Geoms, Look, Shape, render, trace
+from jaxrl_apdac.envs.videos.bank import Clips
+from jaxrl_apdac.ops.trees import map_rows
+from jaxrl_apdac.raycast.scene import (
+    Camera,
+    Geoms,
+    Look,
+    Material,
+    Shape,
+    Texture,
+    look_at,
+    render,
+    trace,
+)
 
+_MAX_REPEAT = 3.0
+_MAX_SPECULAR = 0.6
+_MAX_REFLECTANCE = 0.3
+_BACKGROUND_SCALE = 0.3
+"""The floor and the sky are large, so their textures repeat less often."""
 type Scene = tuple[Geoms, Camera, Look]
 type SceneBuilder = Callable[[Clock, Array, Array, View], Scene]
 """(clock, geom positions, geom rotations, view) -> the scene to draw for one environment."""
-
 # Distractors are drawn in a scene of their own, whose image spans -1 to 1 along x and y.
 _FOVY = 20.0
 _CAMERA_HEIGHT = 1 / np.tan(np.deg2rad(_FOVY / 2))
-_ABOVE = Sector(distance=(1, 1), elevation=(0, 90), azimuth=(0, 360))
 _CELLS = 2 / 3 * np.array([(x, y, 0) for x in (-1, 0, 1) for y in (-1, 0, 1) if x or y], np.float32)
 """The centres of a grid of three by three, but for the middle cell, where the robot usually is."""
 _JITTER = 0.14
 _HALF_SIZES = {Shape.BOX: 0.11, Shape.DIAMOND: 0.19}
 """Spheres and capsules are left out, because they could be mistaken for a ball or a limb."""
+
+
+class Sector(NamedTuple):
+    """Ranges of spherical coordinates, with angles in degrees and azimuth from x towards y."""
+
+    distance: tuple[float, float]
+    elevation: tuple[float, float]
+    azimuth: tuple[float, float]
+
+    def point(self, fractions: Float[Array, "3"]) -> Float[Array, "3"]:
+        """Return the point that lies these fractions of the way through the three ranges."""
+        distance, *angles = (a + x * (b - a) for (a, b), x in zip(self, fractions, strict=True))
+        elevation, azimuth = map(jnp.deg2rad, angles)
+        level, height = jnp.cos(elevation), jnp.sin(elevation)
+        return distance * jnp.stack([level * jnp.cos(azimuth), level * jnp.sin(azimuth), height])
+
+
+def random_look(
+    key: Array, geoms: int, sector: Sector, focus: Float[Array, "3"]
+) -> tuple[Camera, Look]:
+    """Draw a camera in `sector` that faces `focus`, and materials for `geoms` geoms.
+
+    The first geom must be the floor. The light is above the camera, so visible surfaces are lit.
+    """
+    noise = jax.random.uniform(key, (2 + geoms, 13), jnp.float32)
+    offset = sector.point(noise[0, :3])
+    light = offset.at[2].add(sector.distance[0])
+    scale = jnp.ones((1 + geoms, 1), jnp.float32).at[:2].set(_BACKGROUND_SCALE)
+    surfaces = noise[1:]
+    materials = Material(
+        colour=surfaces[:, 0:3],
+        accent=surfaces[:, 3:6],
+        repeat=scale * _MAX_REPEAT * (2 * surfaces[:, 6:9] - 1),
+        texture=(len(Texture) * surfaces[:, 9]).astype(jnp.int32),
+        specular=_MAX_SPECULAR * surfaces[:, 10],
+        shininess=surfaces[:, 11],
+        reflectance=_MAX_REFLECTANCE * surfaces[:, 12],
+    )
+    sky = jax.tree.map(lambda x: x[0], materials)
+    look = Look(jax.tree.map(lambda x: x[1:], materials), sky, light)
+    return look_at(focus + offset, focus), look
+
+
+_ABOVE = Sector(distance=(1, 1), elevation=(0, 90), azimuth=(0, 360))
 
 
 class Painter(NamedTuple):

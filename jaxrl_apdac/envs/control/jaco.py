@@ -9,8 +9,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxrl_apdac.envs.control import physics
-from jaxrl_apdac.envs.control.appearance import Sector, random_look
-from jaxrl_apdac.envs.control.drawing import Scene
+from jaxrl_apdac.envs.control.drawing import Scene, Sector, random_look
 from jaxrl_apdac.envs.control.solids import capsule, placed, solids
 from jaxrl_apdac.envs.control.task import MAX_EXTRA_DISTRACTORS, DrawnTask, View
 from jaxrl_apdac.envs.episodes import Clock, Rows

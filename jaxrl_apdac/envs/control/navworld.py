@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from jaxrl_apdac.envs.control.task import MAX_EXTRA_DISTRACTORS, DrawnTask, View
 from jaxrl_apdac.envs.episodes import Clock, Frames, Rows, Snapshot
-from jaxrl_apdac.ops.rows import map_rows
+from jaxrl_apdac.ops.trees import map_rows
 
 _OBJECTS = 5
 """The agent, the target and three distractors, in the order of the state and the labels."""

@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.envs.control.drawing import Painter, SceneBuilder
 from jaxrl_apdac.envs.control.task import View
 from jaxrl_apdac.envs.episodes import Clock, Frames, Rows, Snapshot
-from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.ops.rows import map_rows
+from jaxrl_apdac.ops.trees import map_rows
 
 type Spec = Any
 """A `mujoco.MjSpec`."""

@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxrl_apdac.base.interface import EnvSpec, InputError, VectorEnv
 from jaxrl_apdac.envs.episodes import Clock, EpisodicEnv, World
-from jaxrl_apdac.envs.videos import Clips
-from jaxrl_apdac.interface import EnvSpec, InputError, VectorEnv
+from jaxrl_apdac.envs.videos.bank import Clips
 
 MAX_EXTRA_DISTRACTORS = 8
 UNSEEN = 1

@@ -2,11 +2,9 @@
 
 from jaxrl_apdac.envs.control.jaco import JACO
 from jaxrl_apdac.envs.control.navworld import NAVWORLD
-from jaxrl_apdac.envs.control.suite.tasks import SUITE
-from jaxrl_apdac.envs.control.task import DrawnTask, Task
+from jaxrl_apdac.envs.control.suite import SUITE
+from jaxrl_apdac.envs.control.task import DrawnTask
 from jaxrl_apdac.envs.control.walker import WALKER
-
-__all__ = ["BUILT_IN", "TASKS", "Task"]
 
 TASKS: dict[str, DrawnTask] = {task.name: task for task in (NAVWORLD, JACO, WALKER)}
 """The tasks of the APRiL paper. A user's task may have any name but these."""

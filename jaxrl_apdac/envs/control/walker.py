@@ -9,11 +9,9 @@ from jax import Array
 from numpy.typing import NDArray
 
 from jaxrl_apdac.envs.control import physics
-from jaxrl_apdac.envs.control.appearance import Sector, random_look
-from jaxrl_apdac.envs.control.drawing import Scene
+from jaxrl_apdac.envs.control.drawing import Scene, Sector, random_look
 from jaxrl_apdac.envs.control.task import DrawnTask, View
-from jaxrl_apdac.envs.control.two_frames import TwoFrames
-from jaxrl_apdac.envs.episodes import Clock, Rows, World
+from jaxrl_apdac.envs.episodes import Clock, Rows, TwoFrames, World
 from jaxrl_apdac.raycast.scene import Geoms
 
 _BODIES = 7

@@ -1,4 +1,4 @@
-"""Gymnasium environments, stepped one after another, as a `VectorEnv`."""
+"""The score of a whole game, under wrappers that change its rewards or end it with each life."""
 
 import warnings
 import weakref
@@ -7,19 +7,59 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple, Protocol
+from unittest import mock
 
+import gymnasium
 import jax
 import numpy as np
+from gymnasium import spaces
+from gymnasium.wrappers import RecordEpisodeStatistics
 from numpy.typing import NDArray
 
-from jaxrl_apdac.envs.custom.gym_score import recorded_score, survives_reset
-from jaxrl_apdac.envs.custom.gym_source import Env, Source
+from jaxrl_apdac.base.interface import EnvSpec, InputError, TimeStep, Tree
+from jaxrl_apdac.envs.custom.gym_images import Images
+from jaxrl_apdac.envs.custom.gym_source import Env, Factory, Source, open_source, wrap_in
 from jaxrl_apdac.envs.custom.validation import checked_outcome
 from jaxrl_apdac.envs.episodes import Clock, Rows, Snapshot, episode_seed
-from jaxrl_apdac.interface import InputError, TimeStep, Tree
 
 _LONGEST_GAME = 200_000
 """After this many steps a lost life ends the game, so that evaluation always ends."""
+
+
+def recorded_score(env: Env, info: Mapping[str, Any]) -> float | None:
+    """Return the game's score as an episode ends, or None if the environment records none."""
+    if _reports_a_game(info):
+        return checked_outcome(info["episode"]["r"])[0]
+    # The recorder does not report a game that a wrapper outside it has ended.
+    recorder = _innermost_recorder(env)
+    return None if recorder is None else checked_outcome(recorder.episode_returns)[0]
+
+
+def survives_reset(env: Env, info: Mapping[str, Any], reset: Callable[[], None]) -> bool:
+    """Call `reset` after a termination, and say whether the same game goes on.
+
+    It does after a lost life, when the wrapper that ended the episode keeps the reset from it.
+    """
+    recorder = _innermost_recorder(env)
+    if _reports_a_game(info) or (recorder is None and "lives" not in info):
+        reset()
+        return False
+    core = env.unwrapped
+    game = recorder or core
+    with mock.patch.object(game, "reset", wraps=game.reset) as reset_of_game:
+        reset()
+    return env.unwrapped is core and not reset_of_game.called
+
+
+def _reports_a_game(info: Mapping[str, Any]) -> bool:
+    return isinstance(info.get("episode"), Mapping) and "r" in info["episode"]
+
+
+def _innermost_recorder(env: Env) -> RecordEpisodeStatistics[Any, Any] | None:
+    found = None
+    while isinstance(env, gymnasium.Wrapper):
+        found, env = env if isinstance(env, RecordEpisodeStatistics) else found, env.env
+    return found
 
 
 class Translator(Protocol):
@@ -231,3 +271,56 @@ def _stack(rows: list[Tree]) -> Tree:
 
 def _checksum(obs: Tree) -> int:
     return zlib.crc32(b"".join(leaf.tobytes() for leaf in jax.tree.leaves(obs)))
+
+
+class GymGame:
+    """Makes batches whose frames are (height, width, channels) and whose actions count from 0.
+
+    `info` tags each frame with its `episode_step`, and with its episode's seed as the `level`.
+    """
+
+    def __init__(self, env: str | Factory) -> None:
+        self._source = source = open_source(env)
+        self._translator = _Translator(source)
+        try_out(source, self._translator)
+        self.id, self.name, self.time_limit = source.id, source.name, source.time_limit
+        self.spec = self._translator.spec
+
+    def make(self, streams: NDArray[np.int32]) -> GymBatch:
+        return GymBatch(self._source, self._translator, Clock.start(streams))
+
+
+class _Translator:
+    blank_action = np.zeros((), np.int32)
+
+    def __init__(self, source: Source) -> None:
+        self._images = Images.of(f"{source.name}'s observation space", source.observation_space)
+        if not isinstance(space := source.action_space, spaces.Discrete):
+            is_bounded = isinstance(space, spaces.Box) and space.is_bounded()
+            wrapper = "DiscretizeAction" if is_bounded else "TransformAction"
+            raise InputError(
+                f"{source.name}'s action space must be Discrete, got {space}. To number its "
+                f"actions, {wrap_in(wrapper)}"
+            )
+        if ignored := ", ".join(self._images.ignored):
+            warnings.warn(f"the agent sees {source.name}'s image, and not {ignored}", stacklevel=1)
+        self._start = int(space.start)
+        self.spec = EnvSpec(jax.ShapeDtypeStruct(self._images.shape, np.uint8), int(space.n))
+
+    def check(self, actions: Any, count: int) -> NDArray[Any]:
+        given, choices = np.asarray(actions), self.spec.num_actions
+        fits = given.shape == (count,) and given.dtype.kind in "iu"
+        if not fits or given.min() < 0 or given.max() >= choices:
+            raise InputError(
+                f"actions must be {count} integers from 0 to {choices - 1}, got {given!r}"
+            )
+        return given.astype(np.int32)
+
+    def action(self, action: NDArray[Any]) -> int:
+        return self._start + int(action)
+
+    def observation(self, given: Any) -> NDArray[np.uint8]:
+        return self._images.read(given)
+
+    def info(self, seeds: NDArray[np.int32], steps: NDArray[np.int32]) -> Snapshot:
+        return {"level": seeds, "episode_step": steps}

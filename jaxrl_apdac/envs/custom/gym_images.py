@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.envs.custom.gym_source import checked_array, wrap_in
-from jaxrl_apdac.interface import InputError
 
 type Keys = tuple[str | int, ...]
 """The keys and indices that lead to one part of a nested observation."""

@@ -15,10 +15,10 @@ from gymnasium import spaces
 from gymnasium.envs.registration import get_env_id, load_env_creator
 from numpy.typing import NDArray
 
-from jaxrl_apdac.checks import plain_name
-from jaxrl_apdac.envs.atari import emulator
+from jaxrl_apdac.base.checks import plain_name
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.envs import atari
 from jaxrl_apdac.envs.custom.gym_opengl import with_own_context
-from jaxrl_apdac.interface import InputError
 
 type Env = gymnasium.Env[Any, Any]
 type Factory = Callable[[], Env]
@@ -122,7 +122,7 @@ def _spellings() -> dict[str, str]:
 
 
 def _import_known_package(name: str) -> None:
-    is_atari = plain_name(emulator.bare_name(name)) in map(plain_name, emulator.games())
+    is_atari = plain_name(atari.bare_name(name)) in map(plain_name, atari.games())
     for start, (module, package) in _KNOWN_PACKAGES.items():
         if ("ale/" if is_atari else plain_name(name)).startswith(start):
             try:

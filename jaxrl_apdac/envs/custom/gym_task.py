@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 
+from jaxrl_apdac.base.interface import InputError, Tree, VectorEnv
 from jaxrl_apdac.envs.control.task import Task, View
 from jaxrl_apdac.envs.custom import validation
 from jaxrl_apdac.envs.custom.gym_batch import GymBatch, try_out
@@ -22,7 +23,6 @@ from jaxrl_apdac.envs.custom.gym_source import (
     wrap_in,
 )
 from jaxrl_apdac.envs.episodes import Clock, Snapshot, checked_actions
-from jaxrl_apdac.interface import InputError, Tree, VectorEnv
 
 _KEYS = {"state", "image", "labels"}
 _CONVERT = f"To convert it, {wrap_in('TransformObservation')}"

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from jaxrl_apdac.envs.control.appearance import Sector, random_look
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.envs.control.drawing import Sector, random_look
 from jaxrl_apdac.envs.control.physics import Data, Model
 from jaxrl_apdac.envs.custom.mujoco_model import BALL, HINGE, Objects, find
-from jaxrl_apdac.interface import InputError
 from jaxrl_apdac.raycast.scene import Camera, Look
 
 type Pose = tuple[NDArray[np.float64], NDArray[np.float64]]

@@ -1,4 +1,4 @@
-"""What a user's MuJoCo model means to APRiL: its state, its objects and the geoms to draw."""
+"""What a user's MuJoCo model means to APRiL: its state, objects, controls and colours."""
 
 import copy
 import importlib.util
@@ -8,15 +8,17 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl_apdac.checks import parse_path
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.base.paths import parse_path
 from jaxrl_apdac.envs.control.physics import Data, Model, Spec, hinge_state
 from jaxrl_apdac.envs.control.solids import MESH
 from jaxrl_apdac.envs.custom.validation import MAX_OBJECTS
-from jaxrl_apdac.interface import InputError
-from jaxrl_apdac.raycast.scene import Shape
+from jaxrl_apdac.raycast.scene import Look, Material, Shape
 
 FREE, BALL, SLIDE, HINGE = range(4)
 """The values of MuJoCo's mjtJoint."""
@@ -24,6 +26,7 @@ _DRAWN = (*Shape, MESH)
 _LIMIT_SLACK = 1e-3
 _HIDDEN_GROUPS = 3
 """MuJoCo's viewers hide this group and the higher ones."""
+type _Range = NDArray[np.float64]
 
 
 def load_model(xml: str | os.PathLike[str] | Model | Spec) -> Model:
@@ -220,3 +223,134 @@ def _drawn_geoms(model: Model) -> NDArray[np.intp]:
 
 def _name_of(item: Any) -> str:
     return repr(item.name) if item.name else f"number {item.id}"
+
+
+def control_ranges(model: Model) -> NDArray[np.float64]:
+    """Return (low, high) for each control: its `ctrlrange`, a servo's travel, or else -1 to 1."""
+    ranges = np.tile([-1.0, 1.0], (model.nu, 1))
+    for actuator, first in enumerate(model.actuator_ctrladr):
+        for offset, targets in enumerate(_servo_targets(model, actuator)):
+            ranges[first + offset] = np.sort(targets)
+    low, high = model.actuator_ctrlrange.T
+    return np.where((low < high)[:, None], model.actuator_ctrlrange, ranges)
+
+
+def _servo_targets(model: Model, actuator: int) -> list[_Range]:
+    """For each leading control that sets a position, the values at the two ends of its travel."""
+    import mujoco
+
+    kind, inputs = model.actuator_gaintype[actuator], model.actuator_ctrlspec[actuator]
+    gain, (bias, stiffness) = (
+        model.actuator_gainprm[actuator, 0],
+        model.actuator_biasprm[actuator, :2],
+    )
+    if (
+        model.actuator_dyntype[actuator] == mujoco.mjtDyn.mjDYN_INTEGRATOR  # its control is a speed
+        or (travel := _travel(model, actuator)) is None
+    ):
+        return []
+    if kind == mujoco.mjtGain.mjGAIN_SO3:
+        return [travel] * 3 if model.actuator_ctrlnum[actuator] == 3 else []
+    if kind in (mujoco.mjtGain.mjGAIN_PID.value, mujoco.mjtGain.mjGAIN_DCMOTOR.value):
+        return [travel] if inputs & mujoco.mjtCtrlInput.mjINPUT_POS.value else []
+    is_affine = model.actuator_biastype[actuator] == mujoco.mjtBias.mjBIAS_AFFINE
+    if kind == mujoco.mjtGain.mjGAIN_FIXED and is_affine and gain and stiffness < 0:
+        # The servo rests where its force, gain * control + bias + stiffness * length, is zero.
+        return [-(bias + stiffness * travel) / gain]
+    return []
+
+
+def _travel(model: Model, actuator: int) -> _Range | None:
+    """Return the actuator's lengths at the ends of its joint or tendon, if that has any."""
+    import mujoco
+
+    kinds, kind = mujoco.mjtTrn, mujoco.mjtTrn(model.actuator_trntype[actuator])
+    target, other = model.actuator_trnid[actuator]
+    gear = model.actuator_gear[model.actuator_outadr[actuator]]
+    if kind == kinds.mjTRN_SO3:  # With a second target it turns a site, and otherwise a joint.
+        return _joint_range(model, target) if other < 0 else np.array([-np.pi, np.pi])
+    if kind in (kinds.mjTRN_JOINT, kinds.mjTRN_JOINTINPARENT):
+        ends = _joint_range(model, target)
+        scale = np.linalg.norm(gear[:3]) if model.jnt_type[target] == BALL else gear[0]
+    else:
+        ends, scale = _tendon_range(model, target) if kind == kinds.mjTRN_TENDON else None, gear[0]
+    return None if ends is None else scale * ends
+
+
+def _joint_range(model: Model, joint: int) -> _Range | None:
+    kind, ends = model.jnt_type[joint], model.jnt_range[joint]
+    if model.jnt_limited[joint]:
+        return np.array([-ends[1], ends[1]] if kind == BALL else ends)
+    return np.array([-np.pi, np.pi]) if kind in (BALL, HINGE) else None
+
+
+def _tendon_range(model: Model, tendon: int) -> _Range | None:
+    import mujoco
+
+    if model.tendon_limited[tendon]:
+        return np.array(model.tendon_range[tendon])
+    total = np.zeros(2)
+    for part in model.tendon_adr[tendon] + np.arange(model.tendon_num[tendon]):
+        is_joint = model.wrap_type[part] == mujoco.mjtWrap.mjWRAP_JOINT
+        if not is_joint or (ends := _joint_range(model, model.wrap_objid[part])) is None:
+            return None
+        total += np.sort(model.wrap_prm[part] * ends)
+    return total
+
+
+class Colours(NamedTuple):
+    """Each field has a row for every geom that is drawn."""
+
+    rgb: NDArray[np.float32]
+    kept: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, model: Model, objects: Objects, recolour: Sequence[str]) -> "Colours":
+        """Keep every colour but the floor's, and those of the bodies and geoms in `recolour`."""
+        kept = np.ones(model.ngeom, bool)
+        for name in recolour:
+            kept &= ~_geoms_named(model, name)
+        is_plane = model.geom_type[objects.geoms] == Shape.PLANE
+        if len(planes := objects.geoms[is_plane & (objects.labels == 0)]):
+            sides = model.geom_size[planes, :2]
+            areas = np.where(sides > 0, sides, np.inf).prod(axis=1)  # a side of 0 is endless
+            kept[planes[areas.argmax()]] = False
+        rgb = geom_colours(model)[:, :3]
+        for geom in objects.geoms[kept[objects.geoms]]:
+            rgb[geom] *= _mean_of_texture(model, model.geom_matid[geom])
+        return cls(rgb[objects.geoms], kept[objects.geoms])
+
+    def put_back(self, look: Look) -> Look:
+        """Replace the random materials of the geoms that keep their colours."""
+        materials = jax.tree.map(
+            lambda own, random: jax.vmap(jnp.where)(self.kept, own, random),
+            Material.matte(jnp.asarray(self.rgb)),
+            look.materials,
+        )
+        return look._replace(materials=materials)
+
+
+def _geoms_named(model: Model, name: str) -> NDArray[np.bool_]:
+    """Mark the geom of this name, and those of the body of this name and of all that it carries."""
+    bodies = [model.body(body).name for body in range(model.nbody)]
+    geoms = [model.geom(geom).name for geom in range(model.ngeom)]
+    if not name or name not in bodies + geoms:
+        names = [known for known in bodies + geoms if known]
+        raise InputError(f"the model has no body or geom {name!r} to recolour; it has {names}")
+    chosen = np.array(bodies) == name
+    for body, parent in enumerate(model.body_parentid):  # parents come before their children
+        chosen[body] |= chosen[parent]
+    return np.asarray(chosen[model.geom_bodyid] | (np.array(geoms) == name))
+
+
+def _mean_of_texture(model: Model, material: int) -> NDArray[np.float64]:
+    """Return the factor by which a material's texture tints it, on average."""
+    import mujoco
+
+    texture = -1 if material < 0 else model.mat_texid[material, mujoco.mjtTextureRole.mjTEXROLE_RGB]
+    if texture < 0:
+        return np.ones(3)
+    channels = model.tex_nchannel[texture]
+    size = model.tex_height[texture] * model.tex_width[texture] * channels
+    pixels = model.tex_data[model.tex_adr[texture] :][:size].reshape(-1, channels)
+    return np.asarray(pixels[:, :3].mean(axis=0) / 255)

@@ -11,19 +11,19 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.envs.control import physics
 from jaxrl_apdac.envs.control.drawing import Painter, Scene
 from jaxrl_apdac.envs.control.physics import Data, Model, Spec
 from jaxrl_apdac.envs.control.solids import Solid, closest, placed, solids
 from jaxrl_apdac.envs.control.task import MAX_EXTRA_DISTRACTORS, DrawnTask, Task, View
-from jaxrl_apdac.envs.control.two_frames import TwoFrames
 from jaxrl_apdac.envs.custom import validation
 from jaxrl_apdac.envs.custom.mujoco_camera import Framing, ModelCamera
-from jaxrl_apdac.envs.custom.mujoco_colours import Colours
-from jaxrl_apdac.envs.custom.mujoco_controls import control_ranges
 from jaxrl_apdac.envs.custom.mujoco_model import (
+    Colours,
     Objects,
     compute_all_fields,
+    control_ranges,
     find_objects,
     go_home,
     load_model,
@@ -31,8 +31,7 @@ from jaxrl_apdac.envs.custom.mujoco_model import (
     read_state,
     warn_of_bad_home,
 )
-from jaxrl_apdac.envs.episodes import Clock, Frames, Rows, Snapshot, World, episode_seed
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.envs.episodes import Clock, Frames, Rows, Snapshot, TwoFrames, World, episode_seed
 
 type _Reset = Callable[[Data, np.random.Generator], None]
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrl_apdac.checks import plain_name
+from jaxrl_apdac.base.checks import plain_name
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.envs.control.tasks import TASKS
-from jaxrl_apdac.interface import InputError
 
 MAX_OBJECTS = 255
 """Labels are stored as bytes, and 0 is the background."""

@@ -1,23 +1,28 @@
-"""Sampling a folder's clips into a bank of bounded size, and holding some of them out."""
+"""A bank's file holds raw frames, a JSON index, the number of frames and a checksum, in order."""
 
+import fcntl
+import json
 import math
 import sys
 import time
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import Progress
 
-from jaxrl_apdac.envs.videos import cache
-from jaxrl_apdac.envs.videos.cache import EDITION, FIRST_EDITION, Bank, Clips, Index
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.base.paths import cache_root
 from jaxrl_apdac.envs.videos.decode import GREY, DamagedClip, FrameFormat, check_decoder, decode
 from jaxrl_apdac.envs.videos.listing import Clip, Survey, as_first_released, content_mark
-from jaxrl_apdac.interface import InputError
 
+EDITION, FIRST_EDITION = "-2", ""
+"""Suffixes of banks' file names. The first release split some folders in another way."""
 # A clip normally gives this many frames, but fewer if the bank would hold too few clips otherwise.
 _FRAMES_PER_CLIP, _FEWEST_CLIPS = 100, 20
 _HOLD_OUT_ONE_IN = 5
@@ -26,15 +31,93 @@ _COMPARED_FRAMES = (0, 1, 2, 4, 8, 16, 32, 64)
 _SAME_WITHIN = 2  # grey levels in a block of 10 x 10 pixels, on average
 
 
+class Clips(NamedTuple):
+    frames: NDArray[np.uint8]
+    """The frames, all of one `FrameFormat`, in a read-only memory map that train and test share."""
+    starts: NDArray[np.int64]
+    lengths: NDArray[np.int64]
+
+
+class Bank(NamedTuple):
+    train: Clips
+    test: Clips
+
+    def everything(self) -> Clips:
+        """Return all the clips, for a task that trains on none of them."""
+        starts = np.concatenate([self.train.starts, self.test.starts])
+        lengths = np.concatenate([self.train.lengths, self.test.lengths])
+        return Clips(self.train.frames, starts, lengths)
+
+
+class Index(NamedTuple):
+    lengths: list[int]
+    held_out: list[bool]
+    warnings: list[str]
+
+
+def bank_path(fingerprint: str, max_frames: int, form: FrameFormat, edition: str) -> Path:
+    kind = "" if form == GREY else f"-{form.height}x{form.width}{form.mode}"
+    return cache_root() / "videos" / f"{fingerprint}-{max_frames}{kind}{edition}.bank"
+
+
+def read_bank(path: Path, form: FrameFormat) -> tuple[Bank, list[str]] | None:
+    """Return the bank and its stored warnings, or None if the file is missing or damaged."""
+    try:
+        raw = np.memmap(path, np.uint8, "r")
+    except (OSError, ValueError):
+        return None
+    if len(raw) <= 12 or zlib.crc32(raw[:-4].data) != int.from_bytes(raw[-4:].tobytes()):
+        return None
+    end = int.from_bytes(raw[-12:-4].tobytes()) * math.prod(form.shape)
+    index = Index(**json.loads(raw[end:-12].tobytes()))
+    frames = raw[:end].reshape(-1, *form.shape)
+    lengths, held_out = np.array(index.lengths, np.int64), np.array(index.held_out)
+    starts = np.cumsum(lengths) - lengths
+    train, test = (Clips(frames, starts[mask], lengths[mask]) for mask in (~held_out, held_out))
+    return Bank(train, test), index.warnings
+
+
+def write_bank(path: Path, fill: Callable[[Callable[[bytes], None]], Index]) -> None:
+    """Write the frames that `fill` passes to its argument. The caller must hold the lock."""
+    partial, checksum = path.with_suffix(".partial"), 0
+
+    def write(data: bytes) -> None:
+        nonlocal checksum
+        file.write(data)
+        checksum = zlib.crc32(data, checksum)
+
+    try:
+        with partial.open("wb") as file:
+            index = fill(write)
+            write(json.dumps(index._asdict()).encode() + sum(index.lengths).to_bytes(8))
+            file.write(checksum.to_bytes(4))
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold the lock on a bank. The system releases it if the process ends, even by a crash."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.with_suffix(".lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            print("Waiting for another job to decode these videos.", file=sys.stderr, flush=True)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def cached_bank(
     fingerprint: str, max_frames: int, form: FrameFormat = GREY, edition: str = EDITION
 ) -> Bank | None:
     """Find a cached bank without its clips."""
-    return _read(cache.bank_path(fingerprint, max_frames, form, edition), form)
+    return _read(bank_path(fingerprint, max_frames, form, edition), form)
 
 
 def _read(path: Path, form: FrameFormat) -> Bank | None:
-    stored = cache.read_bank(path, form)
+    stored = read_bank(path, form)
     if stored is None:
         return None
     bank, warnings = stored
@@ -50,17 +133,17 @@ def open_bank(
     if max_frames < 2:
         raise InputError(f"--video-frames must be at least 2, got {max_frames}")
     survey = as_first_released(survey) if edition == FIRST_EDITION else survey
-    path = cache.bank_path(survey.fingerprint, max_frames, form, edition)
+    path = bank_path(survey.fingerprint, max_frames, form, edition)
     if bank := _read(path, form):
         return bank
     if any(clip.is_video for clip in survey.clips):
         check_decoder()
     try:
-        with cache.locked(path):
+        with locked(path):
             if bank := _read(path, form):
                 return bank
-            cache.write_bank(path, lambda write: _fill(survey, max_frames, form, write))
-            if stored := cache.read_bank(path, form):
+            write_bank(path, lambda write: _fill(survey, max_frames, form, write))
+            if stored := read_bank(path, form):
                 return stored[0]
             raise OSError("the file does not read back as it was written")
     except OSError as error:

@@ -10,11 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.envs.videos.listing import Clip
-from jaxrl_apdac.interface import InputError
 
 if TYPE_CHECKING:
     from av import VideoFrame
+
+# FFmpeg detects a format from the content, and some formats are lists of other files or URLs.
+_SELF_CONTAINED = {
+    "format_whitelist": "mov,avi,matroska,gif,mpegts,mpeg,flv",
+    "protocol_whitelist": "none",
+}
 
 
 class FrameFormat(NamedTuple):
@@ -32,11 +38,6 @@ GREY = FrameFormat(210, 160, "L")
 """Atari's screen."""
 COLOUR = FrameFormat(100, 100, "RGB")
 """The largest default image of a control task."""
-# FFmpeg detects a format from the content, and some formats are lists of other files or URLs.
-_SELF_CONTAINED = {
-    "format_whitelist": "mov,avi,matroska,gif,mpegts,mpeg,flv",
-    "protocol_whitelist": "none",
-}
 
 
 class DamagedClip(Exception):

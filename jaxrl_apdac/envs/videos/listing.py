@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxrl_apdac.checks import parse_path
-from jaxrl_apdac.interface import InputError
+from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.base.paths import parse_path
 
 _VIDEOS = ("mp4", "m4v", "mov", "avi", "mkv", "webm", "gif")
 _PICTURES = ("jpg", "jpeg", "png")

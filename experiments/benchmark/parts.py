@@ -1,0 +1,58 @@
+"""What the benchmark tells its parts. Each family of environments brings parts of its own."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from experiments.benchmark.isolation import Result
+from jaxrl_apdac.base.config import Config, Count
+from jaxrl_apdac.training import machine
+from jaxrl_apdac.training.execution import Execution
+
+GAMES, LEARNER = "EnvPool alone", "learner alone"
+"""The names of a trainer's two ceilings."""
+TRAINER, FREE_NETWORK = "trainer", "trainer with a free network"
+
+
+class Setup(NamedTuple):
+    cpu: bool
+    device: str
+    cores: int
+    execution: Execution
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sizes(Config):
+    env: str = "bigfish"
+    """The Procgen game."""
+    seeds: Count = 10
+    """The trainer is measured with one seed and with this many, or as many as fit at once."""
+    iterations: Count | None = None
+    """Timed iterations of the trainer. Default: 4 on a CPU, else 62, which is 1M steps."""
+    num_envs: Count = 64
+    """How many environments each seed plays in."""
+    rollout_steps: Count | None = None
+    """Steps of each environment in an iteration. Default: 16 on a CPU, else the paper's 256."""
+    minibatches: Count | None = None
+    """Minibatches in an epoch. Default: one per 16 rollout steps, which keeps the paper's size."""
+
+    def timed_iterations(self, setup: Setup) -> int:
+        return self.iterations or (4 if setup.cpu else 62)
+
+    def batch(self, *, cpu: bool) -> dict[str, int]:
+        """The flags of training that size an iteration."""
+        steps = self.rollout_steps or (16 if cpu else 256)
+        minibatches = self.minibatches or max(1, steps // 16)
+        return {"num_envs": self.num_envs, "rollout_steps": steps, "minibatches": minibatches}
+
+
+type Part = Callable[[Setup, Sizes], Iterator[Result]]
+
+
+def find_setup() -> Setup:
+    """Call this through `isolated`: a process that looks at a GPU takes most of its memory."""
+    return Setup(machine.on_cpu(), machine.describe_device(), machine.cores(), Execution.choose())
+
+
+def count_seeds(seeds: int) -> str:
+    return f"{seeds} seed{'s' if seeds > 1 else ''}"

@@ -1,0 +1,101 @@
+"""Double DQN behind an optional attention: one learner of APRiL's discrete pair."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from jaxrl_apdac.agents.off_policy import (
+    AttentionLoss,
+    Learner,
+    LearnerState,
+    OffPolicyConfig,
+    Params,
+)
+from jaxrl_apdac.base.config import CountFromZero, Fraction, NonNegative
+from jaxrl_apdac.base.interface import Metrics, Transition, Tree
+from jaxrl_apdac.networks.layers import checked_output
+from jaxrl_apdac.ops.losses import discounted_reward, double_q_target
+
+
+@dataclass(frozen=True, kw_only=True)
+class DDQNConfig(OffPolicyConfig):
+    """The defaults are the APRiL paper's (appendix D.2), and ours where it is silent."""
+
+    learning_rate: NonNegative = 1e-4
+    """Adam's step size for the Q-networks."""
+    epsilon: Fraction = 0.01
+    """Chance of a random action while exploring."""
+    epsilon_steps: CountFromZero = 0
+    """That chance falls to --epsilon in a straight line, over this many steps after the warm-up."""
+    clip_rewards: bool = True
+    """Learn from rewards clipped to [-1, 1]. Scores stay raw."""
+    sparsity_coef: NonNegative = 0.0
+    """Weight of a cost on the state agent's mean attention."""
+    centre_images: bool = False
+    """Subtract each image's median colour."""
+
+
+@dataclass(frozen=True)
+class DDQN(Learner[LearnerState]):
+    """A learner of discrete actions from uint8 images. Its `actor` is the Q-network."""
+
+    config: DDQNConfig
+
+    def learning_rate(self, network: str) -> float:
+        c = self.config
+        return c.learning_rate if network == "actor" else c.attention_learning_rate
+
+    def view(self, obs: Tree) -> Array:
+        return view(self.name, obs)
+
+    def init(self, key: Array, obs: Tree, num_actions: int) -> LearnerState:
+        params = self.policy.init(key, self.view(obs))
+        checked_output("the Q-network's output", self._values(params, obs), (1, num_actions))
+        return self.start(LearnerState, params)
+
+    def gradients(
+        self, state: LearnerState, batch: Transition, attention_loss: AttentionLoss | None
+    ) -> tuple[Params, Metrics]:
+        online = self._values(state.params, batch.next_obs)
+        slow = self._values(state.target, batch.next_obs)
+        reward = jnp.clip(batch.reward, -1, 1) if self.config.clip_rewards else batch.reward
+        reward, discount = discounted_reward(reward, self.config.gamma)
+        target = double_q_target(reward, batch.terminated, online, slow, discount)
+        gradient = jax.grad(self._loss, has_aux=True)
+        grads, metrics = gradient(state.params, batch, target, attention_loss)
+        return grads, metrics
+
+    def _values(self, params: Params, obs: Tree) -> Array:
+        images = self.view(obs)
+        return self.policy.output(params, images, self.policy.attend(params, images))
+
+    def _loss(
+        self, params: Params, batch: Transition, target: Array, attention_loss: AttentionLoss | None
+    ) -> tuple[Array, Metrics]:
+        """Both of the attention's losses meet at its output, so one backward pass serves them."""
+        images = self.view(batch.obs)
+        attention = mask = self.policy.attend(params, images)
+        if attention is not None:  # The mask stays the same, and only its gradient is scaled.
+            fixed = jax.lax.stop_gradient(attention)
+            mask = fixed + self.attention_value_coef * (attention - fixed)
+        values = self.policy.output(params, images, mask)
+        value = jnp.take_along_axis(values, batch.action[:, None], axis=1)[:, 0]
+        loss = optax.huber_loss(value, target).mean()
+        metrics = {"loss/q": loss, "value": value.mean()}
+        if attention is not None:
+            metrics["mean_attention"] = attention.mean()
+            if attention_loss is not None:
+                metrics["loss/attention"] = attention_loss(attention)
+                loss += metrics["loss/attention"]
+        return loss, metrics
+
+
+def view(name: str, obs: Tree) -> Array:
+    """Return the frames that the agent called `state` or `pixel` sees."""
+    if isinstance(obs, Mapping):
+        obs = obs["clean" if name == "state" and "clean" in obs else "image"]
+    return jnp.asarray(obs)

@@ -1,1 +1,0 @@
-"""Speed and memory, beside the ceilings and a peer."""

@@ -1,1 +1,0 @@
-"""Atari games, and the backgrounds that can be swapped into them."""

@@ -1,1 +1,0 @@
-"""Tasks of the DeepMind Control Suite (Tassa et al. 2018), drawn by the ray-caster."""

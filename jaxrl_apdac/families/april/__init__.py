@@ -1,0 +1,1 @@
+"""APRiL and its baselines, on the control tasks and on Atari."""

@@ -1,1 +1,0 @@
-"""Atari games, on which APRiL trains with double DQN."""

@@ -1,1 +1,0 @@
-"""The control tasks, on which APRiL trains with DDPG."""

@@ -1,1 +1,0 @@
-"""Gymnasium environments with images and discrete actions, for the PPO family."""

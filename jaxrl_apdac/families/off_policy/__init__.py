@@ -1,1 +1,0 @@
-"""What the control tasks and Atari share, as both train APRiL from a replay."""

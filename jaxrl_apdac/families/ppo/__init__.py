@@ -1,0 +1,1 @@
+"""The PPO family, on Procgen and on Gymnasium environments."""

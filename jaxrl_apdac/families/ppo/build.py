@@ -1,0 +1,146 @@
+"""From the settings of a run of the PPO family to an experiment, with the memory that it needs."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import partial
+from typing import Any, NamedTuple
+
+from jaxrl_apdac.agents.idaac import IDAACConfig
+from jaxrl_apdac.agents.on_policy import MOST_CPU_ROWS
+from jaxrl_apdac.base.config import settings_of
+from jaxrl_apdac.base.interface import EnvSpec, MakeEnv, SettingError
+from jaxrl_apdac.envs.custom.gym_batch import GymGame
+from jaxrl_apdac.envs.procgen import SPEC, Procgen
+from jaxrl_apdac.families.fine_tuning import starting_from_initial
+from jaxrl_apdac.families.methods import PROCGEN_METHODS
+from jaxrl_apdac.families.ppo.play import PPOSets
+from jaxrl_apdac.families.ppo.settings import (
+    LevelConfig,
+    NetworkConfig,
+    RolloutConfig,
+    first_test_level,
+)
+from jaxrl_apdac.networks.descriptions import describe_actor_critic
+from jaxrl_apdac.networks.impala import ActorCritic
+from jaxrl_apdac.networks.rebuilding import PolicyNetwork, build_network
+from jaxrl_apdac.ops.trees import bytes_of, size_of
+from jaxrl_apdac.runs.records import EvaluationRecord
+from jaxrl_apdac.training.evaluate import WAVE
+from jaxrl_apdac.training.execution import Execution
+from jaxrl_apdac.training.experiment import Experiment, seed_disk
+from jaxrl_apdac.training.machine import Memory
+from jaxrl_apdac.training.memory import Footprint, Working
+from jaxrl_apdac.training.programs import rehearse, rollout_programs
+from jaxrl_apdac.training.rollout_trainer import RolloutTrainer
+from jaxrl_apdac.training.settings import Settings
+
+_LONGEST_EPISODE = 6000  # a checkpoint holds the actions of each game's current episode
+# The host's share is rounded up from the peaks that the benchmark measures.
+_GAME_BYTES = 10**6
+_LIBRARY_BYTES = 1_800_000_000
+_GUESSED_BYTES_PER_PIXEL = 250  # of the frames learned from at once
+
+
+class GameSets(NamedTuple):
+    """The environments in which a run trains and is scored."""
+
+    spec: EnvSpec
+    training: MakeEnv
+    sets: Mapping[str, MakeEnv]
+    """The sets of the final score. The learning curve follows the one named `test`."""
+    record: EvaluationRecord
+    """What `run.json` says of those sets."""
+    snapshot_bytes: int
+    """The most that one environment adds to a checkpoint."""
+
+
+def procgen_games(settings: Settings[str], threads: int) -> GameSets:
+    levels = settings.section(LevelConfig).levels(
+        settings.environment, first_test_level(settings.values)
+    )
+    sets = {name: partial(Procgen, chosen, threads=threads) for name, chosen in levels.items()}
+    ranges = {name: [chosen.numbers[0], chosen.numbers[-1]] for name, chosen in levels.items()}
+    return GameSets(SPEC, sets["train"], sets, {"levels": ranges}, _LONGEST_EPISODE)
+
+
+def build_procgen(settings: Settings[str], execution: Execution) -> Experiment:
+    return _experiment(settings, procgen_games(settings, execution.threads), execution)
+
+
+def build_gymnasium(settings: Settings[GymGame], execution: Execution) -> Experiment:
+    game = settings.environment
+    games = GameSets(game.spec, game.make, {"test": game.make}, {}, 4 * game.time_limit)
+    return _experiment(settings, games, execution)
+
+
+def _experiment(settings: Settings[Any], games: GameSets, execution: Execution) -> Experiment:
+    network, trainer = ppo_trainer(settings, games, execution)
+    if settings.method not in PROCGEN_METHODS.values():
+        rehearse(trainer, games.spec.obs)
+    state, policy = bytes_of(trainer.template), bytes_of(trainer.policy_of(trainer.template))
+    iterations = settings.budget // trainer.steps_per_iteration
+    return Experiment(
+        trainer=trainer,
+        evaluation=PPOSets(settings, network, execution, games.sets),
+        network=network.description,
+        parameters=size_of(trainer.template.params),
+        sets=games.record,
+        footprint=rollout_footprint(settings, trainer, games.spec),
+        disk=seed_disk(state + trainer.num_envs * games.snapshot_bytes, policy, iterations),
+        remedy="Lower --num-envs or --rollout-steps, or raise --minibatches.",
+    )
+
+
+def ppo_trainer(
+    settings: Settings[Any], games: GameSets, execution: Execution
+) -> tuple[PolicyNetwork, RolloutTrainer]:
+    method, spec = settings.method, games.spec
+    config = settings.agent_config()
+    standard = ActorCritic(spec.num_actions, **asdict(settings.section(NetworkConfig)))
+    change = partial(method.network, config)
+    description = describe_actor_critic(standard, spec.obs.shape)
+    network = build_network(description, change, execution.precision, execution.kernels)
+    assert isinstance(network, PolicyNetwork)
+    for name in settings_of(NetworkConfig).keys() & settings.departures.keys():
+        papers: dict[str, Any] = {name: settings.departures[name]["paper"]}
+        if change(standard.clone(**papers)) == change(standard):
+            raise SettingError(name, f"makes no difference to the network of {method.name}")
+    network = network.acting_as(method, settings.section(method.config))
+    trainer = RolloutTrainer(
+        starting_from_initial(method.agent(config, network.module, spec), network, settings),
+        network.policy_of,
+        games.training,
+        (settings.section(RolloutConfig).rollout_steps, config.num_envs),
+        execution,
+        bootstraps=settings.section(RolloutConfig).bootstrap_time_limits,
+    )
+    return network, trainer
+
+
+def rollout_footprint(settings: Settings[Any], trainer: RolloutTrainer, spec: EnvSpec) -> Footprint:
+    config, options = settings.section(settings.method.config), settings.options
+    execution, samples = trainer.execution, trainer.steps_per_iteration
+    state, frames = bytes_of(trainer.template), samples * bytes_of(spec.obs)
+    minibatch = samples // config.minibatches
+    episodes = min(max(options.eval_episodes, options.curve_episodes), WAVE)
+
+    def total(working: Working, seeds: int) -> Memory:
+        # A seed holds its state from before, during and after an update. Stacking copies it all.
+        arrays = (3 * state + frames) * (2 if execution.stacked else 1)
+        learners = seeds if execution.learning.mode == "vmap" else min(seeds, execution.groups)
+        # Evaluation acts while training goes on.
+        evaluating = working.acting * (execution.evaluation_rows or episodes) // config.num_envs
+        device = seeds * (arrays + evaluating) + learners * max(working)
+        host = seeds * ((config.num_envs + episodes) * _GAME_BYTES + state)
+        return Memory(device, host, _LIBRARY_BYTES)
+
+    rows = min(MOST_CPU_ROWS, minibatch) if execution.kernels.native else minibatch
+    rows *= 2 if isinstance(config, IDAACConfig) else 1  # it compares pairs of frames
+    pixels = rows * spec.obs.shape[0] * spec.obs.shape[1]
+    width = settings.section(NetworkConfig).width
+    return Footprint(
+        arrays=state + frames,
+        programs=partial(rollout_programs, trainer, spec.obs, minibatch),
+        total=total,
+        generous=Working(int(pixels * width * _GUESSED_BYTES_PER_PIXEL)),
+    )

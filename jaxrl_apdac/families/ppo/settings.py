@@ -1,0 +1,247 @@
+"""The settings and presets of the PPO family, on Procgen and on Gymnasium environments."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Literal
+
+from jaxrl_apdac.agents.daac import DAACConfig
+from jaxrl_apdac.base.checks import match
+from jaxrl_apdac.base.config import Config, Count, Range, Values, config_from
+from jaxrl_apdac.base.interface import InputError, SettingError
+from jaxrl_apdac.base.limits import LARGEST_COUNT
+from jaxrl_apdac.base.method import Method
+from jaxrl_apdac.envs.custom.gym_batch import GymGame
+from jaxrl_apdac.envs.custom.gym_source import registered_code
+from jaxrl_apdac.envs.procgen import (
+    ALL_LEVELS,
+    GAMES,
+    SWITCHES,
+    Levels,
+    choose_difficulty,
+    fixed_levels,
+)
+from jaxrl_apdac.families.family import Family
+from jaxrl_apdac.families.methods import PROCGEN_METHODS
+from jaxrl_apdac.runs.records import SettingValues
+from jaxrl_apdac.training.settings import Settings
+
+_FINE_TUNING_RAMP = 100_000
+"""A policy file holds no optimiser and no reward scale. The rates stay low while those settle."""
+_PRESETS: dict[str, Values] = {"paper": {}, "strong": {"width": 2.0, "pooling": "average"}}
+_registered = cache(GymGame)
+"""Opening a game makes an environment, and a sweep asks for the same one many times."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RolloutConfig(Config):
+    """Learning"""
+
+    rollout_steps: Count = 256
+    """How many steps each environment plays in an iteration."""
+    bootstrap_time_limits: bool = False
+    """Count the last frame's value at a time limit. Only Gymnasium has this, and turns it on."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkConfig(Config):
+    """The network"""
+
+    shared_stages: Annotated[int, Range(0, 3)] = 2
+    """How many of the three stages policy and value share."""
+    width: Annotated[float, Range(0.25, 64)] = 1.0
+    """Multiplies the channels of every convolution, in steps of 0.25."""
+    pooling: Literal["flatten", "average"] = "flatten"
+    """Whether the last feature map is flattened or averaged."""
+    embedding: Count = 256
+    """Units of the dense layer before the heads."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.width % 0.25:
+            why = "so that attention can reduce its channels by 8"
+            raise SettingError("width", f"must be a multiple of 0.25, {why}; got {self.width}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LevelConfig(Config):
+    """Procgen's levels"""
+
+    difficulty: str = "easy"
+    """easy or hard. Some games also have extreme, memory, or exploration of one fixed level."""
+    num_levels: Annotated[int, Range(0)] = 200
+    """How many levels to train on. Tests use all later ones. With 0, both use every level."""
+    start_level: Annotated[int, Range(0)] = 0
+    """The first training level."""
+    use_backgrounds: bool = True
+    """Draw pictures behind the game, and not black."""
+    restrict_themes: bool = False
+    """Draw every level in the same theme."""
+    use_monochrome_assets: bool = False
+    """Draw plain rectangles in place of sprites."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.start_level + self.num_levels >= ALL_LEVELS.stop:
+            raise InputError(
+                f"--start-level plus --num-levels must be below {ALL_LEVELS.stop}, "
+                "to leave levels for testing"
+            )
+        if self.start_level and not self.num_levels:
+            raise InputError("--num-levels 0 plays every level, so --start-level must be 0")
+
+    def changed_switches(self) -> dict[str, bool]:
+        values = {name: getattr(self, name) for name in SWITCHES}
+        return {name: on for name, on in values.items() if on != getattr(LevelConfig, name)}
+
+    def levels(self, game: str, first_test_level: int = 0) -> dict[str, Levels]:
+        """The sets `train` and `test`."""
+        end = self.start_level + self.num_levels
+        train = range(self.start_level, end) if self.num_levels else ALL_LEVELS
+        sets = {"train": train, "test": range(max(end, first_test_level), ALL_LEVELS.stop)}
+        fixed = fixed_levels(game, self.difficulty)
+        return {
+            name: Levels(game, self.difficulty, fixed or numbers, self.changed_switches())
+            for name, numbers in sets.items()
+        }
+
+
+def first_test_level(values: Values) -> int:
+    """The first level past those that a run, and any policy that it started from, trained on."""
+    end = int(str(values.get("start_level", 0))) + int(str(values.get("num_levels", 0)))
+    return max(end, int(str(values.get("first_test_level", 0))))
+
+
+class PPOFamily[Environment](Family[Environment]):
+    """What holds for these methods on any environment."""
+
+    command, table = "apdac", "PROCGEN"
+    methods, default_method = PROCGEN_METHODS, "apdac"
+    presets, paper_preset = _PRESETS, "paper"
+    configs: tuple[type, ...] = (RolloutConfig, NetworkConfig)
+
+    def refuse_idle(self, environment: Environment, values: Values, given: Values) -> None:
+        if "muon_rate" in given and values.get("optimizer") != "muon":
+            raise SettingError("muon_rate", "has no effect without --optimizer muon")
+
+    def complete(self, environment: Environment, values: Values, given: Values) -> Values:
+        """A preset that anneals does so over the run's own budget, and fine-tuning is gentle."""
+        iteration = int(str(values["num_envs"])) * int(str(values["rollout_steps"]))
+        anneals, changes = self.presets[str(values["preset"])].get("anneal_steps"), {}
+        if anneals and values.get("anneal_steps") == anneals:
+            changes["anneal_steps"] = min(max(int(str(values["steps"])), iteration), LARGEST_COUNT)
+        if values.get("init_from"):
+            changes["ramp_steps"] = _FINE_TUNING_RAMP
+        return {name: x if name in given else changes.get(name, x) for name, x in values.items()}
+
+    def record(self, environment: Environment, values: Values) -> SettingValues:
+        idle = () if values.get("optimizer") == "muon" else ("muon_rate",)
+        return super().record(environment, {k: x for k, x in values.items() if k not in idle})
+
+    def check(self, settings: Settings[Environment]) -> None:
+        config = settings.section(settings.method.config)
+        config.check_batch(settings.section(RolloutConfig).rollout_steps)
+        if isinstance(config, DAACConfig) and settings.values.get("shared_stages"):
+            raise InputError(
+                f"--algo {settings.method.name} trains policy and value apart, so --shared-stages "
+                "must be 0"
+            )
+
+
+class _Procgen(PPOFamily[str]):
+    name, title = "procgen", "Procgen"
+    configs = (*PPOFamily.configs, LevelConfig)
+    env_help = (
+        f"A Procgen game: {', '.join(GAMES)}. Or the id of a Gymnasium environment with images and "
+        "discrete actions, written MODULE:ID if importing MODULE registers it."
+    )
+    builder = "jaxrl_apdac.families.ppo.build:build_procgen"
+    player = "jaxrl_apdac.families.ppo.play:procgen_player"
+    examples = GAMES
+    named_settings = ("difficulty", *SWITCHES)
+    shapeless_settings = (
+        *("env", "num_levels", "start_level", "value_epochs", "value_every"),
+        *named_settings,
+    )
+
+    def names(self) -> Collection[str]:
+        return GAMES
+
+    def find(self, env: object) -> str | None:
+        return match(env, GAMES)
+
+    def complete(self, environment: str, values: Values, given: Values) -> Values:
+        difficulty = choose_difficulty(environment, str(values["difficulty"]))
+        values = {**super().complete(environment, values, given), "difficulty": difficulty}
+        if not (fixed := fixed_levels(environment, difficulty)):
+            return values
+        usual = LevelConfig.start_level, LevelConfig.num_levels
+        if (values["start_level"], values["num_levels"]) not in (usual, (fixed.start, len(fixed))):
+            raise InputError(
+                "--difficulty exploration plays one fixed level, so leave out --start-level "
+                "and --num-levels"
+            )
+        return {**values, "start_level": fixed.start, "num_levels": len(fixed)}
+
+    def refuse_idle(self, environment: str, values: Values, given: Values) -> None:
+        super().refuse_idle(environment, values, given)
+        if values["bootstrap_time_limits"]:
+            raise SettingError("bootstrap_time_limits", "has no effect on Procgen")
+
+    def implied(self, values: Values) -> Values:
+        if match(values["difficulty"], ["hard"]) is None:
+            return {}
+        keeps_budget = "steps" in self.presets[str(values["preset"])]
+        return {"num_levels": 500} | ({} if keeps_budget else {"steps": 200_000_000})
+
+    def inherited(self, environment: str, values: Values, source: SettingValues) -> SettingValues:
+        first = first_test_level(source)
+        return {"first_test_level": first} if first > first_test_level(values) else {}
+
+    def paper_values(self, environment: str, method: Method, values: Values) -> Values:
+        paper = super().paper_values(environment, method, values)
+        return {**paper, **self.implied({**values, "preset": self.paper_preset})}
+
+    def record(self, environment: str, values: Values) -> SettingValues:
+        """A switch for the game's look is recorded only if it is not at its default."""
+        usual = SWITCHES.keys() - config_from(LevelConfig, values).changed_switches().keys()
+        usual.add("bootstrap_time_limits")
+        return super().record(environment, {k: x for k, x in values.items() if k not in usual})
+
+    def run_name(self, values: Values) -> str:
+        levels = config_from(LevelConfig, values)
+        mode = [] if levels.difficulty == "easy" else [levels.difficulty]
+        look = [SWITCHES[name] for name in levels.changed_switches()]
+        return "-".join([super().run_name(values), *mode, *look])
+
+
+PROCGEN = _Procgen()
+
+
+class _Gymnasium(PPOFamily[GymGame]):
+    name, title = "gymnasium", "Gymnasium"
+    env_help = "The id of a Gymnasium environment with images and discrete actions."
+    builder = "jaxrl_apdac.families.ppo.build:build_gymnasium"
+    player = "jaxrl_apdac.families.ppo.play:gymnasium_player"
+
+    def names(self) -> Collection[str]:
+        return ()
+
+    def find(self, env: object) -> GymGame | None:
+        """An id has a module, a namespace or a version. Without, it is likelier a misspelt game."""
+        if isinstance(env, str):
+            return _registered(env) if re.search(r"(?i)[:/]|-v\d+$", env) else None
+        return GymGame(env) if callable(env) else env if isinstance(env, GymGame) else None
+
+    def preset_values(self, environment: GymGame, preset: str) -> Values:
+        return {**self.presets[preset], "bootstrap_time_limits": True}
+
+    def users_code(self, env: object, environment: GymGame) -> object:
+        return registered_code(environment.id) if environment.id else env
+
+    def record(self, environment: GymGame, values: Values) -> SettingValues:
+        return super().record(environment, {**values, "gymnasium_id": environment.id})
+
+
+GYMNASIUM = _Gymnasium()

@@ -1,1 +1,0 @@
-"""Procgen, on which the PPO family trains."""

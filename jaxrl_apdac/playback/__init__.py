@@ -1,1 +1,0 @@
-"""Playing saved policies again: scores, videos and attention."""
