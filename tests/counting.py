@@ -83,7 +83,7 @@ def counting_experiment(trainer=None, curve=curve, score=score, **changes):
 def counting_run(out, trainer=None, experiment=(), settings=SETTINGS, **options):
     """The settings and the builder of a run in `out/count/run`, with any changed `experiment`."""
     resolved = Settings(
-        study="counting",
+        family="counting",
         environment=None,
         method=PROCGEN_METHODS["ppo"],
         values=settings,

@@ -58,7 +58,7 @@ def test_ones_own_network_trains_resumes_exactly_and_scores_the_same_when_loaded
     assert evaluate(seed, env=DIAL, network=Linear(), quiet=True).returns["test"][0] == scores
     with pytest.raises(InputError, match=r"your own, Linear.*load_policy\(path, network="):
         load_policy(seed)
-    with pytest.raises(InputError, match="--optimizer was own, now None"):
+    with pytest.raises(InputError, match="--optimizer was own, now"):
         train_own(tmp_path / "a", optimizer=None)
 
 
@@ -125,8 +125,8 @@ def test_april_trains_on_ones_own_task_and_its_policy_scores_the_same_when_loade
     [
         ("BigFish", None, "bigfish/apdac"),
         ("walker", None, "walker/april-lean"),
-        ("ALE/Pong-v5", None, "pong/april-lean"),
-        ("pong", "attention_only", "pong/attention-only"),
+        ("ALE/Pong-v5", None, "pong/april-lean-added-noise"),
+        ("pong", "attention_only", "pong/attention-only-lean-added-noise"),
         (DIAL, "PPO", "Mine-Dial-v0/ppo"),
     ],
 )

@@ -40,4 +40,4 @@ def distance(data):
 if __name__ == "__main__":
     task = mujoco_task(XML, lambda data: -distance(data), name="puck", reset=reset, time_limit=20)
     steps = sys.argv[1] if sys.argv[1:] else "100k"
-    run = train(task, "april", preset="small", steps=steps, eval_episodes=50)
+    run = train(task, "april", steps=steps, eval_episodes=50)

@@ -98,8 +98,9 @@ class DDPG(Learner[DDPGState]):
 
     def polyak(self, network: str) -> float:
         """With a `trust_radius`, the policy's target network is also its anchor."""
-        is_anchor = self.config.trust_radius and network != "critic"
-        return _ANCHOR_POLYAK if is_anchor else self.config.polyak
+        c = self.config
+        is_anchor = (c.trust_radius > 0) * (network != "critic")  # The radius may be traced.
+        return is_anchor * _ANCHOR_POLYAK + (1 - is_anchor) * c.polyak
 
     def view(self, obs: Tree) -> Array:
         return jnp.asarray(obs["image" if self.name == "pixel" else "state"])
@@ -178,11 +179,12 @@ class DDPG(Learner[DDPGState]):
 
         output = self.policy.output({"actor": actor}, inputs, attention)
         total = loss(output)
-        if c.trust_radius:
+        if isinstance(c.trust_radius, jax.core.Tracer) or c.trust_radius:
             anchor = self.policy.output(
                 state.target, inputs, self.policy.attend(state.target, inputs)
             )
-            total += trust_loss(output, anchor, jax.grad(loss)(output), c.trust_radius)
+            radius = jnp.where(c.trust_radius > 0, c.trust_radius, jnp.inf)
+            total += trust_loss(output, anchor, jax.grad(loss)(output), radius)
         return total, jnp.abs(output).mean()
 
 
@@ -190,7 +192,7 @@ def trust_loss(
     output: Float[Array, "B A"],
     anchor: Float[Array, "B A"],
     pull: Float[Array, "B A"],
-    radius: float,
+    radius: Array | float,
 ) -> Float[Array, ""]:
     """A spring to the `anchor` that balances `pull`, the gradient of the actor's loss.
 

@@ -69,7 +69,7 @@ def test_the_ceilings_take_only_the_seeds_that_fit(room_for_two):
 
 def test_the_speeds_of_successive_waves_are_not_added_up(tmp_path, monkeypatch, room_for_two):
     settings, build = counting_run(tmp_path, seeds=5, steps=50)
-    monkeypatch.setattr(atari, "build", build)
+    monkeypatch.setattr(atari, "build_procgen", build)
     rows = [{SPEED: 100}] * 5
     monkeypatch.setattr("experiments.benchmark.timing.read_metrics", lambda path: (rows, 0))
     result = atari.atari_loop("Pong", settings, Execution.choose())

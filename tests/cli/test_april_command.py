@@ -151,24 +151,9 @@ def test_a_run_too_large_for_memory_is_refused_with_its_size_and_flags(flags, tm
     assert not any(tmp_path.iterdir())
 
 
-def test_a_dry_run_prints_the_memory_and_points_a_cpu_to_lean(tmp_path, capsys):
-    assert (
-        main(
-            [
-                "april",
-                "--env",
-                "navworld",
-                "--out",
-                str(tmp_path / "runs"),
-                "--dry-run",
-                "--preset=full",
-            ]
-        )
-        == 0
-    )
-    printed = capsys.readouterr().out
-    assert "Memory" in printed
-    assert ("--preset lean" in printed) == (jax.default_backend() == "cpu")
+def test_a_dry_run_prints_the_memory(command, tmp_path):
+    outcome = command("april", "--env=navworld", f"--out={tmp_path}/runs", "--dry-run")
+    assert (outcome.status, "Memory" in outcome.out) == (0, True)
     assert not any(tmp_path.iterdir())
 
 

@@ -153,14 +153,12 @@ def test_a_header_of_the_wrong_shape_is_named(tmp_path, command, change, message
     assert not (tmp_path / "evaluation").exists()
 
 
-def test_only_evaluate_imports_what_a_policy_names_and_it_says_so_first(
-    tmp_path, command, monkeypatch
-):
+def test_what_a_policy_names_is_imported_only_on_request(tmp_path, command, monkeypatch):
     (tmp_path / "named_by_policy.py").write_text("import sys; print('RAN', file=sys.stderr)")
     monkeypatch.syspath_prepend(tmp_path)
     settings = {"gymnasium_id": "named_by_policy:Foo-v0"}
     file = changed_policy(tmp_path, lambda own: own.update(study="gymnasium", settings=settings))
     load_policy(file)
+    tiny.assert_refused(command("evaluate", file), "--env=named_by_policy:Foo-v0")
     assert "named_by_policy" not in sys.modules
-    said = command("evaluate", file).err
-    assert said.index("importing the module 'named_by_policy'") < said.index("RAN")
+    assert "RAN" in command("evaluate", file, "--import-code").err

@@ -33,7 +33,7 @@ def test_urls_and_unknown_homes_are_refused(command, tmp_path, monkeypatch, path
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("--eval-episodes=1e12", "at most 1000000"),
+        ("--eval-episodes=1e12", "at most 1,000,000"),
         ("--epochs=1e20", "--epochs must be at most"),
     ],
     ids=["episodes", "setting"],

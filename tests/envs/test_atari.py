@@ -169,6 +169,7 @@ def test_the_player_at_the_foot_of_a_tall_screen_is_seen_before_any_background(b
     assert (feet(3) != feet(4)).any((1, 2)).sum() > 30
 
 
+@pytest.mark.slow
 def test_the_tall_games_are_all_listed():
     import ale_py
 

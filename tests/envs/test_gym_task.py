@@ -17,6 +17,7 @@ from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers import TimeLimit
 
 from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.envs.control import as_gymnasium
 from jaxrl_apdac.envs.control.task import UNSEEN
 from jaxrl_apdac.envs.control.tasks import TASKS
 from jaxrl_apdac.envs.custom.gym_task import gymnasium_task
@@ -171,7 +172,7 @@ def test_gymnasiums_navworld_shows_the_arrival_and_stops_at_its_time_limit():
 @pytest.mark.filterwarnings("error")
 def test_registering_again_changes_nothing():
     before = dict(gymnasium.registry)
-    importlib.reload(registration)
+    importlib.reload(as_gymnasium)
     assert all(spec is before[name] for name, spec in gymnasium.registry.items())
 
 

@@ -6,8 +6,7 @@ import pytest
 import jaxrl_apdac as rl
 from jaxrl_apdac.envs.atari import Atari
 from jaxrl_apdac.envs.episodes import EpisodicEnv
-from jaxrl_apdac.families.methods import CONTROL_METHODS as ATARI_METHODS
-from jaxrl_apdac.families.methods import CONTROL_METHODS as CONTROL_METHODS
+from jaxrl_apdac.families.methods import ATARI_METHODS, CONTROL_METHODS
 from tests import april_tiny, atari_tiny
 
 

@@ -25,7 +25,7 @@ def run_on(folder, source=None):
     recorded = ATARI.resolve("pong", videos=folder).recorded
     if source is None:
         return recorded
-    inherited = inherited_clips(BackgroundConfig(videos=folder), source)
+    inherited = inherited_clips(folder, BackgroundConfig.video_frames, source)
     return recorded | inherited | {"init_from": "a digest"}
 
 

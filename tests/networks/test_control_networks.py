@@ -17,6 +17,7 @@ from jaxrl_apdac.networks.control import (
 from jaxrl_apdac.networks.descriptions import same_networks
 from jaxrl_apdac.ops.returns import Moments
 from jaxrl_apdac.ops.trees import size_of
+from jaxrl_apdac.runs.migrate import complete_network
 from jaxrl_apdac.training.execution import Execution
 
 
@@ -72,9 +73,14 @@ def test_only_a_mask_channel_shows_an_object_that_has_the_backgrounds_colour(mas
 
 @pytest.mark.parametrize("option", ["mask_channel", "centre", "layer_norm"])
 def test_a_network_that_does_not_record_a_later_option_does_not_have_it(option):
-    older = {"standard": {"hidden": [8]}}
-    assert same_networks(older, {"standard": {"hidden": [8], option: False}})
-    assert not same_networks(older, {"standard": {"hidden": [8], option: True}})
+    def entry(**options):
+        if option == "mask_channel":
+            return {"standard": {"kind": "control", "pixel": options}}
+        return {"standard": {"kind": "dueling", **options}}
+
+    complete_network(older := entry())
+    assert same_networks(older, entry(**{option: False}))
+    assert not same_networks(older, entry(**{option: True}))
 
 
 @pytest.mark.parametrize("stride", [1, 3])

@@ -202,7 +202,7 @@ def test_scores_from_within_the_warm_up_are_called_untrained(tmp_path, capsys):
         train_in_program(*counting_run(tmp_path, experiment=warm_up), quiet=True)
     assert read_scores(folder(tmp_path))["untrained"]
     assert train_as_command(*counting_run(tmp_path, experiment=warm_up), ["count"]) == 0
-    assert "untrained policy's. Raise --steps to 30" in capsys.readouterr().out
+    assert "began with. Raise --steps to 30" in capsys.readouterr().out
     for steps in (30, 20):
         assert (
             train_as_command(*counting_run(tmp_path, experiment=warm_up, steps=steps), ["count"])

@@ -16,7 +16,7 @@ def test_seeds_resume_together_when_only_some_saved_an_array():
             restored.update(snapshot)
             return TimeStep(self.never, self.never * 0.0, self.never, self.never, {})
 
-    own = {"streams": np.array([7]), "returns": np.zeros(1)}
+    own = {"streams": np.array([7]), "returns": np.zeros(1), "episode_lengths": np.zeros(1, int)}
     older = own | {"actions": np.array([[1]])}
     newer = own | {"actions": np.array([[2, 3]]), "clock": np.array([5])}
     Games(Remembering, [0, 1], 1, 64, [older, newer], lambda share: None)

@@ -20,7 +20,7 @@ def test_the_host_holds_one_large_snapshot_at_a_time_in_saving_and_in_resuming(
         copies.append(weakref.ref(replay := np.zeros(100)))
         return {"replay": replay}
 
-    def save(self, step, arrays):
+    def save(self, step, arrays, hurry):
         time.sleep(0.05)  # a disk is slower than a copy
         (self._folder / str(step)).mkdir(parents=True)
 

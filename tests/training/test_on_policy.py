@@ -77,15 +77,15 @@ def test_bfloat16_training_moves_float32_weights_the_same_way():
     assert 0.9 < cosine(optax.tree.sub(after.params, state.params), change) < 1 - 1e-6
 
 
-def test_an_undefined_explained_variance_is_left_out_but_other_nans_are_kept(monkeypatch):
+def test_an_undefined_explained_variance_is_left_out_but_weights_that_are_nan_are_kept(monkeypatch):
     trainer = trainer_for()
-    metrics = [{"explained_variance": value, "loss/value": value} for value in (np.nan, 0.5)]
+    metrics = [{"explained_variance": value, "weight_norm": value} for value in (np.nan, 0.5)]
     monkeypatch.setattr(
         trainer, "learn", lambda states, *_: list(zip(states, metrics, strict=True))
     )
     undefined, defined = start(trainer, range(2)).advance(ignore)
     assert "explained_variance" not in undefined
-    assert np.isnan(undefined["loss/value"])
+    assert np.isnan(undefined["weight_norm"])
     assert defined["explained_variance"] == 0.5
 
 

@@ -85,6 +85,8 @@ _LEAN_JACO: Values = {
     "updates": 150,
     "batch_size": 16,
     "replay_size": 30_000,
+    # A saturated target darkens a distractor only well below its even share. At 0.02 the attention
+    # leaves the target too.
     "entropy_coef": 0.007,
     "saturate_target": True,
     "background_weight": 10.0,
@@ -124,13 +126,13 @@ _BY_TASK: dict[tuple[str, str], Values] = {
     ("strong", "navworld"): {
         "steps": 450_000,
         "anneal_steps": 480_000,
-        "attention_layers": "32x4/2,32x3,32x3",
+        "attention_layers": "32x4/2,32x3,32x3",  # `known_objects` helps only with this width
     },
     ("strong", "jaco"): {
         "steps": 450_000,
         "anneal_steps": 450_000,
         "updates": 100,
-        "image_size": 128,
+        "image_size": 128,  # at 96, the mask takes the target for a distractor
     },
     ("strong", "walker"): {"steps": 600_000, "anneal_steps": 600_000},
 }
