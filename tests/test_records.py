@@ -1,6 +1,7 @@
 """A run is what its record says, and its score is its agent's."""
 
 import json
+import shlex
 import shutil
 from functools import partial
 from pathlib import Path
@@ -281,3 +282,21 @@ def test_a_size_past_its_limit_is_refused(name):
 def test_an_absurd_number_is_refused(flags, message):
     with pytest.raises(InputError, match=message):
         resolve(None, "navworld", None, flags)
+
+
+def test_a_finished_annealed_run_names_flags_that_go_on_from_it(tmp_path):
+    train(tmp_path, preset="fast")
+    with pytest.raises(InputError, match=r"reaches zero at step 16.*add: ") as refusal:
+        train(tmp_path, preset="fast", steps=32)
+    _, source, _, name = shlex.split(str(refusal.value).partition("add: ")[2])
+    run = jaxrl_apdac.train(
+        dial,
+        small,
+        **SHORT | {"steps": 32},
+        out=tmp_path,
+        preset="fast",
+        init_from=source,
+        name=name,
+    )
+    first, *_ = tiny.rows(run / "seed-000")
+    assert first["learning_rate"] == pytest.approx(1e-3 * 8 / 100_000)  # 8 steps up the ramp

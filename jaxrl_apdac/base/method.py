@@ -43,7 +43,7 @@ class Method:
     network: Callable[[Any, Any], Any] = standard_network
     """Makes the network from the config and from the standard network that the flags describe."""
     defaults: Values = field(default_factory=dict)
-    """Values that replace the defaults of the configs and of the presets."""
+    """Values that replace the defaults of the configs."""
     per_game: Mapping[str, Values] = field(default_factory=dict)
     """Values that replace those in turn, by the name of the environment."""
     omits: Collection[str] = ()
@@ -53,6 +53,16 @@ class Method:
     """The method that this one was derived from."""
     users_code: tuple[object, ...] = ()
     """The functions, classes and objects that a user gave it."""
+
+    users_defaults: frozenset[str] = frozenset()
+    """The names in `defaults` that a user gave."""
+
+    def set_by_user(self, env: str) -> set[str]:
+        """The settings whose defaults a user gave. These replace a preset's, unlike ours."""
+        ancestor = built_in_ancestor(self)
+        fields = settings_of(self.config).keys() - settings_of(ancestor.config).keys()
+        by_game = self.for_game(env).items() - ancestor.for_game(env).items()
+        return {*self.users_defaults, *fields, *(name for name, _ in by_game)}
 
     def for_game(self, name: str) -> Values:
         return self.per_game.get(match(name, self.per_game) or "", {})
@@ -110,6 +120,7 @@ class Method:
             omits=(*self.omits, *omits),
             style=None,
             parent=self,
+            users_defaults=self.users_defaults.union(defaults),
             users_code=(*self.users_code, *given_parts, *_methods_of(config)),
         )
 

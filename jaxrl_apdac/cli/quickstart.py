@@ -20,17 +20,14 @@ from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.machine import cores
 from jaxrl_apdac.training.seeds import streams_for
 
-_GAME, _LEVELS, _NAME = "starpilot", 1, "quickstart"
-# One level, half the width and frequent small updates let it learn within so few steps.
-_RECIPE = f"""--env {_GAME} --num-levels {_LEVELS} --name {_NAME} --steps 40k --width 0.5
---num-envs 32 --rollout-steps 16 --minibatches 8 --learning-rate 0.001 --gamma 0.97
---gae-lambda 0.9 --entropy-coef 0.001 --eval-episodes 32 --curve-episodes 4"""
-_RANDOM_EPISODES = 128
+_GAME, _NAME = "starpilot", "quickstart"
+_RECIPE = f"--env {_GAME} --preset fast --name {_NAME} --steps 150k --eval-episodes 200"
+_RANDOM_EPISODES = 200
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Flags(Config):
-    """Train a small APDAC on one level of StarPilot, compare it with random play, and film it."""
+    """Train APDAC briefly on StarPilot, and test and film it on levels that it never saw."""
 
     out: Path = Path("runs-try")
     """The run goes to OUT/starpilot/quickstart."""
@@ -48,20 +45,20 @@ def run(argv: Sequence[str]) -> int:
     print("\nPlaying at random for comparison, and filming the policy.", flush=True)
     film = _film(folder)
     _compare(folder)
-    print(f"\nWatch it play, beside the pixels that it reacts to:\n  {film}")
+    print("\nNext, give it the preset's whole budget, which takes under an hour of one core:")
+    print(f"  {command_line('apdac', '--env', _GAME, '--preset', 'fast')}")
     print(
-        "\nNext, train the paper's APDAC on 200 levels, which teaches it to play unseen ones too:"
+        f"\nWatch it play a level that it never saw, beside the pixels that it reacts to:\n  {film}"
     )
-    print(f"  {command_line('apdac', '--env', _GAME, '--steps', '1M')}")
     return 0
 
 
 def _compare(folder: Path) -> None:
     scores = read_scores(folder)
     assert scores is not None, "a run that ends well has its scores"
-    sets = LevelConfig(num_levels=_LEVELS).levels(_GAME)
+    sets = LevelConfig().levels(_GAME)
     print(f"\n{'Mean return, 95% interval':<28}{'APDAC':<15}{'random play':<15}APDAC's lead")
-    for name, label in (("train", "the level it trained on"), ("test", "levels it never saw")):
+    for name, label in (("train", "the levels it trained on"), ("test", "levels it never saw")):
         learned, random = scores["returns"][name], random_returns(sets[name], _RANDOM_EPISODES)
         lead = f"{lead_in_standard_errors(learned, random):.1f} standard errors"
         print(
@@ -71,7 +68,7 @@ def _compare(folder: Path) -> None:
 
 def _film(folder: Path) -> Path:
     saved, request = read_saved(folder / POLICY), Request(videos=1)
-    name, gif = next(open_player(saved, request, Execution.choose()).film("train", saved))
+    name, gif = next(open_player(saved, request, Execution.choose()).film("test", saved))
     path = folder / "evaluation" / name
     path.parent.mkdir(exist_ok=True)
     write_atomically(path, gif)

@@ -13,7 +13,7 @@ from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.base.limits import check_limits
 from jaxrl_apdac.base.method import Method, built_in_ancestor
 from jaxrl_apdac.families.fine_tuning import FineTuningConfig, initial_policy
-from jaxrl_apdac.families.resuming import set_by, stored_defaults
+from jaxrl_apdac.families.resuming import stored_defaults
 from jaxrl_apdac.runs.records import Departure, Origin, PolicyHeader, SettingValues, seed_path
 from jaxrl_apdac.runs.stored import furthest_run
 from jaxrl_apdac.training.settings import RunOptions, Settings
@@ -125,11 +125,10 @@ class Family[Environment](ABC):
         return {"preset": _PRESET} | found
 
     def defaults(self, environment: Environment, method: Method, preset: str) -> Values:
-        changes = {
-            **self.preset_values(environment, preset),
-            **method.defaults,
-            **method.for_game(self.name_of(environment)),
-        }
+        env = self.name_of(environment)
+        own = {**method.defaults, **method.for_game(env)}
+        users = {name: own[name] for name in own.keys() & method.set_by_user(env)}
+        changes = {**own, **self.preset_values(environment, preset), **users}
         declared = self.declared(method)
         if method.parent:  # a user's values are checked as flags are
             changes = convert_all({k: x for k, x in changes.items() if k in declared}, declared)
@@ -163,7 +162,7 @@ class Family[Environment](ABC):
         env = self.name_of(environment)
         values: Values = {"env": env, "algo": method.name, "preset": preset}
         values = {**values, **self.defaults(environment, method, preset), **given}
-        chosen = given.keys() | set_by(method, env)
+        chosen = given.keys() | method.set_by_user(env)
         values = {**values, **{k: x for k, x in self.implied(values).items() if k not in chosen}}
         check_limits(values)
         for config in self.configs_of(method):

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from jaxrl_apdac.base.config import Setting, Value, convert, settings_of
 from jaxrl_apdac.base.interface import InputError
-from jaxrl_apdac.base.method import Method
 from jaxrl_apdac.runs.migrate import chosen_settings
 from jaxrl_apdac.runs.records import RunRecord
 from jaxrl_apdac.training.settings import RunOptions
@@ -29,16 +28,3 @@ def stored_defaults(
             with suppress(InputError):
                 defaults[name] = convert(setting, saved[name]) if name in saved else setting.default
     return defaults
-
-
-def set_by(method: Method, env: str) -> set[str]:
-    """The settings whose defaults come from a user's method."""
-    if (parent := method.parent) is None:
-        return set()
-    names = settings_of(method.config).keys() - settings_of(parent.config).keys()
-    for ours, inherited in [
-        (method.defaults, parent.defaults),
-        (method.for_game(env), parent.for_game(env)),
-    ]:
-        names |= {name for name, value in ours.items() if (name, value) not in inherited.items()}
-    return names | set_by(parent, env)

@@ -82,3 +82,20 @@ def test_exploration_trains_and_tests_on_its_one_level():
         resolve(env="maze", difficulty="exploration", num_levels=500)
     with pytest.raises(InputError, match="bigfish has no exploration mode"):
         resolve(difficulty="exploration")
+
+
+@pytest.mark.parametrize("algo", ["apdac", "pdac", "ppo", "daac", "idaac"])
+def test_fast_is_one_setting_for_all_games_with_one_pass(algo):
+    first, *others = (resolve(env=game, algo=algo, preset="fast").recorded for game in GAMES)
+    assert all(other | {"env": GAMES[0]} == first for other in others)
+    assert (first["epochs"], first.get("value_epochs", 1), first["optimizer"]) == (1, 1, "muon")
+
+
+def test_a_users_defaults_replace_those_of_fast_even_where_they_repeat_the_papers():
+    mine = PROCGEN.methods["ppo"].derive("mine", defaults={"epochs": 3})
+    assert resolve(algo=mine, preset="fast").values["epochs"] == 3
+
+
+@pytest.mark.parametrize(("steps", "end"), [(None, 2e6), ("100k", 1e5), ("9M", 9e6), (1, 2048)])
+def test_fast_anneals_over_the_runs_own_budget(steps, end):
+    assert resolve(preset="fast", steps=steps).values["anneal_steps"] == end

@@ -41,6 +41,7 @@ SHIPPED = {  # jobs, and steps before rounding to whole iterations
     "apdac": (16 * 4, 16 * 4 * 10 * 25e6),
     "apdac-baselines": (16 * 3, 16 * 3 * 10 * 25e6),
     "apdac-ablation": (16 * 3, 16 * 3 * 10 * 25e6),
+    "procgen-fast": (16, 16 * 3 * 2e6),
     "april-control": (3 * 5, 3 * 5 * 5 * 1e6),
     "april-atari": (4 * 6, 4 * 6 * 5 * 10e6),
     "april-atari-backgrounds": (4 * 6 * 2, 4 * 6 * 2 * 5 * 10e6),

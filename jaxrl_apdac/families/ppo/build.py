@@ -101,7 +101,9 @@ def ppo_trainer(
     description = describe_actor_critic(standard, spec.obs.shape)
     network = build_network(description, change, execution.precision, execution.kernels)
     assert isinstance(network, PolicyNetwork)
-    for name in settings_of(NetworkConfig).keys() & settings.departures.keys():
+    # `fast` has more to it than its network, so it also serves a user's.
+    asked = settings.flags if settings.values["preset"] == "fast" else settings.departures
+    for name in settings_of(NetworkConfig).keys() & settings.departures.keys() & set(asked):
         papers: dict[str, Any] = {name: settings.departures[name]["paper"]}
         if change(standard.clone(**papers)) == change(standard):
             raise SettingError(name, f"makes no difference to the network of {method.name}")

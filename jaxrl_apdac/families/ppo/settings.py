@@ -29,7 +29,31 @@ from jaxrl_apdac.training.settings import Settings
 
 _FINE_TUNING_RAMP = 100_000
 """A policy file holds no optimiser and no reward scale. The rates stay low while those settle."""
-_PRESETS: dict[str, Values] = {"paper": {}, "strong": {"width": 2.0, "pooling": "average"}}
+_FAST: Values = {
+    "steps": 2_000_000,
+    "anneal_steps": 2_000_000,
+    "eval_every": 100_000,  # a good policy's episodes are long, so more points would take a while
+    "optimizer": "muon",
+    "muon_rate": 0.012,
+    "learning_rate": 1e-3,
+    "rollout_steps": 32,
+    "minibatches": 8,
+    "gamma": 0.99,
+    "gae_lambda": 0.9,
+    "pooling": "average",
+    # Every method makes one pass over a rollout, and has the same settings on every game.
+    "epochs": 1,
+    "value_epochs": 1,
+    "value_every": 1,
+    "advantage_coef": 0.25,
+    "order_coef": 0.001,
+    "classifier_hidden": 0,
+}
+_PRESETS: dict[str, Values] = {
+    "paper": {},
+    "fast": _FAST,
+    "strong": {"width": 2.0, "pooling": "average"},
+}
 _registered = cache(GymGame)
 """Opening a game makes an environment, and a sweep asks for the same one many times."""
 
