@@ -42,6 +42,7 @@ from jaxrl_apdac.ops.returns import (
 from jaxrl_apdac.ops.trees import map_slices, mean_of_slices
 
 MOST_CPU_ROWS = 64
+_SMALL_MINIBATCH = 256
 POLICY_METRICS = ("loss/policy", "loss/entropy", "approx_kl", "clip_fraction")
 """The names that `policy_loss` reports."""
 _LOSS_KEYS = 1_000  # folded into an update's key; far above the number of keys split from it
@@ -192,14 +193,18 @@ class Learner:
     ) -> tuple[OnPolicyState, Metrics]:
         """Take a step of a group's optimiser. A loss can be `sliced` if it is a mean over rows."""
         params, opt_state = self.members(group, state.params), state.opt_state[group]
-        gradient = jax.grad(lambda params, rows: loss(state.params | params, rows), has_aux=True)
-        most = slice_rows() if sliced else None
-        grads, metrics = mean_of_slices(lambda rows: gradient(params, rows), batch, most)
+        gradient = jax.grad(lambda params, part: loss(state.params | params, part), has_aux=True)
+        rows, most = len(jax.tree.leaves(batch)[0]), slice_rows() if sliced else None
+        if most and rows <= _SMALL_MINIBATCH:
+            # Each call maps its working memory afresh if that passes 32 MB. A small minibatch has
+            # too few slices to pay for that, so its slices are kept below the mark.
+            most = min(most, MOST_CPU_ROWS // 2)
+        grads, metrics = mean_of_slices(lambda part: gradient(params, part), batch, most)
         grads, separate = join_arrays(grads, Kernels.for_this_device())
         norm = optax.tree.norm(grads)
         grads = optax.tree.scale(jnp.minimum(1, self.config.max_grad_norm / (norm + 1e-6)), grads)
         steps, opt_state = self.optimizer.update(separate(grads), opt_state, params)
-        rollout_size = len(jax.tree.leaves(batch)[0]) * self.config.minibatches
+        rollout_size = rows * self.config.minibatches
         steps = optax.tree.scale(self.rate_share(state, rollout_size), steps)
         state = state.replace(
             params=state.params | optax.apply_updates(params, steps),
