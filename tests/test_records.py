@@ -24,7 +24,7 @@ from jaxrl_apdac.policies import pretrained
 from jaxrl_apdac.runs.policy_file import read_policy, write_policy
 from jaxrl_apdac.runs.records import read_run, read_scores
 from tests import own_envs, tiny
-from tests.my_methods import dial, small, small_method
+from tests.my_methods import Small, dial, small, small_method
 
 SHORT = {"steps": 16, "eval_episodes": 4, "curve_episodes": 1, "quiet": True}
 
@@ -300,3 +300,12 @@ def test_a_finished_annealed_run_names_flags_that_go_on_from_it(tmp_path):
     )
     first, *_ = tiny.rows(run / "seed-000")
     assert first["learning_rate"] == pytest.approx(1e-3 * 8 / 100_000)  # 8 steps up the ramp
+
+
+def test_a_run_with_a_given_network_and_optimiser_resumes_under_any_method_and_preset(tmp_path):
+    sizes = {"num_envs": 2, "rollout_steps": 4, "minibatches": 1, "preset": "fast"}
+    own = partial(train, tmp_path, "ppo", network=Small(4, 3), anneal_steps=99, **sizes)
+    own(optimizer=optax.sgd(0.1))
+    assert read_scores(own(optimizer=optax.sgd(0.1), steps=24))["step"] == 24
+    with pytest.raises(InputError, match="code of your method has changed"):
+        own(optimizer=optax.sgd(0.2))

@@ -19,7 +19,9 @@ def stored_defaults(
     stored: RunRecord, declared: Mapping[str, Setting], chosen: Collection[str]
 ) -> dict[str, Value]:
     """The stored run's budget and settings, except those that were or now are `chosen`."""
-    saved, defaults = {**stored["settings"], "steps": stored["steps"]}, {}
+    # The settings that a user's network replaces are recorded only with the standard network.
+    of_network = stored.get("network", {}).get("standard", {}).get("options", {})
+    saved, defaults = {**of_network, **stored["settings"], "steps": stored["steps"]}, {}
     options = settings_of(RunOptions).keys() - {"steps"}
     for name in declared.keys() - options - {*chosen, *chosen_settings(stored)}:
         setting = declared[name]

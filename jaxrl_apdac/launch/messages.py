@@ -40,7 +40,7 @@ def announce(plan: Plan, adopted: Values) -> None:
         "Disk": "up to {} more, of {} free".format(*map(machine.gigabytes, plan.disk)),
         "Settings": " ".join(f"{name}={value}" for name, value in record["settings"].items()),
         "Changed": ", ".join(f"{k}={v['value']} (paper: {v['paper']})" for k, v in departures),
-        "Kept": ", ".join(f"{k}={kept.get(k)} (a new run: {x})" for k, x in adopted.items()),
+        "Kept": ", ".join(f"{k}={kept.get(k, 'off')} (a new run: {x})" for k, x in adopted.items()),
     }
     for label, text in lines.items():
         wrapped = [text] if label == "Run" else textwrap.wrap(text, 88)

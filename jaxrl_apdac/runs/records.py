@@ -23,6 +23,7 @@ _RUN_SHAPE = {
     "settings": dict,
     "evaluation": {"episodes?": int},
     "origin?": {"*": str},
+    "network?": {"standard?": {"options?": dict}},
     "command?": [str],
     "chosen?": [str],
     "code?": {"*": str},

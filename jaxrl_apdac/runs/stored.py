@@ -173,7 +173,13 @@ def check_code(
 def furthest_run(folder: Path) -> RunRecord | None:
     """The record of the seed with the largest budget. A lost one is made up from its policy."""
     runs = _runs(folder) or [
-        RunRecord(study=x["study"], settings=x["settings"], steps=x["step"], evaluation={})
+        RunRecord(
+            study=x["study"],
+            settings=x["settings"],
+            steps=x["step"],
+            evaluation={},
+            network=x["network"],
+        )
         for x in filter(None, map(_whole_policy, seeds_of(folder)))
     ]
     return max(runs, key=lambda run: run["steps"], default=None)

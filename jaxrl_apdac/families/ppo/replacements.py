@@ -60,6 +60,7 @@ def _replaced(
     return replace(
         settings,
         method=replace(settings.method, **change, users_code=(*settings.method.users_code, own)),
+        adopted={k: x for k, x in settings.adopted.items() if k not in idle},
         chosen=[*settings.chosen, part],
         recorded={k: x for k, x in settings.recorded.items() if k not in idle} | {part: name},
         departures=departures | {part: Departure(value=name, paper="built-in")},
