@@ -309,3 +309,14 @@ def test_a_run_with_a_given_network_and_optimiser_resumes_under_any_method_and_p
     assert read_scores(own(optimizer=optax.sgd(0.1), steps=24))["step"] == 24
     with pytest.raises(InputError, match="code of your method has changed"):
         own(optimizer=optax.sgd(0.2))
+
+
+def test_a_named_run_of_an_earlier_default_preset_keeps_that_preset(tmp_path):
+    seed = tmp_path / "navworld/mine/seed-000"
+    seed.mkdir(parents=True)
+    full = resolve(None, "navworld", None, {"preset": "full"})
+    run = {"format_version": 1, "study": "april", "seed": 0, "evaluation": {}}
+    run |= {"steps": full.budget, "settings": full.recorded, "command": ["--name", "mine"]}
+    (seed / "run.json").write_text(json.dumps(run))
+    now = resolve(None, "navworld", None, {"out": tmp_path, "name": "mine"}, resuming=True)
+    assert (now.recorded, now.budget) == (full.recorded, full.budget)

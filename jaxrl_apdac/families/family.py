@@ -155,39 +155,33 @@ class Family[Environment](ABC):
         With `resuming`, the run that the flags name keeps its own defaults, if it is stored.
         """
         given, declared = convert_all(flags, self.flags(method)), self.declared(method)
-        preset = str(given.pop("preset", next(iter(self.presets))))
-        preset = choose(f"{self.title} preset", preset, self.presets)
-        for name in given.keys() - declared.keys():
+        for name in given.keys() - declared.keys() - {"preset"}:
             raise InputError(f"{flag(name)} does not apply to --algo {method.name}")
         env = self.name_of(environment)
-        values: Values = {"env": env, "algo": method.name, "preset": preset}
-        values = {**values, **self.defaults(environment, method, preset), **given}
         chosen = given.keys() | method.set_by_user(env)
-        values = {**values, **{k: x for k, x in self.implied(values).items() if k not in chosen}}
-        check_limits(values)
-        for config in self.configs_of(method):
-            config_from(config, values)  # each checks its own settings
-        todays = self.complete(environment, values, given)
+        todays = self._values_of_a_new_run(environment, method, given)
         start = config_from(FineTuningConfig, todays).init_from
         default_name = self.run_name(todays) + ("-finetuned" if start else "")
         folder = config_from(RunOptions, todays).folder(env, default_name)
-        stored = furthest_run(folder) if resuming else None
-        if not stored:
+        kept: Values = {}
+        if stored := furthest_run(folder) if resuming else None:
+            kept = stored_defaults(stored, {**declared, "preset": _PRESET}, chosen)
+            if kept.get("preset") in self.presets.keys() - {todays["preset"]}:
+                with_preset = {**given, "preset": kept["preset"]}
+                todays = self._values_of_a_new_run(environment, method, with_preset)
+        else:
             self.refuse_idle(environment, todays, given)
-        kept = stored_defaults(stored, declared, chosen) if stored else {}
-        if stored and stored["settings"].get("preset") != preset:
-            kept = {}  # The run is refused for its preset, and for all that follows from it.
         values = {name: kept.get(name, value) for name, value in todays.items()}
         options = config_from(RunOptions, values)
         values = {name: x for name, x in values.items() if name not in settings_of(RunOptions)}
         recorded = self.record(environment, values)
         if initial := initial_policy(start, folder, stored) if start else None:
             if stored and stored["settings"].get("init_from") == initial.digest:
-                known = {*declared, *recorded, "optimizer", "network"}
+                known = {*declared, *recorded, "network"}
                 inherited = {k: x for k, x in stored["settings"].items() if k not in known}
             else:
                 inherited = self.inherited(environment, values, initial.settings)
-            values = {**values, **inherited}
+            values |= inherited
             recorded |= inherited | {"init_from": initial.digest}
         ancestor = built_in_ancestor(method)
         paper = {**self.paper_values(environment, ancestor, values), "algo": ancestor.name}
@@ -217,6 +211,20 @@ class Family[Environment](ABC):
         self.check(settings)
         _check_annealing(settings, is_stored=stored is not None)
         return replace(settings, adopted=adopted)
+
+    def _values_of_a_new_run(
+        self, environment: Environment, method: Method, given: Values
+    ) -> Values:
+        preset = str(given.get("preset", next(iter(self.presets))))
+        preset = choose(f"{self.title} preset", preset, self.presets)
+        names = {"env": self.name_of(environment), "algo": method.name, "preset": preset}
+        values = {**names, **self.defaults(environment, method, preset), **given, "preset": preset}
+        chosen = given.keys() | method.set_by_user(names["env"])
+        values |= {name: x for name, x in self.implied(values).items() if name not in chosen}
+        check_limits(values)
+        for config in self.configs_of(method):
+            config_from(config, values)  # each checks its own settings
+        return self.complete(environment, values, given)
 
     def stored_environment(self, recorded: SettingValues) -> Environment | None:
         """The environment of a stored run, unless it was a user's own."""
