@@ -44,7 +44,7 @@ def test_drac_and_cbam_are_swept_beside_apdac_filmed_and_reported(command, tmp_p
     seed = runs / "bigfish/cbam/seed-000"
     assert read_policy(seed / "policy.safetensors")[1]["network"]["kind"] == "own"
     film = ["--sets=test", "--video", "--videos=1", "--video-steps=4"]
-    assert command("evaluate", seed, *film).status == 0
+    assert command("evaluate", seed, "--import-code", *film).status == 0
     assert list(seed.glob("evaluation/test-*.gif"))
 
     assert "3 methods" in command("report", runs, "--resamples=100").out
@@ -70,7 +70,9 @@ def test_changed_loss(example):
 
 def test_mujoco_scene(example, monkeypatch):
     train, sizes = jaxrl_apdac.train, april_tiny.tiny(env="jaco").recorded
-    sizes = {name: value for name, value in sizes.items() if name not in ("env", "algo")}
+    sizes = {
+        name: value for name, value in sizes.items() if name not in ("env", "algo", "clip_values")
+    }
     monkeypatch.setattr(jaxrl_apdac, "train", lambda *own, **flags: train(*own, **flags | sizes))
     seed = example("mujoco_scene", 72)["run"] / "seed-000"
     assert read_metrics(seed)[0][-1].keys() > {"pixel/loss/attention", "attention/objects"}

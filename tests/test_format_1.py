@@ -77,6 +77,7 @@ def test_the_command_that_stored_a_run_resumes_it_with_its_own_defaults(command,
     seed = shutil.copytree(DATA / "second-release" / run, tmp_path / run) / "seed-000"
     before, rows = tiny.rows(seed), expected("second-release", run)["rows"]
     words = read_run(seed)["command"][1:]
+    words += ["--background=noise"] if "pong" in run else []  # the changelog's upgrade step
     assert command(*words, f"--steps={rows[-1]['step']}", f"--out={tmp_path}").status == 0
     assert_went_on(seed, before, rows)
 

@@ -272,7 +272,7 @@ def test_a_sweep_takes_the_fields_as_keys_and_its_jobs_work_from_any_folder(tmp_
 @pytest.mark.slow
 def test_aprils_networks_and_task_can_be_a_users(command, tmp_path):
     sizes = april_tiny.tiny().recorded
-    left_out = ("env", "algo", "image_size", "object_radius")
+    left_out = ("env", "algo", "image_size", "object_radius", "clip_values")
     flags = as_flags({name: x for name, x in sizes.items() if name not in left_out})
     flags += [f"--env={FILE}:labelled", f"--algo={FILE}:pixelwise", f"--out={tmp_path}"]
     assert command("april", *flags, "--steps=72", "--eval-episodes=3").status == 0

@@ -106,7 +106,8 @@ def test_april_trains_on_ones_own_task_and_its_policy_scores_the_same_when_loade
         lambda: TimeLimit(own_envs.Labelled(), 4), [[1, 1]], name="dial"
     )
     flags = april_tiny.tiny().recorded
-    flags = {k: v for k, v in flags.items() if k not in ("env", "image_size", "object_radius")}
+    left_out = ("env", "image_size", "object_radius", "clip_values")
+    flags = {name: value for name, value in flags.items() if name not in left_out}
     seed = train(task, **flags, steps=72, eval_episodes=3, out=tmp_path) / "seed-000"
     policy, streams = load_policy(seed), streams_for(0, "eval/inter", 0, 3)
     played = evaluator(lambda obs, key: policy(obs["image"])).play_scenes(

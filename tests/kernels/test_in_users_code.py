@@ -82,6 +82,7 @@ BITS = """
 import hashlib, os, sys
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
 import jax
+from tests.kernels.test_in_users_code import *
 x, *weights = draw((50, 32, 32, 16), (3, 3, 16, 16), (16,))
 def run(x, weights):
     y, pull_back = jax.vjp(lambda x, w: residual(x, w, w, Kernels.for_platform("cpu")), x, weights)
@@ -104,6 +105,7 @@ def test_the_bits_do_not_depend_on_the_threads():
 SHARDED = """
 import jax
 jax.config.update("jax_num_cpu_devices", 2)
+from tests.kernels.test_in_users_code import *
 x, *weights = draw(*SHAPES)
 rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "rows"), jax.P("rows"))
 assert_close(jax.jit(NATIVE)(jax.device_put(x, rows), *weights), PLAIN(x, *weights), 1e-4)

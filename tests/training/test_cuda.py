@@ -11,7 +11,7 @@ from jaxrl_apdac.sweep.local import Hardware, Local
 from tests.sweep.helpers import TINY_APDAC, driving, write
 
 pytestmark = pytest.mark.skipif(bool(find_spec("jax_plugins")), reason="CUDA might start")
-TRAINER = [sys.executable, "-c", "from jaxrl_apdac.cli.main import main; exit(main())"]
+TRAINER = ["-c", "from jaxrl_apdac.cli.main import main; exit(main())"]
 BROKEN_PLUGIN = """
 def initialize():
     raise RuntimeError("Outdated CUDA driver.\\nVersion 580 is needed.")
