@@ -23,7 +23,7 @@ def test_the_quickstart_beats_random_play_on_unseen_levels_by_four_standard_erro
     status, out, _ = command("quickstart", "--out", tmp_path)
     assert status == 0
     learned = read_scores(tmp_path / "starpilot/quickstart/seed-000")["returns"]["test"]
-    random = random_returns(Levels("starpilot", "easy", range(200, 2**31 - 1)), 200)
+    random = random_returns(Levels("starpilot", "easy", range(200, 2**31 - 1)), 300)
     lead = lead_in_standard_errors(learned, random)
     assert lead > 4
     row = f"{np.mean(learned):.2f} ± .* {np.mean(random):.2f} ± .* {lead:.1f} standard errors"
