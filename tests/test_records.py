@@ -299,7 +299,7 @@ def test_a_finished_annealed_run_names_flags_that_go_on_from_it(tmp_path):
         name=name,
     )
     first, *_ = tiny.rows(run / "seed-000")
-    assert first["learning_rate"] == pytest.approx(1e-3 * 8 / 100_000)  # 8 steps up the ramp
+    assert first["learning_rate"] == pytest.approx(1e-3 / 4 * 8 / 100_000)  # 8 steps up the ramp
 
 
 def test_a_run_with_a_given_network_and_optimiser_resumes_under_any_method_and_preset(tmp_path):

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from jaxrl_apdac.agents.daac import DAACConfig
 from jaxrl_apdac.base.checks import match
-from jaxrl_apdac.base.config import Config, Count, Range, Values, config_from
+from jaxrl_apdac.base.config import Config, Count, Range, Value, Values, config_from
 from jaxrl_apdac.base.interface import InputError, SettingError
 from jaxrl_apdac.base.limits import LARGEST_COUNT
 from jaxrl_apdac.base.method import Method
@@ -152,11 +152,16 @@ class PPOFamily[Environment](Family[Environment]):
     def complete(self, environment: Environment, values: Values, given: Values) -> Values:
         """A preset that anneals does so over the run's own budget, and fine-tuning is gentle."""
         iteration = int(str(values["num_envs"])) * int(str(values["rollout_steps"]))
-        anneals, changes = self.presets[str(values["preset"])].get("anneal_steps"), {}
-        if anneals and values.get("anneal_steps") == anneals:
+        preset, changes = self.presets[str(values["preset"])], dict[str, Value]()
+        anneals = "anneal_steps" in preset and values.get("anneal_steps") == preset["anneal_steps"]
+        if anneals:
             changes["anneal_steps"] = min(max(int(str(values["steps"])), iteration), LARGEST_COUNT)
         if values.get("init_from"):
             changes["ramp_steps"] = _FINE_TUNING_RAMP
+            # A policy that was annealed loses much of its score at the rates that it began with.
+            for name in ("learning_rate", "muon_rate") if anneals else ():
+                if isinstance(rate := values.get(name), float) and rate == preset[name]:
+                    changes[name] = rate / 4
         return {name: x if name in given else changes.get(name, x) for name, x in values.items()}
 
     def record(self, environment: Environment, values: Values) -> SettingValues:
