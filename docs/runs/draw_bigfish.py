@@ -30,7 +30,7 @@ def _lines(seeds: list[Seed], levels: str) -> list[figures.Line]:
 
 
 def _draw() -> Figure:
-    seeds, _ = load(_HERE / "bigfish", {"procgen": ()})
+    seeds, _ = load(_HERE / "bigfish/apdac", {"procgen": ()})
     panels = {title: _lines(seeds, levels) for levels, title in _SETS.items()}
     shown = {title: published.ppo_milestones("bigfish", levels) for levels, title in _SETS.items()}
     behind = published.ppo_curves(shown, _BUDGET)._replace(label="OpenAI's PPO, 3 seeds")

@@ -69,7 +69,7 @@ def test_the_ceilings_take_only_the_seeds_that_fit(room_for_two):
 
 def test_the_speeds_of_successive_waves_are_not_added_up(tmp_path, monkeypatch, room_for_two):
     settings, build = counting_run(tmp_path, seeds=5, steps=50)
-    monkeypatch.setattr(atari, "build_procgen", build)
+    monkeypatch.setattr(atari, "build", build)
     rows = [{SPEED: 100}] * 5
     monkeypatch.setattr("experiments.benchmark.timing.read_metrics", lambda path: (rows, 0))
     result = atari.atari_loop("Pong", settings, Execution.choose())
@@ -78,7 +78,7 @@ def test_the_speeds_of_successive_waves_are_not_added_up(tmp_path, monkeypatch, 
 
 def test_the_trainers_row_names_the_seeds_that_trained(tmp_path, monkeypatch, room_for_two):
     settings, build = counting_run(tmp_path, seeds=5, steps=50)
-    monkeypatch.setattr(measurements, "build", build)
+    monkeypatch.setattr(measurements, "build_procgen", build)
     clock = SimpleNamespace(perf_counter=iter(range(4)).__next__)  # every run takes a second
     monkeypatch.setattr("experiments.benchmark.timing.time", clock)
     result = measurements.whole_trainer("trainer", settings, Execution.choose())

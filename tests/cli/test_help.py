@@ -35,7 +35,7 @@ def test_every_flag_is_listed_and_explained(command, name):
 def test_the_defaults_are_those_of_the_chosen_game_and_method(command):
     assert "Default: 1 (3 for ppo)." in entries(command("apdac", "-h").out)["--epochs"]
     shown = entries(command("apdac", "--env=bigfish", "--algo=idaac", "-h").out)
-    assert shown["--value-every"].endswith("Default: 32.")
+    assert shown["--value-every"].endswith("Default: 32 (1 for preset fast).")
     assert "--value-every" not in entries(command("apdac", "--algo=ppo", "-h").out)
 
 
