@@ -115,7 +115,7 @@ def test_a_policy_names_what_is_wrong_with_its_input_or_its_file(copy):
         ("--env=bigfsh", "Did you mean 'bigfish'?"),
         ("--algo=apdca", "Did you mean 'apdac'?"),
         ("--difficulty=medium", "easy, hard"),
-        ("--seeds=0", "--seeds must be at most 100,000, got 0"),
+        ("--seeds=0", "--seeds must be at least 1 and at most 100000, got 0"),
         ("--first-seed=-1", "--first-seed must be at least 0"),
         ("--steps=0", "--steps must be at least 1"),
         ("--steps=lots", "'lots' is not a whole number"),
