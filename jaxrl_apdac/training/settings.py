@@ -9,20 +9,21 @@ from typing import Annotated, Any, Literal, NamedTuple
 from jaxrl_apdac.base.code_digest import digest_of_code
 from jaxrl_apdac.base.config import Config, Count, CountFromZero, Range, Values, config_from
 from jaxrl_apdac.base.interface import SettingError
+from jaxrl_apdac.base.limits import LARGEST
 from jaxrl_apdac.base.method import Method
 from jaxrl_apdac.networks.descriptions import Description
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs.records import Departure, InitialPolicy, Origin, SettingValues
 from jaxrl_apdac.training.execution import Host
 
-EpisodeCount = Annotated[int, Range(1, 1_000_000)]
+EpisodeCount = Annotated[int, Range(1, LARGEST["eval_episodes"])]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions(Config):
     """The run. These may change when it resumes."""
 
-    seeds: Annotated[int, Range(1, 100_000)] = 1
+    seeds: Annotated[int, Range(1, LARGEST["seeds"])] = 1
     """How many seeds to train. They share all devices, and take turns if memory is short."""
     first_seed: CountFromZero = 0
     """The number of the first seed."""

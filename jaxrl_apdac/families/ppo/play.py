@@ -16,7 +16,6 @@ from jaxrl_apdac.networks.rebuilding import PolicyNetwork
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.policies.film import gif, in_batches, newest_in_colour
 from jaxrl_apdac.policies.play import Player, Sets, curve_point
-from jaxrl_apdac.policies.saliency import gate_plot, look_inside, overlay
 from jaxrl_apdac.policies.saved import PolicyFile, Request
 from jaxrl_apdac.runs.records import Row
 from jaxrl_apdac.training.evaluate import Episodes, Evaluator
@@ -66,6 +65,9 @@ class PPOSets(Sets):
         self, name: str, saved: PolicyFile, episodes: Sequence[Tree], played: Episodes
     ) -> Iterator[tuple[str, bytes]]:
         """The last file plots the attention gates over all of these episodes."""
+        # This loads Matplotlib, which training does not need.
+        from jaxrl_apdac.policies.saliency import gate_plot, overlay
+
         weights, gates = jax.device_put(self.network.weights(saved.weights)), []
         for number, (obs, level) in enumerate(zip(episodes, played.info["level"][0], strict=True)):
             insight, frames = (
@@ -85,6 +87,8 @@ class PPOSets(Sets):
 
     @cached_property
     def _look_inside(self) -> Any:
+        from jaxrl_apdac.policies.saliency import look_inside
+
         return jax.jit(partial(look_inside, self.network.module))
 
 
