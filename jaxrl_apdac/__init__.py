@@ -11,13 +11,19 @@ from jaxrl_apdac.agents.daac import DAACConfig, daac
 from jaxrl_apdac.agents.ddpg import AprilConfig
 from jaxrl_apdac.agents.double_q import DDQNConfig
 from jaxrl_apdac.agents.idaac import IDAACConfig, idaac
+from jaxrl_apdac.agents.level_replay import prioritized_levels
+from jaxrl_apdac.agents.on_policy import Epochs, Learner
+from jaxrl_apdac.agents.ppg import PPGConfig, ppg
 from jaxrl_apdac.agents.ppo import PPOConfig, ppo
 from jaxrl_apdac.base.interface import (
     Agent,
     EnvSpec,
     InputError,
+    LevelChooser,
+    Phase,
     Prediction,
     Rollout,
+    Stages,
     TimeStep,
     Transition,
 )
@@ -32,7 +38,9 @@ from jaxrl_apdac.networks.control import (
     StateAttention,
 )
 from jaxrl_apdac.networks.dueling import DuelingNetwork
-from jaxrl_apdac.networks.impala import ActorCritic
+from jaxrl_apdac.networks.from_nnx import from_nnx
+from jaxrl_apdac.networks.impala import ActorCritic, ImpalaStage, ResidualBlock
+from jaxrl_apdac.networks.layers import Memory
 from jaxrl_apdac.ops.replay import Replay
 from jaxrl_apdac.policies.policy import Policy, load_policy
 
@@ -46,16 +54,25 @@ __all__ = [
     "DDQNConfig",
     "DuelingNetwork",
     "EnvSpec",
+    "Epochs",
     "IDAACConfig",
+    "ImpalaStage",
     "InputError",
+    "Learner",
+    "LevelChooser",
+    "Memory",
     "Method",
+    "PPGConfig",
     "PPOConfig",
+    "Phase",
     "PixelActor",
     "PixelAttention",
     "Policy",
     "Prediction",
     "Replay",
+    "ResidualBlock",
     "Rollout",
+    "Stages",
     "StateActor",
     "StateAttention",
     "TimeStep",
@@ -65,11 +82,14 @@ __all__ = [
     "daac",
     "ddqn",
     "evaluate",
+    "from_nnx",
     "idaac",
     "load_policy",
     "losses",
     "methods",
+    "ppg",
     "ppo",
+    "prioritized_levels",
     "rendering",
     "train",
 ]

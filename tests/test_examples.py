@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import optuna
 import pytest
 
 import jaxrl_apdac
@@ -56,6 +57,22 @@ def test_own_loop(example):
     caught = example("own_loop")["caught"]
     assert caught[:, :5].mean() < 0.35
     assert caught[:, -5:].mean() > 0.6
+
+
+def test_gymnax_loop(example, optimised):
+    names = example("gymnax_loop", 40)
+    assert names["first"] < 1 < 3 < names["last"]
+
+
+def test_pruning(monkeypatch, tmp_path):
+    sizes = {"env": "starpilot", "steps": 20 * tiny.STRIDE, "eval_every": tiny.STRIDE}
+    sizes = tiny.SETTINGS | sizes | {"curve_episodes": 1, "out": tmp_path}
+    train = jaxrl_apdac.train
+    monkeypatch.setattr(jaxrl_apdac, "train", lambda env, **flags: train(**flags | sizes))
+    study = optuna.create_study(pruner=optuna.pruners.ThresholdPruner(1000, n_warmup_steps=100))
+    study.optimize(runpy.run_path(str(EXAMPLES / "pruning.py"))["objective"], n_trials=1)
+    assert study.trials[0].state == optuna.trial.TrialState.PRUNED
+    assert list(study.trials[0].intermediate_values) == [64, 128]
 
 
 def test_learning_rates(example):

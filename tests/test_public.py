@@ -10,7 +10,9 @@ PUBLIC = {
     "jaxrl_apdac": """ActorCritic Agent AprilConfig AprilNetworks Critic DAACConfig DDQNConfig
         DuelingNetwork EnvSpec IDAACConfig InputError Method PPOConfig PixelActor PixelAttention
         Policy Prediction Replay Rollout StateActor StateAttention TimeStep Transition april
-        april_ddqn daac ddqn evaluate idaac load_policy losses methods ppo rendering train""",
+        april_ddqn daac ddqn evaluate idaac load_policy losses methods ppo rendering train
+        Epochs ImpalaStage Learner LevelChooser Memory PPGConfig Phase ResidualBlock Stages
+        from_nnx ppg prioritized_levels""",
     "jaxrl_apdac.losses": """alignment_loss attention_target clipped_policy_loss
         clipped_value_loss critic_loss double_q_target entropy generalized_advantages
         log_probability mask_loss object_weights ppo_loss""",

@@ -260,7 +260,7 @@ def test_hard_has_its_own_protocol(flags, levels, steps):
 
 @pytest.mark.parametrize("name", LARGEST)
 def test_a_size_past_its_limit_is_refused(name):
-    env, algo = ("maze", "idaac")
+    env, algo = ("maze", "ppg" if name.startswith("auxiliary") else "idaac")
     if name not in PROCGEN.flags():
         env, algo = "navworld", None
     with pytest.raises(InputError, match=f"{name} must be at most {LARGEST[name]:,}"):

@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 ROOT = Path(__file__).parents[1]
 TEXT = (ROOT / "pyproject.toml").read_text()
 PROJECT = tomllib.loads(TEXT)["project"]
-[CHECKOUT] = tomllib.loads(TEXT)["tool"]["uv"]["dependency-metadata"]
+CHECKOUT = tomllib.loads(TEXT)["tool"]["uv"]["dependency-metadata"][0]
 
 
 def test_a_checkout_pins_every_dependency_to_a_version_that_the_package_allows():

@@ -3,6 +3,8 @@
 import csv
 import json
 import signal
+from contextlib import nullcontext
+from functools import partial
 
 import flax.linen as nn
 import gymnasium
@@ -16,7 +18,7 @@ from jaxrl_apdac import InputError, environments, evaluate, load_policy, train
 from jaxrl_apdac.envs.custom.gym_batch import GymGame
 from jaxrl_apdac.families.registry import resolve
 from jaxrl_apdac.runs.checkpoints import Checkpoints
-from jaxrl_apdac.runs.records import read_run, read_scores
+from jaxrl_apdac.runs.records import read_metrics, read_run, read_scores
 from jaxrl_apdac.training.evaluate import Evaluator
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.seeds import key_for, streams_for
@@ -188,3 +190,28 @@ def test_a_seed_whose_returns_have_no_variance_to_explain_trains_to_the_end(tmp_
     assert [row["step"] for row in rows if "approx_kl" in row] == [8, 16]
     assert not any("explained_variance" in row for row in rows)
     assert read_scores(seed)["step"] == 16
+
+
+@pytest.mark.parametrize("raises", [False, True])
+def test_a_callback_sees_every_row_and_can_stop_a_run_which_then_resumes(raises, tmp_path):
+    sizes = {"num_envs": 2, "rollout_steps": 4, "minibatches": 1, "steps": 800, "eval_every": 8}
+    sizes |= {"width": 0.25, "blocks": "0,0,0", "eval_episodes": 2, "curve_episodes": 2}
+    go, seen = partial(train, DIAL, out=tmp_path, first_seed=4, quiet=True, **sizes), []
+
+    def callback(seed, row):
+        seen.append((seed, row))
+        if raises and len(seen) == 3:
+            raise LookupError("pruned")
+        return len(seen) == 3
+
+    with pytest.raises(LookupError, match="pruned") if raises else nullcontext():
+        go(callback=callback)
+    (folder,) = tmp_path.glob("*/*/seed-004")
+    rows = read_metrics(folder)[0]
+    assert seen == [(4, row) for row in rows[:3]]
+    assert "test/return" in seen[0][1]
+    assert len(rows) < 10
+    assert not (folder / "scores.json").exists()
+    go(steps=80)
+    assert read_metrics(folder)[0][: len(rows)] == rows
+    assert (folder / "scores.json").exists()

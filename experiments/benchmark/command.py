@@ -13,7 +13,9 @@ from typing import Any
 from experiments.benchmark import atari, control, procgen
 from experiments.benchmark.compiled import count_run, describe_counts
 from experiments.benchmark.h100 import require_cuda_compiler
+from experiments.benchmark.interfaces import interfaces
 from experiments.benchmark.isolation import Result, isolated
+from experiments.benchmark.own_networks import networks
 from experiments.benchmark.parts import (
     FREE_NETWORK,
     GAMES,
@@ -40,9 +42,10 @@ class _Flags(Sizes):
 
     parts: tuple[str, ...] = ("ceilings", "trainer", "host", "peer", "kernels", "april", "atari")
     """host times the trainer with a network that costs nothing, and kernels times one CPU core.
-    Beside the default parts, memory compares a short run with a long one, and switches and overlap
-    compare internal choices. compiled times nothing: it counts the kernels, bytes and memory of an
-    H100's programs, and needs the extra [cuda] but no GPU."""
+    Beside the default parts, networks times networks in plain Flax, interfaces the calls that users
+    make, memory compares a short run with a long one, and switches and overlap compare internal
+    choices. compiled times nothing: it counts the kernels, bytes and memory of an H100's programs,
+    and needs the extra [cuda] but no GPU."""
     repeats: Count = 3
     """How often to run all parts in turn. The summary has each row's median and range."""
 
@@ -51,6 +54,7 @@ def run(argv: Sequence[str]) -> int:
     flags = parse(_Flags, "benchmark", argv)
     modules = (procgen, control, atari)
     known: dict[str, Part] = {name: x for module in modules for name, x in module.PARTS.items()}
+    known |= {"networks": networks, "interfaces": interfaces}
     names = [choose("part", name, [*known, _COMPILED]) for name in flags.parts]
     if _COMPILED in names:
         require_cuda_compiler()

@@ -1,4 +1,4 @@
-"""The peer: Stable-Baselines3's PPO with APDAC's network, settings and games."""
+"""The peer: Stable-Baselines3's PPO with our settings and games, and the same networks."""
 
 import time
 from collections.abc import Callable
@@ -23,7 +23,11 @@ from jaxrl_apdac.training.settings import Settings
 
 
 def train_peer(
-    settings: Settings[str], iterations: int, threads: int, wait_for_others: Callable[[], object]
+    settings: Settings[str],
+    iterations: int,
+    threads: int,
+    wait_for_others: Callable[[], object],
+    network: str,
 ) -> Result:
     """It neither evaluates nor saves."""
     torch.set_num_threads(threads)
@@ -36,8 +40,14 @@ def train_peer(
         gamma=config.reward_gamma,
         clip_reward=config.reward_clip,
     )
+    extractor: dict[str, Any] = {"features_extractor_class": _Trunk}
+    if network in _OWN_NETWORKS:
+        extractor = {
+            "features_extractor_class": _Own,
+            "features_extractor_kwargs": {"name": network},
+        }
     model = PPO(
-        _Policy,
+        ActorCriticPolicy if network in _OWN_NETWORKS else _Policy,
         games,
         learning_rate=config.learning_rate,
         n_steps=steps,
@@ -50,7 +60,7 @@ def train_peer(
         ent_coef=config.entropy_coef,
         vf_coef=config.value_coef,
         max_grad_norm=config.max_grad_norm,
-        policy_kwargs={"features_extractor_class": _Trunk, "ortho_init": False},
+        policy_kwargs=extractor | {"net_arch": [], "ortho_init": False},
     )
     model.learn(samples)
     wait_for_others()
@@ -145,3 +155,48 @@ class _Branches(nn.Module):
 class _Policy(ActorCriticPolicy):
     def _build_mlp_extractor(self) -> None:
         self.mlp_extractor = _Branches()
+
+
+def _depthwise(channels: int, size: int, outputs: int) -> list[Any]:
+    each = nn.Conv2d(channels, channels, size, 2, size // 2, groups=channels)
+    return [each, nn.Conv2d(channels, outputs, 1), nn.ReLU()]
+
+
+_OWN_NETWORKS: dict[str, Callable[[], tuple[list[Any], int]]] = {
+    "plain IMPALA": lambda: ([_stage(3, 16), _stage(16, 32), _stage(32, 32), nn.ReLU()], 256),
+    "Nature CNN": lambda: (
+        [
+            layer
+            for sizes in ((3, 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1))
+            for layer in (nn.Conv2d(*sizes), nn.ReLU())
+        ],
+        512,
+    ),
+    "depthwise": lambda: (
+        [
+            *(nn.Conv2d(3, 24, 5, 2, 2), nn.ReLU()),
+            *(*_depthwise(24, 3, 48), *_depthwise(48, 5, 96), nn.AvgPool2d(2)),
+        ],
+        256,
+    ),
+    "NNX": lambda: (
+        [
+            layer
+            for widths in ((3, 32), (32, 64), (64, 64))
+            for layer in (nn.Conv2d(*widths, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2))
+        ],
+        256,
+    ),
+}
+"""The layers of each network in `own_networks.py`, and the units of its dense layer."""
+
+
+class _Own(BaseFeaturesExtractor):
+    def __init__(self, observation_space: Any, name: str) -> None:
+        layers, units = _OWN_NETWORKS[name]()
+        super().__init__(observation_space, units)
+        self.body = nn.Sequential(*layers, nn.Flatten(), nn.LazyLinear(units), nn.ReLU())
+        self.body(torch.zeros(1, *observation_space.shape))
+
+    def forward(self, frames: Any) -> Any:
+        return self.body(frames.contiguous(memory_format=torch.channels_last))

@@ -40,7 +40,7 @@ def host(setup: Setup, sizes: Sizes) -> Iterator[Result]:
 
     As learning is free, a CPU can afford the paper's long rollouts too.
     """
-    settings = _run(sizes, sizes.seeds, sizes.timed_iterations(setup), cpu=False)
+    settings = short_run(sizes, sizes.seeds, sizes.timed_iterations(setup), cpu=False)
     yield isolated(partial(games_alone, GAMES, settings, sizes.seeds))
     yield isolated(partial(trainer_with_free_network, FREE_NETWORK, settings, setup.execution))
 
@@ -54,7 +54,7 @@ def peer(setup: Setup, sizes: Sizes) -> Iterator[Result]:
         1 if setup.cpu else min(sizes.timed_iterations(setup), 3)
     )  # each takes it many seconds
     for count in sorted({most, *(2**i for i in range(most.bit_length()))}):
-        task = partial(_peer, _settings(setup, sizes), iterations, setup.cores // count)
+        task = partial(peer_run, _settings(setup, sizes), iterations, setup.cores // count)
         copies = side_by_side(task, count)
         yield Result(
             f"peer, {count} process{'es' if count > 1 else ''}",
@@ -145,11 +145,11 @@ def _trainer(setup: Setup, sizes: Sizes, name: str, seeds: int, execution: Execu
     It would otherwise end within seconds, most of them spent on starting and saving.
     """
     iterations = sizes.timed_iterations(setup) * (5 if setup.cpu and seeds == 1 else 1)
-    settings = _run(sizes, seeds, iterations, cpu=setup.cpu)
+    settings = short_run(sizes, seeds, iterations, cpu=setup.cpu)
     return isolated(partial(whole_trainer, name, settings, execution))
 
 
-def _run(sizes: Sizes, seeds: int, iterations: int, *, cpu: bool) -> Settings[str]:
+def short_run(sizes: Sizes, seeds: int, iterations: int, *, cpu: bool) -> Settings[str]:
     """A short run that evaluates and saves at least as much, per step, as the default run."""
     batch = sizes.batch(cpu=cpu)
     steps = iterations * sizes.num_envs * batch["rollout_steps"]
@@ -164,10 +164,14 @@ def _change(execution: Execution, name: str, value: object) -> Execution:
     return replace(execution, kernels=replace(execution.kernels, **change))
 
 
-def _peer(
-    settings: Settings[str], iterations: int, threads: int, wait: Callable[[], object]
+def peer_run(
+    settings: Settings[str],
+    iterations: int,
+    threads: int,
+    wait: Callable[[], object],
+    network: str = "APDAC",
 ) -> Result:
     jax.config.update("jax_platforms", "cpu")  # EnvPool imports JAX, which must leave the GPU free
     from experiments.benchmark.peer import train_peer
 
-    return train_peer(settings, iterations, threads, wait)
+    return train_peer(settings, iterations, threads, wait, network)

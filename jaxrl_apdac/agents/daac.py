@@ -15,6 +15,7 @@ from jaxrl_apdac.agents.on_policy import (
     OnPolicyConfig,
     OnPolicyState,
     Params,
+    Predict,
     Samples,
     policy_loss,
     value_loss,
@@ -78,12 +79,14 @@ class DecoupledLearner(Learner):
         }
 
     def value_epochs(self) -> Epochs:
-        def loss(params: Params, batch: Samples) -> tuple[Array, Metrics]:
-            value = value_loss(self.config, self.predict(params, batch["obs"]).value, batch)
+        def loss(predict: Predict, params: Params, batch: Samples) -> tuple[Array, Metrics]:
+            value = value_loss(self.config, predict(batch["obs"]).value, batch)
             return value, {"loss/value": value}
 
         return Epochs(
-            lambda state, batch, key: self.descend(state, "value", loss, batch),
+            lambda state, batch, key: self.descend(
+                state, loss, batch, key, group="value", augmented=["value"]
+            ),
             ("loss/value", "grad_norm/value"),
             self.config.value_epochs,
             self.config.value_every,
@@ -104,11 +107,11 @@ def daac(
     def init(key: Array) -> OnPolicyState:
         return learner.start(learner.fresh_params(key)[0])
 
-    def loss(params: Params, batch: Samples) -> tuple[Array, Metrics]:
-        return learner.guided_loss(params, learner.predict(params, batch["obs"]), batch)
+    def loss(predict: Predict, params: Params, batch: Samples) -> tuple[Array, Metrics]:
+        return learner.guided_loss(params, predict(batch["obs"]), batch)
 
     def step(state: OnPolicyState, batch: Samples, key: Array) -> tuple[OnPolicyState, Metrics]:
-        return learner.descend(state, "policy", loss, batch)
+        return learner.descend(state, loss, batch, key, group="policy", augmented=["policy"])
 
     policy_epochs = Epochs(step, GUIDED_METRICS, config.epochs)
     return learner.agent(init, [policy_epochs, learner.value_epochs()])

@@ -20,6 +20,7 @@ from jaxrl_apdac.agents.off_policy import (
 from jaxrl_apdac.base.config import CountFromZero, NonNegative, Positive, Range
 from jaxrl_apdac.base.interface import Metrics, Transition, Tree
 from jaxrl_apdac.networks.layers import checked_output, weights_only
+from jaxrl_apdac.networks.running import apply
 from jaxrl_apdac.ops import exploration
 from jaxrl_apdac.ops.losses import actor_loss, critic_loss, discounted_reward
 
@@ -154,7 +155,7 @@ class DDPG(Learner[DDPGState]):
 
     def _value(self, critic: Tree, obs: Tree, action: Array) -> Array:
         action = jnp.asarray(action, jnp.float32)
-        value = self.critic.apply({"params": critic}, obs["state"], action)
+        value = apply(self.critic, {"params": critic}, obs["state"], action)
         return checked_output("the critic's output", value, obs["state"].shape[:1])
 
     def _critic_loss(self, critic: Tree, target: Params, batch: Transition) -> tuple[Array, Array]:

@@ -13,6 +13,7 @@ from jaxrl_apdac.agents.on_policy import (
     Epochs,
     OnPolicyState,
     Params,
+    Predict,
     Samples,
     required_extras,
 )
@@ -58,15 +59,15 @@ def idaac(
     def classify(params: Params, embedding: Array, partner: Array) -> Array:
         return jnp.asarray(classifier.apply({"params": params["order"]}, embedding, partner))
 
-    def classifier_loss(params: Params, pairs: Samples) -> tuple[Array, Metrics]:
-        logits = classify(params, pairs["obs"], pairs["partner_obs"])
+    def classifier_loss(_: Predict, params: Params, pairs: Samples) -> tuple[Array, Metrics]:
+        logits = classify(params, pairs["own"], pairs["partner"])
         loss = order_loss(logits, pairs["earlier"]).mean()
         right = (logits[:, 0] > logits[:, 1]) == pairs["earlier"]
         return loss, {"loss/classifier": loss, "classifier/accuracy": right.mean(dtype=loss.dtype)}
 
-    def policy_loss(params: Params, batch: Samples) -> tuple[Array, Metrics]:
-        prediction = learner.predict(params, batch["obs"])
-        partner = learner.predict(params, batch["partner_obs"]).embedding
+    def policy_loss(predict: Predict, params: Params, batch: Samples) -> tuple[Array, Metrics]:
+        prediction = predict(batch["obs"])
+        partner = predict(batch["partner_obs"], batch.get("partner_carry")).embedding
         guided, terms = learner.guided_loss(params, prediction, batch)
         order = order_loss(classify(params, prediction.embedding, partner), 0.5).mean()
         return guided + config.order_coef * order, terms | {"loss/order": order}
@@ -74,11 +75,15 @@ def idaac(
     def step(state: OnPolicyState, batch: Samples, key: Array) -> tuple[OnPolicyState, Metrics]:
         # Where the batch is not sliced, XLA shares these forward passes with the policy step's.
         pairs = {"earlier": batch["earlier"]} | {
-            name: learner.predict(state.params, batch[name]).embedding
-            for name in ("obs", "partner_obs")
+            name: learner.predict(state.params, batch[obs], batch.get(f"{name}_carry")).embedding
+            for name, obs in (("own", "obs"), ("partner", "partner_obs"))
         }
-        state, classifier_terms = learner.descend(state, "classifier", classifier_loss, pairs)
-        state, policy_terms = learner.descend(state, "policy", policy_loss, batch)
+        state, classifier_terms = learner.descend(
+            state, classifier_loss, pairs, key, group="classifier", augmented=()
+        )
+        state, policy_terms = learner.descend(
+            state, policy_loss, batch, key, group="policy", augmented=["policy"]
+        )
         return state, classifier_terms | policy_terms
 
     policy_epochs = Epochs(step, GUIDED_METRICS + _METRICS, config.epochs)

@@ -1,7 +1,9 @@
-"""What PPO, DAAC and IDAAC share: acting, advantages, and epochs of minibatch steps."""
+"""What the PPO family shares: acting, advantages, and epochs of minibatch steps."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import flax.linen as nn
@@ -11,6 +13,7 @@ import optax
 from flax import struct
 from jax import Array
 
+from jaxrl_apdac.agents.drac import AUGMENTATIONS, drac_terms
 from jaxrl_apdac.agents.optimizer import OptimizerConfig, adam, muon, rate_share
 from jaxrl_apdac.base.checks import check_arrays, refuse_taken_metrics
 from jaxrl_apdac.base.config import Count, CountFromZero, Fraction, NonNegative, Positive
@@ -27,10 +30,10 @@ from jaxrl_apdac.base.interface import (
     Stages,
     Tree,
 )
-from jaxrl_apdac.kernels.choices import Kernels, current_platform
+from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.kernels.fusing import join_arrays
-from jaxrl_apdac.kernels.native import is_available
-from jaxrl_apdac.networks.layers import as_prediction, weights_only
+from jaxrl_apdac.networks.layers import checked_output
+from jaxrl_apdac.networks.running import MOST_CPU_ROWS, STATISTICS, Model, slice_rows
 from jaxrl_apdac.ops import losses
 from jaxrl_apdac.ops.returns import (
     RewardScale,
@@ -39,10 +42,10 @@ from jaxrl_apdac.ops.returns import (
     scale_rewards,
     standardize,
 )
-from jaxrl_apdac.ops.trees import map_slices, mean_of_slices
+from jaxrl_apdac.ops.trees import mean_of_slices, rows_of, shuffled_minibatches
 
-MOST_CPU_ROWS = 64
 _SMALL_MINIBATCH = 256
+_LONGEST_SEQUENCE = 32  # the most steps that a gradient goes back through a memory
 POLICY_METRICS = ("loss/policy", "loss/entropy", "approx_kl", "clip_fraction")
 """The names that `policy_loss` reports."""
 _LOSS_KEYS = 1_000  # folded into an update's key; far above the number of keys split from it
@@ -50,11 +53,14 @@ _LOSS_KEYS = 1_000  # folded into an update's key; far above the number of keys 
 type Params = dict[str, Tree]
 type Samples = dict[str, Array]
 """Rows of `obs`, `action`, `log_prob`, `value`, `target` and the standardised `advantage`."""
+type Predict = Callable[..., Prediction]
+"""Applies the network to a batch of observations, with the weights that are being trained."""
+type Loss = Callable[[Predict, Params, Samples], tuple[Array, Metrics]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class OnPolicyConfig(OptimizerConfig):
-    """The settings that PPO, DAAC and IDAAC share."""
+    """The settings that the PPO family shares."""
 
     num_envs: Count = 64
     """How many environments each seed plays in."""
@@ -85,6 +91,10 @@ class OnPolicyConfig(OptimizerConfig):
     """Discount of the running sums that rewards are scaled by. It does not follow gamma."""
     reward_clip: Positive = 10.0
     """Limit on the size of a scaled reward."""
+    augment: Literal["none", "crop"] = "none"
+    """Add DrAC's loss, by which a randomly cropped frame keeps its policy and its value."""
+    augment_coef: NonNegative = 0.1
+    """Weight of that loss."""
 
     def check_batch(self, rollout_steps: int) -> None:
         samples = self.num_envs * rollout_steps
@@ -118,6 +128,8 @@ class Epochs(NamedTuple):
     every: int = 1
     idle: Callable[[Samples], Metrics] = lambda samples: {}
     """What to report, in place of zeros, on the updates in between."""
+    unbroken: bool = False
+    """Fill minibatches with whole rollouts of single environments, as far as their size allows."""
 
     def is_due(self, state: OnPolicyState) -> Array:
         return state.updates % self.every == 0
@@ -155,26 +167,39 @@ class Learner:
             return muon(self.config.muon_rate, rest, self.spec.num_actions)
         return rest
 
+    @cached_property
+    def _model(self) -> Model:
+        return Model(self.network, self.spec.obs)
+
+    @property
+    def has_memory(self) -> bool:
+        return self._model.carry_size > 0
+
     def fresh_network(self, key: Array) -> tuple[Params, Prediction]:
-        output, variables = self.network.init_with_output(key, self.spec.blank_obs(1))
-        return weights_only(variables), as_prediction(output, self.spec.num_actions)
+        """New weights, and a prediction that shows the shapes of the network's outputs."""
+        params = self._model.init(key)
+        shapes = jax.eval_shape(self.predict, params, self.spec.blank_obs(1))
+        return params, jax.tree.map(jnp.zeros_like, shapes)
 
-    def predict(self, params: Params, obs: Tree) -> Prediction:
-        def apply(obs: Tree) -> Prediction:
-            return as_prediction(self.network.apply({"params": params}, obs), self.spec.num_actions)
+    def predict(self, params: Params, obs: Tree, carry: Array | None = None) -> Prediction:
+        """Apply the network as it acts."""
+        return self._step(params, obs, carry)[0]
 
-        prediction: Prediction = map_slices(apply, obs, slice_rows())
-        return prediction
+    def _step(self, params: Params, obs: Tree, carry: Array | None) -> tuple[Prediction, Array]:
+        prediction, following = self._model.act(params, obs, carry)
+        checked_output("the network's logits", prediction.logits, (1, self.spec.num_actions))
+        return prediction, following
 
     def group_of(self, submodule: str) -> str:
         """Name the group of weights that a top-level submodule is in. Each has one optimiser."""
         return "all"
 
     def members(self, group: str, params: Params) -> Params:
-        return {name: tree for name, tree in params.items() if self.group_of(name) == group}
+        trained = (name for name in params if name != STATISTICS)
+        return {name: params[name] for name in trained if self.group_of(name) == group}
 
     def start(self, params: Params) -> OnPolicyState:
-        groups = {self.group_of(name) for name in params}
+        groups = {self.group_of(name) for name in params if name != STATISTICS}
         return OnPolicyState(
             params=params,
             opt_state={group: self.optimizer.init(self.members(group, params)) for group in groups},
@@ -185,33 +210,76 @@ class Learner:
     def descend(
         self,
         state: OnPolicyState,
-        group: str,
-        loss: Callable[[Params, Samples], tuple[Array, Metrics]],
+        loss: Loss,
         batch: Samples,
+        key: Array,
         *,
+        group: str = "all",
+        optimizer: str | None = None,
         sliced: bool = True,
+        augmented: Sequence[str] = ("policy", "value"),
+        rollout_size: int | None = None,
     ) -> tuple[OnPolicyState, Metrics]:
-        """Take a step of a group's optimiser. A loss can be `sliced` if it is a mean over rows."""
-        params, opt_state = self.members(group, state.params), state.opt_state[group]
-        gradient = jax.grad(lambda params, part: loss(state.params | params, part), has_aux=True)
-        rows, most = len(jax.tree.leaves(batch)[0]), slice_rows() if sliced else None
-        if most and rows <= _SMALL_MINIBATCH:
+        """Take a step of the optimiser on `loss(predict, params, batch)`.
+
+        Args:
+            group: The weights to move.
+            optimizer: The entry of `state.opt_state` to use, if that is not the group's.
+            sliced: The loss is a mean over rows, so a CPU may take a few of them at a time.
+            augmented: The outputs that `config.augment` adds a term for.
+            rollout_size: For annealing, if the batch is not one of `config.minibatches`.
+        """
+        name, params = optimizer or group, self.members(group, state.params)
+        rows, sequences = (pick(map(len, jax.tree.leaves(batch))) for pick in (max, min))
+        # Batch statistics must not depend on how a device cuts up the minibatch.
+        most = slice_rows() if sliced and STATISTICS not in state.params else None
+        if most and rows <= _SMALL_MINIBATCH and not self.has_memory:
             # Each call maps its working memory afresh if that passes 32 MB. A small minibatch has
             # too few slices to pay for that, so its slices are kept below the mark.
             most = min(most, MOST_CPU_ROWS // 2)
-        grads, metrics = mean_of_slices(lambda part: gradient(params, part), batch, most)
+        gradient = jax.grad(
+            lambda own, part: self._minimised(loss, augmented, state.params | own, *part),
+            has_aux=True,
+        )
+        grads, (metrics, statistics) = mean_of_slices(
+            lambda part: gradient(params, part),
+            (batch, jax.random.split(jax.random.fold_in(key, _LOSS_KEYS), rows)),
+            most and max(most * sequences // rows, 1),
+        )
         grads, separate = join_arrays(grads, Kernels.for_this_device())
         norm = optax.tree.norm(grads)
         grads = optax.tree.scale(jnp.minimum(1, self.config.max_grad_norm / (norm + 1e-6)), grads)
-        steps, opt_state = self.optimizer.update(separate(grads), opt_state, params)
-        rollout_size = rows * self.config.minibatches
-        steps = optax.tree.scale(self.rate_share(state, rollout_size), steps)
+        steps, opt_state = self.optimizer.update(separate(grads), state.opt_state[name], params)
+        share = self.rate_share(state, rollout_size or rows * self.config.minibatches)
+        moved = optax.apply_updates(params, optax.tree.scale(share, steps))
         state = state.replace(
-            params=state.params | optax.apply_updates(params, steps),
-            opt_state=state.opt_state | {group: opt_state},
+            params=state.params | moved | statistics, opt_state=state.opt_state | {name: opt_state}
         )
-        refuse_taken_metrics(metrics, [f"grad_norm/{group}"])
-        return state, metrics | {f"grad_norm/{group}": norm}
+        refuse_taken_metrics(metrics, [f"grad_norm/{name}"])
+        return state, metrics | {f"grad_norm/{name}": norm}
+
+    def _minimised(
+        self, loss: Loss, augmented: Sequence[str], params: Params, batch: Samples, keys: Array
+    ) -> tuple[Array, tuple[Metrics, Params]]:
+        """The loss with DrAC's terms, its metrics, and the network's new running averages."""
+        memory = (batch.get("carry"), batch.get("begins")) if self.has_memory else (None, None)
+        own = (
+            self._model.run(params, batch["obs"], *memory, key=keys[0]) if "obs" in batch else None
+        )
+
+        def predict(obs: Tree, carry: Array | None = None) -> Prediction:
+            """Frames stand in the places of the batch's own, unless each has its `carry`."""
+            if own and obs is batch["obs"] and carry is None:
+                return own.prediction
+            context = memory if carry is None else (carry, None)
+            return self._model.run(params, obs, *context, key=keys[0]).prediction
+
+        total, metrics = loss(predict, params, batch)
+        if augmented and (augment := AUGMENTATIONS.get(self.config.augment)):
+            terms = drac_terms(augment, predict, batch["obs"], keys)
+            total += self.config.augment_coef * sum(terms[name] for name in augmented)
+            metrics = metrics | {f"loss/augmented_{name}": terms[name] for name in augmented}
+        return total, (metrics, own.statistics if own else {})
 
     def rate_share(self, state: OnPolicyState, rollout_size: int) -> Array | float:
         """Annealing counts the steps before this rollout, so the first update has the full rate."""
@@ -222,29 +290,31 @@ class Learner:
         return share
 
     def act(
-        self, state: OnPolicyState, obs: Tree, key: Array, *, explore: bool
+        self,
+        state: OnPolicyState,
+        obs: Tree,
+        key: Array,
+        *,
+        explore: bool,
+        carry: Array | None = None,
     ) -> tuple[Array, Extras]:
         """Sample from the policy. The papers evaluate that way too, so `explore` is unused."""
         check_arrays("obs", obs, self.spec.obs, "batch")
-        logits, value, _ = self.predict(state.params, obs)
+        (logits, value, _), following = self._step(state.params, obs, carry)
         action = jax.random.categorical(key, logits).astype(jnp.int32)
-        return action, {"log_prob": losses.log_probability(logits, action), "value": value}
+        extras = {"log_prob": losses.log_probability(logits, action), "value": value}
+        return action, extras | ({"carry": following} if self.has_memory else {})
 
     def samples(self, state: OnPolicyState, rollout: Rollout) -> tuple[OnPolicyState, Samples]:
-        """Scale the rewards and estimate advantages.
-
-        A time limit counts as an ordinary end, unless the extras hold the `final_value` there.
-        """
-        c, value = self.config, rollout.extras["value"]
-        done, reward = rollout.terminated | rollout.truncated, rollout.reward.astype(jnp.float32)
-        scale, reward = scale_rewards(
-            state.reward_scale, reward, done, c.reward_gamma, c.reward_clip
-        )
-        if "final_value" in rollout.extras:
-            is_cut = rollout.truncated & ~rollout.terminated
-            reward += c.gamma * jnp.where(is_cut, rollout.extras["final_value"], 0)
-        last_value = self.predict(state.params, rollout.last_obs).value
-        advantage = generalized_advantages(reward, value, done, last_value, c.gamma, c.gae_lambda)
+        value, memory, last_carry = rollout.extras["value"], {}, None
+        if self.has_memory:
+            ended, given = rollout.terminated | rollout.truncated, rollout.first_carry
+            after = jnp.where(ended[..., None], 0, required_extras(rollout, "carry")["carry"])
+            first = jnp.zeros_like(after[0]) if given is None else given
+            memory["carry"], last_carry = jnp.concatenate([first[None], after[:-1]]), after[-1]
+            memory["begins"] = jnp.concatenate([jnp.zeros_like(ended[:1]), ended[:-1]])
+        last_value = self.predict(state.params, rollout.last_obs, last_carry).value
+        scale, advantage = advantages(self.config, state.reward_scale, rollout, last_value)
         samples = {
             "action": rollout.action,
             "log_prob": rollout.extras["log_prob"],
@@ -252,7 +322,9 @@ class Learner:
             "target": advantage + value,
             "advantage": standardize(advantage),
         }
-        return state.replace(reward_scale=scale), jax.tree.map(jnp.ravel, samples)
+        return state.replace(reward_scale=scale), jax.tree.map(
+            lambda x: x.reshape(-1, *x.shape[2:]), samples | memory
+        )
 
     def agent(
         self,
@@ -266,15 +338,18 @@ class Learner:
             self._check(rollout)
             state, samples = self.samples(state, rollout)
             annotate_key, *keys = jax.random.split(key, 1 + len(schedule))
+            shape, minibatches = rollout.reward.shape, self.config.minibatches
             orders = tuple(
-                _shuffle(order_key, rollout.reward.size, epochs.passes, self.config.minibatches)
+                shuffled_minibatches(
+                    order_key, shape, epochs.passes, minibatches, self._run_length(epochs, rollout)
+                )
                 for order_key, epochs in zip(keys, schedule, strict=True)
             )
             samples |= annotate(rollout, annotate_key)
             metrics = self._rollout_metrics(state, samples)
             for epochs, order in zip(schedule, orders, strict=True):
-                if (names := epochs.metrics) is None:
-                    batch = _minibatch(epochs, samples, rollout, order[0])
+                if (names := epochs.metrics) is None or self.config.augment in AUGMENTATIONS:
+                    batch = self._minibatch(epochs, samples, rollout, order[0])
                     names = jax.eval_shape(epochs.step, state, batch, key)[1]
                     refuse_taken_metrics(names, metrics)
                 metrics |= {name: jnp.float32(0) for name in names}
@@ -285,8 +360,48 @@ class Learner:
         def end(work: Work) -> tuple[OnPolicyState, Metrics]:
             return work.state.replace(updates=work.state.updates + 1), work.metrics
 
-        phases = tuple(_phase(index, epochs) for index, epochs in enumerate(schedule))
+        phases = tuple(self._phase(index, epochs) for index, epochs in enumerate(schedule))
         return Agent(init, self.act, lambda state, rollout, key: state, Stages(begin, phases, end))
+
+    def _run_length(self, epochs: Epochs, rollout: Rollout) -> int:
+        """How many consecutive steps of an environment stay together in a minibatch."""
+        most = math.gcd(len(rollout.reward), rollout.reward.size // self.config.minibatches)
+        if self.has_memory:
+            return max(n for n in range(1, _LONGEST_SEQUENCE + 1) if most % n == 0)
+        return most if epochs.unbroken else 1
+
+    def _phase(self, index: int, epochs: Epochs) -> Phase[Rollout]:
+        def length(work: Work) -> Array:
+            return jnp.where(epochs.is_due(work.state), len(work.orders[index]), 0)
+
+        def step(work: Work, rollout: Rollout, i: Array) -> Work:
+            order = work.orders[index]
+            batch = self._minibatch(epochs, work.samples, rollout, order[i])
+            key = jax.random.fold_in(jax.random.fold_in(work.key, index), i)
+            state, terms = epochs.step(work.state, batch, key)
+            means = {k: work.metrics[k] + jnp.float32(x) / len(order) for k, x in terms.items()}
+            return work._replace(state=state, metrics=work.metrics | means)
+
+        return Phase(length, step)
+
+    def _minibatch(
+        self, epochs: Epochs, samples: Samples, rollout: Rollout, rows: Array
+    ) -> Samples:
+        batch = {name: column[rows] for name, column in samples.items()}
+        batch["obs"] = rows_of(rollout.obs, rows)
+        if "partner" in batch:
+            batch["partner_obs"] = rows_of(rollout.obs, batch["partner"])
+        if self.has_memory:
+            run = self._run_length(epochs, rollout)
+            batch["carry"], batch["begins"] = (
+                batch["carry"][::run],
+                batch["begins"].reshape(-1, run),
+            )
+            if "partner" in batch:
+                batch["own_carry"] = samples["carry"][rows]
+                batch["partner_carry"] = samples["carry"][batch["partner"]]
+        extras: Samples = rows_of(rollout.extras, rows) if epochs.metrics is None else {}
+        return extras | batch
 
     def _rollout_metrics(self, state: OnPolicyState, samples: Samples) -> Metrics:
         """The learning rate of a user's optimiser is not known, so it is not reported."""
@@ -311,6 +426,22 @@ class Learner:
         self.config.check_batch(shape[0])
 
 
+def advantages(
+    config: OnPolicyConfig, scale: RewardScale, rollout: Rollout, last_value: Array
+) -> tuple[RewardScale, Array]:
+    """Scale the rewards and estimate advantages.
+
+    A time limit counts as an ordinary end, unless the extras hold the `final_value` there.
+    """
+    c, value = config, rollout.extras["value"]
+    done, reward = rollout.terminated | rollout.truncated, rollout.reward.astype(jnp.float32)
+    scale, reward = scale_rewards(scale, reward, done, c.reward_gamma, c.reward_clip)
+    if "final_value" in rollout.extras:
+        is_cut = rollout.truncated & ~rollout.terminated
+        reward += c.gamma * jnp.where(is_cut, rollout.extras["final_value"], 0)
+    return scale, generalized_advantages(reward, value, done, last_value, c.gamma, c.gae_lambda)
+
+
 def required_extras(rollout: Rollout, *names: str) -> Extras:
     if missing := [name for name in names if name not in rollout.extras]:
         raise InputError(f"rollout.extras must hold {' and '.join(missing)}")
@@ -333,49 +464,3 @@ def policy_loss(config: OnPolicyConfig, logits: Array, batch: Samples) -> tuple[
 
 def value_loss(config: OnPolicyConfig, value: Array, batch: Samples) -> Array:
     return losses.clipped_value_loss(value, batch["value"], batch["target"], config.clip).mean()
-
-
-def slice_rows() -> int | None:
-    """Return the most rows that a network takes at a time, or None for all of them.
-
-    On a CPU, XLA's convolutions are fastest on a few rows, whose activations stay in the cache. The
-    native kernels go image by image anyway, and need more rows to share out among the cores.
-    """
-    if current_platform() != "cpu":
-        return None
-    return MOST_CPU_ROWS if is_available() else 16
-
-
-def _shuffle(key: Array, rows: int, passes: int, minibatches: int) -> Array:
-    orders = jnp.broadcast_to(jnp.arange(rows, dtype=jnp.int32), (passes, rows))
-    shuffled = jax.random.permutation(key, orders, axis=1, independent=True)
-    return shuffled.reshape(passes * minibatches, -1)
-
-
-def _phase(index: int, epochs: Epochs) -> Phase[Rollout]:
-    def length(work: Work) -> Array:
-        return jnp.where(epochs.is_due(work.state), len(work.orders[index]), 0)
-
-    def step(work: Work, rollout: Rollout, i: Array) -> Work:
-        order = work.orders[index]
-        batch = _minibatch(epochs, work.samples, rollout, order[i])
-        key = jax.random.fold_in(jax.random.fold_in(work.key, index), i)
-        state, terms = epochs.step(work.state, batch, key)
-        means = {name: work.metrics[name] + jnp.float32(terms[name]) / len(order) for name in terms}
-        return work._replace(state=state, metrics=work.metrics | means)
-
-    return Phase(length, step)
-
-
-def _minibatch(epochs: Epochs, samples: Samples, rollout: Rollout, rows: Array) -> Samples:
-    batch = {name: column[rows] for name, column in samples.items()}
-    batch["obs"] = _rows(rollout.obs, rows)
-    if "partner" in batch:
-        batch["partner_obs"] = _rows(rollout.obs, batch["partner"])
-    extras: Samples = _rows(rollout.extras, rows) if epochs.metrics is None else {}
-    return extras | batch
-
-
-def _rows(columns: Tree, rows: Array) -> Tree:
-    """Flatten the leading axes (steps, environments) of each array, and take the chosen rows."""
-    return jax.tree.map(lambda x: jnp.reshape(x, (-1, *x.shape[2:]))[rows], columns)

@@ -18,6 +18,7 @@ from jaxrl_apdac.agents.on_policy import (
     OnPolicyConfig,
     OnPolicyState,
     Params,
+    Predict,
     Samples,
     policy_loss,
     value_loss,
@@ -30,12 +31,9 @@ from jaxrl_apdac.base.interface import (
     Metrics,
     Prediction,
     Rollout,
-    Tree,
 )
 
 _METRICS = (*POLICY_METRICS, "loss/value", "loss/total", "grad_norm/all")
-type Predict = Callable[[Tree], Prediction]
-"""Applies the network to a batch of observations, with the weights that are being trained."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,14 +79,13 @@ def ppo[Config: PPOConfig](
     def init(key: Array) -> OnPolicyState:
         return learner.start(learner.fresh_network(key)[0])
 
-    def minimised(params: Params, batch: Samples, key: Array) -> tuple[Array, Metrics]:
-        predict = partial(learner.predict, params)
+    def minimised(predict: Predict, _: Params, batch: Samples, key: Array) -> tuple[Array, Metrics]:
         if objective is None:
             return _checked("loss", loss(config, predict(batch["obs"]), batch))
         return _checked("objective", objective(config, predict, batch, key))
 
     def step(state: OnPolicyState, batch: Samples, key: Array) -> tuple[OnPolicyState, Metrics]:
-        return learner.descend(state, "all", partial(minimised, key=key), batch, sliced=standard)
+        return learner.descend(state, partial(minimised, key=key), batch, key, sliced=standard)
 
     return learner.agent(init, [Epochs(step, _METRICS if standard else None, config.epochs)])
 

@@ -84,8 +84,8 @@ class VectorEnv(Protocol):
         """
 
 
-type MakeEnv = Callable[[NDArray[np.int32]], VectorEnv]
-"""A function that makes a batch of environments, given one stream for each."""
+type MakeEnv = Callable[..., VectorEnv]
+"""A function that makes a batch of environments, given an array with one stream for each."""
 
 
 class Rollout(NamedTuple):
@@ -102,6 +102,20 @@ class Rollout(NamedTuple):
     """What `act` returned and the environment's `info`, with leading axes (T, N)."""
     last_obs: Tree
     """The observation after the last step, with leading axis N."""
+    first_carry: Float[Array, "N _"] | None = None
+    """What a network with memory was given at the first step. None stands for a blank carry."""
+    kept_obs: Tree = None
+    """For a method that keeps K rollouts, their `obs`. Rollout number i lies at index i % K."""
+
+
+class LevelChooser(NamedTuple):
+    """Chooses one seed's training levels, on the host. Its state is a pytree of arrays."""
+
+    init: Callable[[], Tree]
+    choose: Callable[[Tree, np.random.Generator], tuple[Tree, int]]
+    """(state, random numbers) -> (state, the level of an episode that is about to begin)."""
+    update: Callable[[Tree, Rollout, Array], Tree]
+    """(state, a rollout, the values of its `last_obs`) -> state."""
 
 
 class Transition(NamedTuple):
@@ -123,7 +137,7 @@ class Prediction(NamedTuple):
     logits: Float[Array, "B A"]
     value: Float[Array, " B"]
     embedding: Float[Array, "B E"]
-    """The features that the policy head reads. Only DAAC and IDAAC need them."""
+    """The features that the policy head reads. Only DAAC, IDAAC and PPG need them."""
 
 
 class Act[State](Protocol):

@@ -10,11 +10,11 @@ import flax.linen as nn
 
 from jaxrl_apdac.base.checks import match
 from jaxrl_apdac.base.config import Values, settings_of
-from jaxrl_apdac.base.interface import Agent, InputError
+from jaxrl_apdac.base.interface import Agent, InputError, LevelChooser
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, PINK, VERMILION = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00"
-GREY = "#777777"
+SKY, GREY = "#56B4E9", "#777777"
 
 
 class Style(NamedTuple):
@@ -48,6 +48,10 @@ class Method:
     """Values that replace those in turn, by the name of the environment."""
     omits: Collection[str] = ()
     """Settings that do nothing in this method. They are refused, and are not recorded."""
+    kept_rollouts: Callable[[Any], int] | None = None
+    """From the config, how many rollouts' observations the update is given in `kept_obs`."""
+    level_chooser: Callable[[Any, range], LevelChooser] | None = None
+    """Makes what chooses Procgen's training levels, from the config and the range of those."""
     style: Style | None = None
     parent: "Method | None" = None
     """The method that this one was derived from."""
@@ -78,6 +82,8 @@ class Method:
         defaults: Values | None = None,
         per_game: Mapping[str, Values] | None = None,
         omits: Collection[str] = (),
+        kept_rollouts: Callable[[Any], int] | None = None,
+        level_chooser: Callable[[Any, range], LevelChooser] | None = None,
     ) -> Self:
         """A new method, which is like this one in all that is not given.
 
@@ -91,6 +97,8 @@ class Method:
             defaults: New defaults for any settings, which also replace those of the presets.
             per_game: Defaults that replace those in turn, by the name of the environment.
             omits: Settings that do nothing in the new method, so that they are refused.
+            kept_rollouts: For the PPO family, from the config to how many rollouts are kept.
+            level_chooser: For Procgen, from the config and the training levels to their chooser.
         """
         if not (isinstance(name, str) and re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name)):
             raise InputError(
@@ -99,7 +107,8 @@ class Method:
         for part, given in (("network", network), ("agent", agent or self.agent)):
             if isinstance(given, nn.Module | type) or not callable(given):
                 raise InputError(f"{part} must be a function that makes the {part}, got {given!r}")
-        given_parts = [x for x in (network, agent) if x not in (None, standard_network)]
+        parts = network, agent, kept_rollouts, level_chooser
+        given_parts = [part for part in parts if part not in (None, standard_network)]
         config = config or self.config
         defaults = {**_changed_defaults(config, self.config), **(defaults or {})}
         by_game = {
@@ -118,6 +127,8 @@ class Method:
             defaults={**self.defaults, **defaults},
             per_game=by_game,
             omits=(*self.omits, *omits),
+            kept_rollouts=kept_rollouts or self.kept_rollouts,
+            level_chooser=level_chooser or self.level_chooser,
             style=None,
             parent=self,
             users_defaults=self.users_defaults.union(defaults),

@@ -10,6 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TypeGuard
 
+import cloudpickle
+
 from jaxrl_apdac.base.checks import choose
 from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.base.paths import parse_path
@@ -62,6 +64,7 @@ def _import_file(file: Path) -> ModuleType:
         if str(file.parent) not in sys.path:
             sys.path.append(str(file.parent))  # so that it can import the files beside it
         sys.modules[name] = importlib.util.module_from_spec(spec)
+        cloudpickle.register_pickle_by_value(sys.modules[name])  # No subprocess can import it.
         try:
             spec.loader.exec_module(sys.modules[name])
         except BaseException:

@@ -95,7 +95,14 @@ class Pool:
         rows: PoolStep = jax.tree.map(with_zero_rows, self.step(actions[active], self.ids[active]))
         return rows
 
-    def _simulate(self, actions: NDArray[np.int32], ids: NDArray[np.int32]) -> list[NDArray[Any]]:
+    def send(self, actions: NDArray[np.int32], ids: NDArray[np.int32]) -> None:
         """Call EnvPool's C++ directly. Its Python `step` rebuilds every entry of the result."""
         self._pool._send([ids, ids, actions])  # environments, players and actions
+
+    def receive(self) -> list[NDArray[Any]]:
+        """The frames, rewards, ends, time limits and info that follow, without any reset."""
         return list(self._columns(self._pool._recv()))
+
+    def _simulate(self, actions: NDArray[np.int32], ids: NDArray[np.int32]) -> list[NDArray[Any]]:
+        self.send(actions, ids)
+        return self.receive()

@@ -1,7 +1,8 @@
 """Procgen's 16 games, through EnvPool."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from jaxrl_apdac.base.checks import choose
 from jaxrl_apdac.base.interface import EnvSpec, InputError, TimeStep, Tree
 from jaxrl_apdac.envs.episodes import episode_seed
-from jaxrl_apdac.envs.pool import Pool, PoolStep
+from jaxrl_apdac.envs.pool import Pool, PoolStep, checked_choices
 
 GAMES = (
     *("bigfish", "bossfight", "caveflyer", "chaser", "climber", "coinrun", "dodgeball"),
@@ -45,6 +46,7 @@ SWITCHES = {
 SPEC = EnvSpec(jax.ShapeDtypeStruct((64, 64, 3), np.uint8), num_actions=15)
 ALL_LEVELS = range(2**31 - 1)
 
+_ONLY = np.zeros(1, np.int32)  # the ids in a pool of one
 _ERA_STEPS = 2048  # stored checkpoints can be replayed only with this value
 
 
@@ -155,19 +157,8 @@ class Procgen:
 
     def _pool(self, era: int) -> Pool:
         if era not in self._pools:
-            levels = self._levels
-            mode = "hard" if levels.difficulty == "exploration" else levels.difficulty
-            self._pools[era] = Pool(
-                f"{levels.game.capitalize()}{mode.capitalize()}-v0",
-                ("level_seed",),
-                len(self._streams),
-                self._threads,
-                env_seed=[episode_seed(stream, era) if era else stream for stream in self._streams],
-                start_level=levels.numbers.start,
-                num_levels=len(levels.numbers),
-                channel_first=False,
-                **levels.switches,
-            )
+            seeds = [episode_seed(stream, era) if era else stream for stream in self._streams]
+            self._pools[era] = _new_pool(self._levels, seeds, self._threads)
         return self._pools[era]
 
     def _by_pool(self, ids: NDArray[np.int32]) -> list[tuple[Pool, NDArray[np.int32]]]:
@@ -218,6 +209,91 @@ class Procgen:
     def _time_step(self, rows: PoolStep) -> TimeStep:
         info = {"level": rows.info["level_seed"], "episode_step": self._lengths.copy()}
         return TimeStep(rows.obs, rows.reward, rows.terminated, rows.truncated, info)
+
+
+class ChosenLevels:
+    """Procgen, with each episode on the level that `choose` names for its row as it begins.
+
+    EnvPool fixes the levels of a pool, so each episode has a pool of its own.
+    """
+
+    def __init__(
+        self, levels: Levels, streams: NDArray[np.int32], choose: Callable[[int], int]
+    ) -> None:
+        self._levels, self._choose, self._rows = levels, choose, range(len(streams))
+        self._pools: dict[int, Pool] = {}
+        self._playing = np.zeros(len(streams), np.int32)
+        self._actions: list[list[int]] = [[] for _ in streams]
+
+    def reset(self) -> TimeStep:
+        return self._time_step([self._begin(row, self._choose(row)) for row in self._rows])
+
+    def step(self, actions: NDArray[Any], active: NDArray[np.bool_] | None = None) -> TimeStep:
+        actions = checked_choices(actions, len(self._rows), SPEC.num_actions)
+        for row in self._rows:
+            self._pools[row].send(actions[row : row + 1], _ONLY)
+            self._actions[row].append(actions[row])
+        steps = []
+        for row in self._rows:
+            obs, reward, done, truncated, _ = self._pools[row].receive()
+            if done[0] or truncated[0]:
+                obs = self._begin(row, self._choose(row)).obs
+            steps.append(PoolStep(obs, reward, done & ~truncated, truncated, {}))
+        return self._time_step(steps)
+
+    def snapshot(self) -> dict[str, NDArray[Any]]:
+        lengths = self._lengths()
+        actions = np.zeros((len(lengths), max(1, int(lengths.max()))), np.uint8)
+        for row, played in enumerate(self._actions):
+            actions[row, : len(played)] = played
+        return {"levels": self._playing.copy(), "lengths": lengths, "actions": actions}
+
+    def restore(
+        self, snapshot: Mapping[str, NDArray[Any]], progress: Callable[[float], None]
+    ) -> TimeStep:
+        steps = []
+        for row in self._rows:
+            progress(row / len(self._rows))
+            steps.append(self._begin(row, int(snapshot["levels"][row])))
+            self._actions[row] = snapshot["actions"][row, : snapshot["lengths"][row]].tolist()
+            for action in self._actions[row]:
+                steps[row] = self._pools[row].step(np.array([action], np.int32), _ONLY)
+        return self._time_step(steps)
+
+    def _begin(self, row: int, level: int) -> PoolStep:
+        if not isinstance(level, Integral) or int(level) not in self._levels.numbers:
+            raise InputError(
+                f"the level chooser must name a training level, in {self._levels.numbers}, "
+                f"but it gave {level!r}"
+            )
+        self._pools[row] = _new_pool(replace(self._levels, numbers=range(level, level + 1)), [0], 1)
+        self._playing[row], self._actions[row] = level, []
+        return self._pools[row].reset(_ONLY)
+
+    def _lengths(self) -> NDArray[np.int32]:
+        return np.array(list(map(len, self._actions)), np.int32)
+
+    def _time_step(self, steps: list[PoolStep]) -> TimeStep:
+        obs, reward, terminated, truncated = (
+            np.concatenate([x[i] for x in steps]) for i in range(4)
+        )
+        info = {"level": self._playing.copy(), "episode_step": self._lengths()}
+        return TimeStep(obs, reward, terminated, truncated, info)
+
+
+def _new_pool(levels: Levels, seeds: list[int], threads: int) -> Pool:
+    mode = "hard" if levels.difficulty == "exploration" else levels.difficulty
+    return Pool(
+        f"{levels.game.capitalize()}{mode.capitalize()}-v0",
+        ("level_seed",),
+        len(seeds),
+        threads,
+        env_seed=seeds,
+        start_level=levels.numbers.start,
+        num_levels=len(levels.numbers),
+        channel_first=False,
+        **levels.switches,
+    )
 
 
 def _write_rows(whole: Tree, ids: NDArray[np.int32], rows: Tree) -> None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from jaxrl_apdac.agents.on_policy import OnPolicyConfig
 from jaxrl_apdac.base.checks import choose, flag, match
 from jaxrl_apdac.base.config import Setting, Values, config_from, convert_all, settings_of
 from jaxrl_apdac.base.interface import InputError
@@ -298,6 +299,10 @@ def _check_derived(method: Method, declared: Callable[[Method], Mapping[str, Set
     A misspelt name would otherwise be ignored, and the run would not be what it claims to be.
     """
     ancestor = built_in_ancestor(method)
+    if (method.kept_rollouts or method.level_chooser) and not issubclass(
+        method.config, OnPolicyConfig
+    ):
+        raise InputError("only a method of the PPO family has kept_rollouts or a level_chooser")
     taken = {"env", "algo", "preset", *declared(replace(ancestor, omits=()))}
     for name in taken & settings_of(method.config).keys() - settings_of(ancestor.config).keys():
         raise InputError(f"{flag(name)} is a flag already, so rename it in {method.name}'s config")

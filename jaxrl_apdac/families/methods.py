@@ -9,9 +9,10 @@ from jaxrl_apdac.agents.ddpg import AprilConfig
 from jaxrl_apdac.agents.double_q import DDQNConfig
 from jaxrl_apdac.agents.idaac import IDAACConfig, idaac
 from jaxrl_apdac.agents.pair import Teaching
+from jaxrl_apdac.agents.ppg import PPGConfig, ppg
 from jaxrl_apdac.agents.ppo import PPOConfig, ppo
 from jaxrl_apdac.base.config import Values
-from jaxrl_apdac.base.method import BLUE, GREEN, GREY, ORANGE, PINK, VERMILION, Method, Style
+from jaxrl_apdac.base.method import BLUE, GREEN, GREY, ORANGE, PINK, SKY, VERMILION, Method, Style
 from jaxrl_apdac.networks.impala import ActorCritic
 
 # From github.com/rraileanu/idaac. The other ten games use the configs' defaults.
@@ -59,8 +60,19 @@ _DAAC = Method(
 _IDAAC = replace(
     _DAAC, name="idaac", label="IDAAC", style=Style(GREEN, "^"), config=IDAACConfig, agent=idaac
 )
+_PPG = Method(
+    name="ppg",
+    label="PPG",
+    style=Style(SKY, "P"),
+    config=PPGConfig,
+    agent=ppg,
+    network=_without_attention,
+    defaults={"shared_stages": 0},
+    omits=("memory",),
+    kept_rollouts=lambda config: config.auxiliary_every,
+)
 
-PROCGEN_METHODS = {method.name: method for method in (_PPO, _DAAC, _IDAAC, _PDAC, _APDAC)}
+PROCGEN_METHODS = {row.name: row for row in (_PPO, _PPG, _DAAC, _IDAAC, _PDAC, _APDAC)}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

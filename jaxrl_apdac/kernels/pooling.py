@@ -1,9 +1,15 @@
-"""IMPALA's pool: the maximum over 3×3 pixels, at stride 2, with one pixel of −∞ on every side."""
+"""Max pools whose gradients need no search.
 
+IMPALA's is the maximum over 3×3 pixels, at stride 2, with one pixel of −∞ on every side.
+"""
+
+import math
+from collections.abc import Sequence
 from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float, Int8
 
@@ -27,7 +33,11 @@ def pool_and_find_winners(x: Float[Array, "B H W C"]) -> tuple[Array, Int8[Array
     A tie goes to the first pixel, as in the gradient of `max_pool`.
     """
     rows = [_thirds(row, axis=2) for row in _thirds(x, axis=1)]
-    best, *others = (pixel for row in rows for pixel in row)
+    return _best_and_winners([pixel for row in rows for pixel in row])
+
+
+def _best_and_winners(pixels: Sequence[Array]) -> tuple[Array, Array]:
+    best, *others = pixels
     winners = jnp.zeros_like(best, jnp.int8)
     for place, pixel in enumerate(others, 1):
         winners = jnp.where(pixel > best, jnp.int8(place), winners)
@@ -54,6 +64,33 @@ def _pool_forward(x: Array, size: tuple[int, ...]) -> tuple[Array, Array]:
 
 
 _pool.defvjp(_pool_forward, lambda size, winners, dy: (unpool(size, winners, dy),))
+
+
+def max_of_tiles(tiles: Array) -> Array:
+    """A pool whose windows do not overlap, from axes that count tiles and places in turn."""
+    return _max_of_tiles(tiles, tiles.shape)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1,))
+def _max_of_tiles(tiles: Array, shape: tuple[int, ...]) -> Array:
+    return _tiles_forward(tiles, shape)[0]
+
+
+def _tiles_forward(tiles: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    corners = np.ndindex(shape[1::2])
+    places = [tiles[tuple(x for i in corner for x in (slice(None), i))] for corner in corners]
+    best, winners = _best_and_winners(places)
+    return best, jax.lax.optimization_barrier(winners)
+
+
+def _tiles_backward(shape: tuple[int, ...], winners: Array, dy: Array) -> tuple[Array]:
+    across, within = range(0, len(shape), 2), range(1, len(shape), 2)
+    places = jnp.arange(math.prod(shape[1::2]), dtype=jnp.int8).reshape(shape[1::2])
+    won = jnp.expand_dims(winners, within) == jnp.expand_dims(places, across)
+    return (jnp.where(won, jnp.expand_dims(dy, within), 0),)
+
+
+_max_of_tiles.defvjp(_tiles_forward, _tiles_backward)
 
 
 def _thirds(x: Array, axis: int) -> list[Array]:

@@ -9,6 +9,7 @@ import flax.linen as nn
 import optax
 
 from jaxrl_apdac.base.config import convert_all, settings_of
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.base.method import Method
 from jaxrl_apdac.base.paths import parse_path
 
@@ -23,6 +24,7 @@ def train(
     *,
     network: nn.Module | None = None,
     optimizer: optax.GradientTransformation | str | None = None,
+    callback: Callable[[int, dict[str, float]], object] | None = None,
     quiet: bool = False,
     **flags: Any,
 ) -> Path:
@@ -34,6 +36,8 @@ def train(
             Atari, and otherwise `apdac`.
         network: For the PPO family, in place of `ActorCritic`.
         optimizer: For the PPO family, whatever `--optimizer` takes, or one of Optax's.
+        callback: Is given a seed's number and each row of its metrics. If it returns true or
+            raises, the run is saved and stops.
         quiet: Print neither settings nor progress.
         **flags: The command's other flags, such as `seeds=10` or `steps="25M"`.
 
@@ -46,11 +50,13 @@ def train(
     from jaxrl_apdac.families.registry import build_experiment, resolve
     from jaxrl_apdac.launch.training import train_in_program
 
+    if callback is not None and not callable(callback):
+        raise InputError(f"callback must be a function of (seed, metrics), got {callback!r}")
     if isinstance(optimizer, str):
         flags, optimizer = flags | {"optimizer": optimizer}, None
     settings = resolve(None, env, algo, flags, resuming=True)
     settings = with_replacements(settings, flags, network, optimizer)
-    return train_in_program(settings, build_experiment, quiet=quiet)
+    return train_in_program(settings, build_experiment, quiet=quiet, callback=callback)
 
 
 def evaluate(

@@ -3,9 +3,10 @@
 import os
 import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,13 @@ from jaxrl_apdac.launch.display import forgiving_output, handling_stops, show_pr
 from jaxrl_apdac.launch.messages import announce, summarize
 from jaxrl_apdac.launch.run import Builder, cache_compilations, launch, prepare_run
 from jaxrl_apdac.runs.checkpoints import quiet_orbax
+from jaxrl_apdac.runs.records import Row
 from jaxrl_apdac.training.experiment import Experiment, Plan
 from jaxrl_apdac.training.memory import shortage
 from jaxrl_apdac.training.settings import Settings
 from jaxrl_apdac.training.status import Status
+
+type Callback = Callable[[int, Row], object]
 
 
 def train_as_command(settings: Settings[Any], build: Builder, command: Sequence[str]) -> int:
@@ -52,7 +56,9 @@ def train_as_command(settings: Settings[Any], build: Builder, command: Sequence[
 
 
 @forgiving_output()
-def train_in_program(settings: Settings[Any], build: Builder, *, quiet: bool) -> Path:
+def train_in_program(
+    settings: Settings[Any], build: Builder, *, quiet: bool, callback: Callback | None = None
+) -> Path:
     """Unlike a command, this handles no signals and leaves the compilation cache as it is."""
     (experiment, plan), status = prepare_run(settings, build, ()), Status()
     if not quiet:
@@ -61,9 +67,12 @@ def train_in_program(settings: Settings[Any], build: Builder, *, quiet: bool) ->
         warnings.warn(risk, stacklevel=4)  # at the call of `train`
     if not plan.options.dry_run:
         experiment.prepare()
-        with nullcontext() if quiet else show_progress(status, plan.steps):
-            launch(experiment, plan, status)
-        if not quiet:
+        progress = nullcontext() if quiet else show_progress(status, plan.steps)
+        with _calling(callback, status), progress:
+            stopped_at = launch(experiment, plan, status)
+        if not quiet and stopped_at:
+            print(f"The callback stopped the run. The same call resumes.\nFiles: {plan.folder}")
+        elif not quiet:
             summarize(plan, status.failures)
     if caveat := _untrained(experiment, plan):
         warnings.warn(caveat, stacklevel=4)  # at the call of `train`
@@ -71,6 +80,26 @@ def train_in_program(settings: Settings[Any], build: Builder, *, quiet: bool) ->
         causes = "; ".join(f"seed {seed}: {cause}" for seed, cause in failures)
         raise FloatingPointError(f"not every seed in {plan.folder} has a score. {causes}")
     return plan.folder
+
+
+@contextmanager
+def _calling(callback: Callback | None, status: Status) -> Iterator[None]:
+    """An exception from the callback stops the run too, and is raised once that has been saved."""
+    one_at_a_time, errors = threading.Lock(), []
+
+    def on_row(seed: int, row: Row) -> None:
+        with one_at_a_time:
+            try:
+                if callback and not status.stop.is_set() and callback(seed, dict(row)):
+                    status.stop.set()
+            except Exception as error:
+                errors.append(error)
+                status.stop.set()
+
+    status.on_row = on_row
+    yield
+    if errors:
+        raise errors[0]
 
 
 def _tight_memory(experiment: Experiment, plan: Plan) -> str | None:

@@ -20,6 +20,7 @@ from jaxrl_apdac.kernels.fusing import computed_once, weigh_channels
 from jaxrl_apdac.kernels.plain import Form
 from jaxrl_apdac.kernels.xla_convolution import depth_to_space
 from jaxrl_apdac.networks.layers import Conv, NormRelu, checked_output, linear, weights_only
+from jaxrl_apdac.networks.running import apply
 from jaxrl_apdac.ops.images import masked, scaled_pixels
 from jaxrl_apdac.ops.returns import Moments
 
@@ -190,13 +191,13 @@ class Actor:
     def attend(self, params: Tree, inputs: Array) -> Array | None:
         if self.attention is None:
             return None
-        attention = self.attention.apply({"params": params["attention"]}, inputs)
+        attention = apply(self.attention, {"params": params["attention"]}, inputs)
         return checked_output("the attention", attention, inputs.shape[:3])
 
     def output(self, params: Tree, inputs: Array, attention: Array | None) -> Float[Array, "B A"]:
         """The actor's output, from which `act` makes actions."""
         arguments = self._arguments(inputs, attention)
-        return jnp.asarray(self.actor.apply({"params": params["actor"]}, *arguments))
+        return jnp.asarray(apply(self.actor, {"params": params["actor"]}, *arguments))
 
     def act(self, params: Tree, inputs: Array) -> Float[Array, "B A"]:
         return jnp.tanh(self.output(params, inputs, self.attend(params, inputs)))

@@ -11,6 +11,7 @@ import hashlib
 import math
 import zlib
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypedDict
 
 import flax.linen as nn
@@ -33,12 +34,16 @@ from jaxrl_apdac.networks.control import (
 )
 from jaxrl_apdac.networks.dueling import AtariNetworks, DuelingNetwork
 from jaxrl_apdac.networks.impala import ActorCritic
+from jaxrl_apdac.networks.running import STATISTICS, apply_in_mode, check_module, initialize
 
 type Description = dict[str, Any]
 type Change = Callable[[Any], Any]
 """Makes a method's networks from the standard ones."""
 
-_OPTIONS = ("shared_stages", "width", "pooling", "embedding", "attention", "num_actions")
+_OPTIONS = (
+    *("shared_stages", "width", "pooling", "embedding"),
+    *("attention", "num_actions", "blocks", "memory"),
+)
 _TOLERANCE = 0.01  # devices round differently, which moves an output by far less than this
 type Inputs = Sequence[jax.ShapeDtypeStruct | None]
 _NUMBERS_KEPT = 8
@@ -111,8 +116,7 @@ def make_modules(
 
 def _checked(usual: Any, changed: Any) -> Any:
     if not isinstance(usual, AprilNetworks | AtariNetworks):
-        if not isinstance(changed, nn.Module):
-            raise InputError(f"the network must be an instance of a Linen module, got {changed!r}")
+        check_module("the network", changed)
         return changed
     if type(changed) is not type(usual):
         raise InputError(
@@ -122,8 +126,8 @@ def _checked(usual: Any, changed: Any) -> Any:
     for name, before, after in zip(usual._fields, usual, changed, strict=True):
         if before is None and after is not None:
             raise InputError(f"the method that yours is derived from has no {name} to replace")
-        if before is not None and not isinstance(after, nn.Module):
-            raise InputError(f"{name} must be an instance of a Linen module, got {after!r}")
+        if before is not None:
+            check_module(name, after)
     return changed
 
 
@@ -197,11 +201,13 @@ def fingerprint(parts: Mapping[str, tuple[nn.Module, Inputs]]) -> Fingerprint:
     """`parts` holds each module with the shapes of its arguments."""
     shapes, outputs = {}, []
     for name, (module, inputs) in parts.items():
-        shapes[name] = jax.eval_shape(module.init, jax.random.key(0), *inputs)
+        shapes[name] = jax.eval_shape(partial(initialize, module), jax.random.key(0), *inputs)
         variables = jax.tree.map_with_path(_fixed_weight, shapes[name])
         arguments = jax.tree.map_with_path(_fixed_input, list(inputs))
         with jax.default_matmul_precision("highest"):
-            outputs += jax.tree.leaves(jax.jit(module.apply)(variables, *arguments))
+            outputs += jax.tree.leaves(
+                jax.jit(partial(apply_in_mode, module))(variables, *arguments)
+            )
     names = [(jax.tree_util.keystr(path), x.shape) for path, x in jax.tree.leaves_with_path(shapes)]
     return Fingerprint(
         weights=hashlib.sha256(repr(names).encode()).hexdigest()[:16],
@@ -216,7 +222,9 @@ def _random(path: tuple[Any, ...]) -> np.random.RandomState:
 
 def _fixed_weight(path: tuple[Any, ...], like: jax.ShapeDtypeStruct) -> NDArray[Any]:
     scale = math.prod(like.shape[:-1]) ** -0.5 if like.ndim > 1 else 0.5
-    return np.asarray(_random(path).normal(0, scale, like.shape), like.dtype)
+    drawn = _random(path).normal(0, scale, like.shape)
+    is_average = path[0].key == STATISTICS  # It may be a variance.
+    return np.asarray(1 + abs(drawn) if is_average else drawn, like.dtype)
 
 
 def _fixed_input(path: tuple[Any, ...], like: jax.ShapeDtypeStruct) -> NDArray[Any]:

@@ -1,6 +1,7 @@
 """The IMPALA network of the APDAC paper, with policy and value split after any stage."""
 
 import math
+import re
 from collections.abc import Callable
 from functools import partial
 from numbers import Real
@@ -13,13 +14,13 @@ from jax import Array
 from jax.typing import DTypeLike
 from jaxtyping import Float, UInt8
 
-from jaxrl_apdac.base.interface import InputError, Prediction
+from jaxrl_apdac.base.interface import InputError, Prediction, SettingError
 from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.kernels.convolution import convolution, residual
 from jaxrl_apdac.kernels.fusing import narrow_product
 from jaxrl_apdac.kernels.plain import Form
 from jaxrl_apdac.kernels.pooling import max_pool, max_pool_with_winners
-from jaxrl_apdac.networks.layers import ConvWeights, is_probed, linear
+from jaxrl_apdac.networks.layers import ConvWeights, Memory, is_probed, linear
 
 _CHANNELS = (16, 32, 32)
 _STAGES = len(_CHANNELS)
@@ -52,10 +53,10 @@ class _SqueezeExcite(nn.Module):
         return x * gate.astype(x.dtype)[:, None, None]
 
 
-def _attend(owner: "_Residual | _Stage", name: str, x: Array, means: Array) -> Array:
+def _attend(owner: "ResidualBlock | ImpalaStage", name: str, x: Array, means: Array) -> Array:
     """Apply an attention block. Only the built-in one reads `means`, those of `x`'s channels."""
     if not callable(attention := owner.attention):
-        return _SqueezeExcite(owner.kernels, name=name)(x, means)
+        return _SqueezeExcite(owner.kernels or Kernels.for_this_device(), name=name)(x, means)
     try:
         block = attention(name=name)
     except TypeError as error:
@@ -73,44 +74,51 @@ def _attend(owner: "_Residual | _Stage", name: str, x: Array, means: Array) -> A
     return jnp.asarray(y, x.dtype)
 
 
-class _Residual(nn.Module):
-    attention: Attention
-    kernels: Kernels
+class ResidualBlock(nn.Module):
+    """relu(x) + conv(relu(conv(relu(x)))), with two 3×3 convolutions that run as one kernel."""
+
+    attention: Attention = False
+    kernels: Kernels | None = None
 
     @nn.compact
     def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B H W C"]:
+        kernels = self.kernels or Kernels.for_this_device()
         first, second = (ConvWeights(x.shape[-1], name=name)(x) for name in ("conv1", "conv2"))
         if not self.attention:
-            return residual(x, first, second, self.kernels)
-        hidden, _ = convolution(x, first, Form(relu=True, kernels=self.kernels))
-        form = Form(relu=True, means=not callable(self.attention), kernels=self.kernels)
+            return residual(x, first, second, kernels)
+        hidden, _ = convolution(x, first, Form(relu=True, kernels=kernels))
+        form = Form(relu=True, means=not callable(self.attention), kernels=kernels)
         y, means = convolution(hidden, second, form)
         # The skip carries the ReLU too, as in the authors' code.
         return nn.relu(x) + _attend(self, "se", y, means)
 
 
-class _Stage(nn.Module):
+class ImpalaStage(nn.Module):
+    """A 3×3 convolution fused with a max pool that halves the image, and residual blocks."""
+
     channels: int
-    attention: Attention
-    kernels: Kernels
+    blocks: int = 2
+    attention: Attention = False
+    kernels: Kernels | None = None
 
     @nn.compact
     def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B H2 W2 D"]:
+        if not jnp.issubdtype(x.dtype, jnp.floating):
+            raise InputError(f"a stage takes floats, such as frames / 255, but got {x.dtype}")
+        kernels = self.kernels or Kernels.for_this_device()
         if self.attention:
             x = _attend(self, "se_in", x, x.mean((1, 2), dtype=jnp.float32))
         # The paper attends between the convolution and the pool. The built-in block only scales
         # each channel by a positive gate, so it can follow a pool that the convolution runs itself.
         pool_first = not callable(self.attention)
-        form = Form(
-            pool=pool_first, means=pool_first and bool(self.attention), kernels=self.kernels
-        )
+        form = Form(pool=pool_first, means=pool_first and bool(self.attention), kernels=kernels)
         x, means = convolution(x, ConvWeights(self.channels, name="conv")(x), form)
         if self.attention:
             x = _attend(self, "se_conv", x, means)
         if not pool_first:
-            x = max_pool_with_winners(x) if self.kernels.pool_winners else max_pool(x)
-        for name in ("res1", "res2"):
-            x = _Residual(self.attention, self.kernels, name=name)(x)
+            x = max_pool_with_winners(x) if kernels.pool_winners else max_pool(x)
+        for number in range(1, self.blocks + 1):
+            x = ResidualBlock(self.attention, kernels, name=f"res{number}")(x)
         return x
 
 
@@ -123,6 +131,8 @@ class _Tower(nn.Module):
     width: float
     pooling: str
     embedding: int
+    blocks: str
+    memory: str
     kernels: Kernels
 
     @nn.compact
@@ -130,12 +140,23 @@ class _Tower(nn.Module):
         for index in range(self.start, self.stop):
             channels = round(_CHANNELS[index] * self.width)
             attention = index == _STAGES - 1 and self.attention
-            x = _Stage(channels, attention, self.kernels, name=f"stage{index + 1}")(x)
+            blocks = blocks_by_stage(self.blocks)[index]
+            x = ImpalaStage(channels, blocks, attention, self.kernels, name=f"stage{index + 1}")(x)
         if self.stop < _STAGES:
             return x
         x = nn.relu(x)
         x = x.mean((1, 2)) if self.pooling == "average" else x.reshape(x.shape[0], -1)
-        return nn.relu(dense(self.embedding, math.sqrt(2), "fc", x.dtype)(x)).astype(jnp.float32)
+        x = nn.relu(dense(self.embedding, math.sqrt(2), "fc", x.dtype)(x)).astype(jnp.float32)
+        if self.memory == "gru":
+            # With the skip, what needs no memory is learned as quickly as without one.
+            return x + Memory(nn.GRUCell(self.embedding, name="gru"), name="memory")(x)
+        return x
+
+
+def blocks_by_stage(text: str) -> list[int]:
+    if not re.fullmatch(r"\d,\d,\d", str(text), re.ASCII):
+        raise SettingError("blocks", f"must be three digits with commas, as in 2,2,2; got {text!r}")
+    return list(map(int, text.split(",")))
 
 
 class ActorCritic(nn.Module):
@@ -163,6 +184,10 @@ class ActorCritic(nn.Module):
     """By default, the fastest for JAX's default backend."""
     white: float | None = None
     """The value of white in float frames, such as 1 or 255. Without it, frames must be uint8."""
+    blocks: str = "2,2,2"
+    """How many residual blocks each stage has."""
+    memory: Literal["none", "gru"] = "none"
+    """A recurrent layer after each embedding."""
 
     def __post_init__(self) -> None:
         given: object = self.attention
@@ -176,6 +201,8 @@ class ActorCritic(nn.Module):
             raise InputError(
                 f"attention must be True, False or the class of a Linen module, got {given!r}"
             )
+        if self.memory not in ("none", "gru"):
+            raise SettingError("memory", f"must be 'none' or 'gru', got {self.memory!r}")
         super().__post_init__()
 
     @nn.compact
@@ -186,6 +213,8 @@ class ActorCritic(nn.Module):
             width=self.width,
             pooling=self.pooling,
             embedding=self.embedding,
+            blocks=self.blocks,
+            memory=self.memory,
             kernels=self.kernels or Kernels.for_this_device(),
         )
         trunk = tower(0, self.shared_stages)

@@ -1,12 +1,12 @@
 """What all networks share: layers in the form that suits the device, and checks of outputs."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax.traverse_util import flatten_dict
 from jax import Array
 from jax.typing import DTypeLike
 from jaxtyping import Float
@@ -17,7 +17,8 @@ from jaxrl_apdac.kernels.choices import Kernels, precision_for
 from jaxrl_apdac.kernels.convolution import Weights, convolution, norm_relu
 from jaxrl_apdac.kernels.plain import Form
 
-_PROBE = "probe"
+PROBE, MEMORY = "probe", "memory"
+"""Collections of variables."""
 
 
 def linear(features: int, dtype: DTypeLike | None = None, **options: Any) -> nn.Dense:
@@ -71,6 +72,35 @@ class NormRelu(nn.Module):
         return norm_relu(x, jnp.asarray(scale), jnp.asarray(bias), self.local, self.kernels)
 
 
+class Memory(nn.Module):
+    """A recurrent layer for the PPO family. Its carry is all zeros at the start of an episode.
+
+    The agent keeps that carry from step to step, and replays sequences when it learns.
+    """
+
+    cell: nn.RNNCellBase
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "B ..."]) -> Float[Array, "B ..."]:
+        blank = jax.tree.map(jnp.zeros_like, self.cell.initialize_carry(jax.random.key(0), x.shape))
+        carry = self.get_variable(MEMORY, "carry", blank)
+        begins = self.get_variable(MEMORY, "begins", jnp.zeros((x.shape[0], 1), bool))
+
+        def step(cell: nn.RNNCellBase, held: Tree, given: tuple[Array, Array]) -> Tree:
+            forget = jax.vmap(lambda is_first, x: jnp.where(is_first, 0, x))
+            kept = jax.tree.map(partial(forget, given[1]), held)
+            new, y = cell(kept, given[0])
+            return jax.tree.map(lambda x, old: x.astype(old.dtype), new, held), y
+
+        over_steps = nn.scan(
+            step, variable_broadcast="params", split_rngs={"params": False}, in_axes=1, out_axes=1
+        )
+        carry, y = over_steps(self.cell, carry, (x.reshape(*begins.shape, *x.shape[1:]), begins))
+        if self.is_mutable_collection(MEMORY):
+            self.put_variable(MEMORY, "carry", carry)
+        return jax.lax.collapse(y, 0, 2)
+
+
 def _weights(module: nn.Module, x: Array, features: int, size: int) -> Weights:
     shape = (size, size, x.shape[-1], features)
     kernel = module.param("kernel", nn.initializers.glorot_uniform(), shape, jnp.float32)
@@ -81,7 +111,7 @@ def _weights(module: nn.Module, x: Array, features: int, size: int) -> Weights:
 def weights_only(variables: Mapping[str, Tree]) -> Tree:
     """From what a module's `init` gives."""
     if others := sorted(variables.keys() - {"params"}):
-        raise InputError(f"a network may hold only params, but this one has {', '.join(others)}")
+        raise InputError(f"APRiL's networks hold only params, but this has {', '.join(others)}")
     return variables.get("params", {})
 
 
@@ -91,14 +121,14 @@ def checked_output(what: str, output: Any, shape: tuple[int, ...]) -> Array:
     return jnp.asarray(output, jnp.float32)
 
 
-def as_prediction(output: Any, num_actions: int) -> Prediction:
+def as_prediction(output: Any) -> Prediction:
     """From a user's network too, which may give no embedding, and its values as a column."""
     if not isinstance(output, tuple) or len(output) not in (2, 3):
         raise InputError(
             "the network must return (logits, value) or (logits, value, embedding), "
             f"got {jax.tree.map(jnp.shape, output)}"
         )
-    logits = checked_output("the network's logits", output[0], (1, num_actions))
+    logits = checked_output("the network's logits", output[0], (1, *jnp.shape(output[0])[-1:]))
     value = output[1][:, 0] if jnp.shape(output[1])[1:] == (1,) else output[1]
     embedding = jnp.asarray(output[2], jnp.float32) if output[2:] else logits[:, :0]
     return Prediction(logits, checked_output("the network's value", value, (1,)), embedding)
@@ -106,22 +136,4 @@ def as_prediction(output: Any, num_actions: int) -> Prediction:
 
 def is_probed(module: nn.Module) -> bool:
     """Whether saliency is passing a frame's bytes as floats, to take the gradient by them."""
-    return module.is_mutable_collection(_PROBE) and not module.is_mutable_collection("params")
-
-
-def apply_with_gates(
-    network: nn.Module, weights: Tree, frames: Array
-) -> tuple[Prediction, dict[str, Array]]:
-    """A network's prediction, and its gates by the path of the module that sowed them.
-
-    A gate is an array that is sown into `intermediates` as `gate`. A module with several gives
-    each a name that ends in `_gate`, and that name is added to the path.
-    """
-    output, sown = network.apply({"params": weights}, frames, mutable=["intermediates", _PROBE])
-    gates = {
-        "/".join(path).removesuffix("/gate"): gate
-        for path, values in flatten_dict(sown.get("intermediates", {})).items()
-        for gate in jax.tree.leaves(values)
-        if path[-1] == "gate" or path[-1].endswith("_gate")
-    }
-    return as_prediction(output, jnp.shape(output[0])[-1]), gates
+    return module.is_mutable_collection(PROBE) and not module.is_mutable_collection("params")

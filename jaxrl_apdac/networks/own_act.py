@@ -42,6 +42,10 @@ class OwnAct:
         return {**self._policy_of(state), _BRANCH: further}
 
     def __call__(self, weights: Tree, obs: Tree, key: Array) -> Array:
+        return self.step(weights, obs, key, None)[0]
+
+    def step(self, weights: Tree, obs: Tree, key: Array, carry: Array | None) -> tuple[Array, Any]:
+        """The actions, and the next carry if one was given."""
         policy = jax.tree.leaves({name: x for name, x in weights.items() if name != _BRANCH})
         leaves = [
             jnp.zeros_like(blank) if index is None else policy[index]
@@ -49,7 +53,11 @@ class OwnAct:
         ]
         for i in self._further:
             leaves[i] = weights[_BRANCH][self._paths[i]]
-        return _action(self._agent, jax.tree.unflatten(self._structure, leaves), obs, key)
+        state, given = jax.tree.unflatten(self._structure, leaves), {"carry": carry}
+        action, extras = self._agent.act(
+            state, obs, key, explore=False, **({} if carry is None else given)
+        )
+        return action, None if carry is None else extras["carry"]
 
 
 def act_alike(agent: Agent[Any, Any], built_in: Callable[[], Agent[Any, Any]], obs: Tree) -> bool:

@@ -25,8 +25,8 @@ from jaxrl_apdac.networks.descriptions import (
     standard_of,
 )
 from jaxrl_apdac.networks.dueling import Greedy
-from jaxrl_apdac.networks.layers import apply_with_gates
 from jaxrl_apdac.networks.own_act import OwnAct, act_alike
+from jaxrl_apdac.networks.running import Model
 from jaxrl_apdac.ops.returns import Moments
 from jaxrl_apdac.ops.trees import Named, from_named
 
@@ -45,10 +45,14 @@ class PolicyNetwork:
         return jax.ShapeDtypeStruct(self.frame_shape, jnp.uint8)
 
     @cached_property
+    def model(self) -> Model:
+        return Model(self.module, self.input)
+
+    @cached_property
     def shapes(self) -> Tree:
         if self.own_act:
             return self.own_act.shapes
-        return jax.eval_shape(self.module.init, jax.random.key(0), self._one_frame)["params"]
+        return jax.eval_shape(self.model.init, jax.random.key(0))
 
     @property
     def _one_frame(self) -> jax.ShapeDtypeStruct:
@@ -77,22 +81,32 @@ class PolicyNetwork:
     def weights(self, named: Named) -> Tree:
         return from_named(self.shapes, named)
 
+    @property
+    def carry_size(self) -> int:
+        return self.model.carry_size
+
     def act(self, weights: Tree, frames: Array, key: Array) -> Array:
+        return self.step(weights, frames, key)[0]
+
+    def step(
+        self, weights: Tree, frames: Array, key: Array | None, carry: Array | None = None
+    ) -> tuple[Array, Any]:
+        """Actions and any next carry. Without a key, each action is the likeliest."""
         if self.own_act:
-            return self.own_act(weights, frames, key)
-        logits, *_ = self.module.apply({"params": weights}, frames)
-        return jax.random.categorical(key, jnp.asarray(logits, jnp.float32)).astype(jnp.int32)
+            if key is None:
+                raise InputError(
+                    "this policy's method acts in its own way, so it has no greedy form"
+                )
+            return self.own_act.step(weights, frames, key, carry)
+        (logits, *_), carry = self.model.act(weights, frames, carry)
+        actions = logits.argmax(-1) if key is None else jax.random.categorical(key, logits)
+        return actions.astype(jnp.int32), carry
 
-    def greedy(self, weights: Tree, frames: Array) -> Array:
-        if self.own_act:
-            raise InputError("this policy's method acts in its own way, so it has no greedy form")
-        return self.predict(weights, frames).logits.argmax(-1).astype(jnp.int32)
+    def predict(self, weights: Tree, frames: Array, carry: Array | None = None) -> Prediction:
+        return self.model.act(weights, frames, carry)[0]
 
-    def predict(self, weights: Tree, frames: Array) -> Prediction:
-        return apply_with_gates(self.module, weights, frames)[0]
-
-    def attention(self, weights: Tree, frames: Array) -> dict[str, Array]:
-        if not (gates := apply_with_gates(self.module, weights, frames)[1]):
+    def attention(self, weights: Tree, frames: Array, carry: Array | None = None) -> Tree:
+        if not (gates := self.model.run(weights, frames, carry, probing=True).gates):
             raise InputError(
                 "this policy's network has no attention gates. A block of your own can show its "
                 'gate by calling self.sow("intermediates", "gate", gate).'
@@ -111,6 +125,7 @@ class AprilActors:
     """The `AprilNetworks` or `AtariNetworks` that the actors are made of."""
     own_act: OwnAct | None = None
     """It takes whole observations, so a family's evaluation calls it for the deployed agent."""
+    carry_size = 0
 
     @property
     def deployed(self) -> str:
@@ -154,10 +169,10 @@ class AprilActors:
             )
         return self.act_as(self.deployed, weights, inputs)
 
-    def greedy(self, weights: Tree, inputs: Array) -> Array:
-        return self.act(weights, inputs)
+    def step(self, weights: Tree, inputs: Array, key: object, carry: None) -> tuple[Array, None]:
+        return self.act(weights, inputs), None
 
-    def predict(self, weights: Tree, frames: Array) -> Prediction:
+    def predict(self, weights: Tree, frames: Array, carry: None = None) -> Prediction:
         """A Q-network's values stand in for logits, and the largest of them is the value."""
         actor, params = self.actors[self.deployed], weights[self.deployed]
         if not isinstance(actor, Greedy):
@@ -168,7 +183,7 @@ class AprilActors:
         values = actor.output(params, frames, actor.attend(params, frames))
         return Prediction(values, values.max(-1), values[:, :0])
 
-    def attention(self, weights: Tree, inputs: Array) -> Array:
+    def attention(self, weights: Tree, inputs: Array, carry: None = None) -> Array:
         agent = self.deployed
         mask = self.actors[agent].attend(weights[agent], self._normalized(agent, weights, inputs))
         if mask is None:

@@ -1,6 +1,6 @@
 """Converting pytrees to and from named arrays, and computing on some of their rows at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -78,12 +78,45 @@ def mean_of_slices(fn: Callable[[Tree], Tree], batch: Tree, most: int | None) ->
 
 
 def _slices(batch: Tree, most: int | None) -> Tree | None:
-    """Cut a batch into equal slices, of the largest size up to `most` that divides its rows."""
-    rows = len(jax.tree.leaves(batch)[0])
-    if most is None or rows <= most:
+    """Cut a batch into equal slices, of the largest size up to `most` that divides its rows.
+
+    Rows are counted in its shortest array. A longer one has several entries for each.
+    """
+    if most is None or (rows := min(map(len, jax.tree.leaves(batch)))) <= most:
         return None
-    size = max(size for size in range(1, most + 1) if rows % size == 0)
-    return jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
+    count = rows // max(size for size in range(1, most + 1) if rows % size == 0)
+    return jax.tree.map(lambda x: x.reshape(count, len(x) // count, *x.shape[1:]), batch)
+
+
+def rows_of(columns: Tree, rows: Array, axes: int = 2) -> Tree:
+    """Flatten the leading axes of each array, such as steps and environments, and take `rows`."""
+    return jax.tree.map(lambda x: jax.lax.collapse(jnp.asarray(x), 0, axes)[rows], columns)
+
+
+def shuffled_minibatches(
+    key: Array, shape: tuple[int, ...], passes: int, minibatches: int, run: int = 1
+) -> Array:
+    """The rows of each minibatch, for `rows_of` an array of `shape` (steps, environments).
+
+    Each `run` of consecutive steps in one environment stays together, and in its order.
+    """
+    runs, envs = shape[0] // run * shape[1], shape[1]
+    numbers = jnp.broadcast_to(jnp.arange(runs, dtype=jnp.int32), (passes, runs))
+    period, env = jnp.divmod(jax.random.permutation(key, numbers, 1, independent=True), envs)
+    steps = period[..., None] * run + jnp.arange(run, dtype=jnp.int32)[None, None]
+    return (steps * envs + env[..., None]).reshape(passes * minibatches, -1)
+
+
+def joined_rows(parts: Sequence[Named]) -> Named:
+    """All parts' rows, padded with zeros where their lengths differ or a part lacks an array."""
+    joined = {}
+    for name in set().union(*parts):
+        blank = np.zeros_like(next(part[name] for part in parts if name in part))
+        arrays = [part.get(name, blank) for part in parts]
+        shapes = np.array([array.shape for array in arrays])
+        gaps = [[(0, int(n)) for n in gap] for gap in shapes.max(0) - shapes]
+        joined[name] = np.concatenate(list(map(np.pad, arrays, gaps)))
+    return joined
 
 
 def _is_key(leaf: object) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from os import PathLike
+from typing import overload
 
 import flax.linen as nn
 import jax
@@ -55,7 +56,7 @@ class Policy:
         self._build, built = build, build()
         self._samples = isinstance(built, PolicyNetwork)
         self._input, self._weights = built.input, jax.device_put(built.weights(weights))
-        self._act, self._greedy = jax.jit(built.act), jax.jit(built.greedy)
+        self._step, self._carry_size = jax.jit(built.step), built.carry_size
         self._predict, self._attention = jax.jit(built.predict), jax.jit(built.attention)
 
     @property
@@ -69,10 +70,29 @@ class Policy:
         weights: dict[str, Tree] = to_state_dict(self._weights)
         return weights
 
+    def initial_carry(self, batch: int) -> Array:
+        """The carry at an episode's start: zeros, with no columns if the policy has no memory."""
+        return jnp.zeros((batch, self._carry_size), jnp.float32)
+
+    @overload
     def __call__(
         self, frames: ArrayLike, key: Array | None = None, *, greedy: bool = False
-    ) -> Array:
-        """Choose one action for each frame of a uint8 batch.
+    ) -> Array: ...
+
+    @overload
+    def __call__(
+        self, frames: ArrayLike, key: Array | None = None, *, greedy: bool = False, carry: Array
+    ) -> tuple[Array, Array]: ...
+
+    def __call__(
+        self,
+        frames: ArrayLike,
+        key: Array | None = None,
+        *,
+        greedy: bool = False,
+        carry: Array | None = None,
+    ) -> Array | tuple[Array, Array]:
+        """Choose one action for each frame of a uint8 batch. Given a `carry`, also return the next.
 
         The PPO family's policies sample as in training, and need a `key`. With `greedy`, they take
         the likeliest action instead. APRiL's policies are always free of noise, and that of
@@ -81,32 +101,51 @@ class Policy:
         batch = self._checked(frames)
         if self._samples and key is None and not greedy:
             raise InputError("this policy samples its actions, so it needs a key, or greedy=True")
-        actions: Array = (
-            self._greedy(self._weights, batch) if greedy else self._act(self._weights, batch, key)
+        actions: Array
+        actions, following = self._step(
+            self._weights, batch, None if greedy else key, self._needed(carry)
         )
-        return actions
+        return actions if carry is None else (actions, following if self._carry_size else carry)
 
-    def predict(self, frames: ArrayLike) -> Prediction:
+    def predict(self, frames: ArrayLike, *, carry: Array | None = None) -> Prediction:
         """Give the logits and the value of each frame.
 
         For an Atari policy, the logits are the actions' Q-values and the value is the largest of
         them. A policy with continuous actions has neither.
         """
-        prediction: Prediction = self._predict(self._weights, self._checked(frames))
+        inputs = self._checked(frames), self._needed(carry)
+        prediction: Prediction = self._predict(self._weights, *inputs)
         return prediction
 
-    def attention(self, frames: ArrayLike) -> Array | dict[str, Array]:
+    def attention(
+        self, frames: ArrayLike, *, carry: Array | None = None
+    ) -> Array | dict[str, Array]:
         """Give APRiL's mask over each frame or state, or APDAC's gates by their blocks' paths."""
-        attention: Array | dict[str, Array] = self._attention(self._weights, self._checked(frames))
+        inputs = self._checked(frames), self._needed(carry)
+        attention: Array | dict[str, Array] = self._attention(self._weights, *inputs)
         return attention
 
     def export(self, platforms: Sequence[str] = ("cpu", "cuda", "tpu")) -> jax.export.Exported:
-        """The policy with its weights, as a function of (frames, key) for any batch size."""
-        shape = (*jax.export.symbolic_shape("batch"), *self._input.shape)
-        frames, key = jax.ShapeDtypeStruct(shape, self._input.dtype), jax.random.key(0)
+        """The policy with its weights, as a function of (frames, key) for any batch size.
+
+        With memory it is a function from (frames, key, carry) to (actions, carry).
+        """
+        (batch,), key = jax.export.symbolic_shape("batch"), jax.random.key(0)
+        frames = jax.ShapeDtypeStruct((batch, *self._input.shape), self._input.dtype)
         plain = self._build(kernels=Kernels())  # not the forms that suit this device
-        act = jax.jit(partial(plain.act, self._weights))
-        return jax.export.export(act, platforms=platforms)(frames, key)
+        carry = [jax.ShapeDtypeStruct((batch, self._carry_size), jnp.float32)] * bool(
+            self._carry_size
+        )
+        act = jax.jit(partial(plain.step if carry else plain.act, self._weights))
+        return jax.export.export(act, platforms=platforms)(frames, key, *carry)
+
+    def _needed(self, carry: Array | None) -> Array | None:
+        if self._carry_size and carry is None:
+            raise InputError(
+                "this policy has memory. Pass carry=policy.initial_carry(batch) at first, and from "
+                "then on the carry that the policy returns, with zeros where an episode has ended."
+            )
+        return carry if self._carry_size else None
 
     def _checked(self, frames: ArrayLike) -> Array:
         batch = jnp.asarray(frames)

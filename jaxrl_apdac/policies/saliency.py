@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
 from jaxrl_apdac.base.interface import Tree
-from jaxrl_apdac.networks.layers import apply_with_gates
+from jaxrl_apdac.networks.running import Model
 
 _BLOCKS = {
     "se_in": "before the convolution",
@@ -42,18 +42,21 @@ class Saliency(NamedTuple):
     """(B, C) for each attention block, by its path."""
 
 
-def look_inside(network: nn.Module, weights: Tree, frames: Array) -> Saliency:
+def look_inside(
+    network: nn.Module, weights: Tree, frames: Array, carry: Array | None = None
+) -> Saliency:
     """Saliency is the gradient with respect to the pixels, which are passed as floats for it.
 
     Some networks have no such gradient, because they compute on integers, or they treat floats
     differently. Their saliency is how much the outputs change when a patch is hidden.
     """
-    prediction, sown = apply_with_gates(network, weights, frames)
+    model = Model(network, jax.ShapeDtypeStruct(frames.shape[1:], frames.dtype))
+    prediction, _, _, sown = model.run(weights, frames, carry, probing=True)
     gates = {path: gate for path, gate in sown.items() if gate.shape[:-1] == (len(frames),)}
     likeliest = prediction.logits.argmax(-1, keepdims=True)
 
     def outputs(pixels: Array) -> Array:
-        logits, value, _ = apply_with_gates(network, weights, pixels)[0]
+        logits, value, _ = model.run(weights, pixels, carry, probing=True).prediction
         log_prob = jnp.take_along_axis(jax.nn.log_softmax(logits), likeliest, -1)[:, 0]
         return jnp.stack([log_prob, value])
 

@@ -39,7 +39,10 @@ SOURCES = (
     "github.com/rraileanu/idaac, commit 2fe3020, where a pixel is 0.01 to 0.3 points. "
     "[2] github.com/SMU-DIGA/nppc, commit 645fe69, 10 seeds; a third party's copy, whose IDAAC "
     "lies above [1] in 15 of 16 games and barely varies on leaper, so it looks optimistic. "
-    f"[3] {PPO_SOURCE} The published test scores do not exclude the 200 training levels."
+    f"[3] {PPO_SOURCE} "
+    "[4] Jiang, Grefenstette and Rocktäschel (2021), table 2, 10 seeds, on PPO with 3 epochs. "
+    "UCB-DrAC chooses among eight augmentations, of which --augment crop is one. "
+    "The published test scores do not exclude the 200 training levels."
 )
 PIXELS = (
     "The published scores come from the original Procgen. Runs here use EnvPool, which plays by "
@@ -113,8 +116,12 @@ TEST_COLUMNS = {
     "DAAC [1]": _scores("figure/daac/test"),
     "IDAAC [1]": _scores("figure/idaac/test"),
     "PPO [2]": _scores("runs/ppo/test"),
+    "PPG [2]": _scores("runs/ppg/test"),
     "IDAAC [2]": _scores("runs/idaac/test"),
     "PPO [3]": {game: ppo_at(game, "test", 25e6) for game in RANGES["easy"]},
+    "UCB-DrAC [4]": _scores("table/ucb-drac/test"),
+    "PLR [4]": _scores("table/plr/test"),
+    "PLR with UCB-DrAC [4]": _scores("table/both/test"),
 }
 GAP_COLUMNS = {
     "PPO [3] gap": {

@@ -14,6 +14,7 @@ from jaxrl_apdac.ops.trees import Named
 UNKNOWN_LENGTH = -1
 """The length of an episode that began before checkpoints held lengths."""
 
+_IMPALA = {"blocks": "2,2,2", "memory": "none"}
 _DUELING = {"centre": False, "layer_norm": False}
 _PIXEL_ACTOR = {"mask_channel": False}
 
@@ -22,6 +23,8 @@ def complete_network(entry: Any) -> None:
     """Add to a record's `network` the options that came later. It may hold anything."""
     if isinstance(entry, dict):
         complete_network(entry.get("standard"))
+        if entry.get("kind") == "impala" and isinstance(options := entry.get("options"), dict):
+            options.update(_IMPALA | options)
         if entry.get("kind") == "dueling":
             entry.update(_DUELING | entry)
         if isinstance(pixel := entry.get("pixel"), dict):

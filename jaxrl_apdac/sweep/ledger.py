@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-import cloudpickle  # type: ignore[import-untyped]
+import cloudpickle
 import psutil
 
 from jaxrl_apdac.base.interface import InputError

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxrl_apdac.base.interface import MakeEnv, TimeStep
-from jaxrl_apdac.ops.trees import Named
+from jaxrl_apdac.ops.trees import Named, joined_rows
 from jaxrl_apdac.runs.migrate import UNKNOWN_LENGTH
 from jaxrl_apdac.training.seeds import streams_for
 from jaxrl_apdac.training.status import Tick
@@ -30,7 +30,7 @@ class Games:
         """Go on from each seed's `saved` games, unless their environment could save nothing."""
         self._num_envs = num_envs
         self._finished: list[list[tuple[float, int]]] = [[] for _ in seeds]
-        arrays = {name: _join(saved, name) for name in set().union(*saved)} if saved else {}
+        arrays = joined_rows(saved or ())
         restored = bool(arrays.keys() - set(BOOKKEEPING))
         if restored:
             self._streams, self._returns, self._lengths = (arrays.pop(name) for name in BOOKKEEPING)
@@ -85,15 +85,3 @@ def _summary(prefix: str, episodes: Sequence[tuple[float, int]]) -> dict[str, fl
     }
     means = {f"{prefix}/{name}": float(np.mean(rows)) for name, rows in columns.items() if rows}
     return means | {f"{prefix}/episodes": len(episodes)}
-
-
-def _join(saved: Sequence[Named], name: str) -> NDArray[Any]:
-    """Every seed's rows, padded with zeros where their lengths differ.
-
-    A seed whose checkpoint is older than the array has only zeros.
-    """
-    blank = np.zeros_like(next(arrays[name] for arrays in saved if name in arrays))
-    parts = [arrays.get(name, blank) for arrays in saved]
-    shapes = np.array([part.shape for part in parts])
-    gaps = [[(0, int(n)) for n in gap] for gap in shapes.max(0) - shapes]
-    return np.concatenate([np.pad(part, gap) for part, gap in zip(parts, gaps, strict=True)])

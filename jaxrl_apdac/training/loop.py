@@ -131,6 +131,7 @@ class Recorder:
     def _write(self, folder: SeedFolder, row: Row) -> None:
         folder.log(row)
         self._status.latest[folder.seed] = self._status.latest.get(folder.seed, {}) | row
+        self._status.on_row(folder.seed, row)
 
     def _wait(self, kind: str) -> None:
         """Wait for the newest task of this kind. Letting only one be pending bounds memory."""

@@ -47,7 +47,8 @@ def rollout_programs(
     reward, flag, tag = columns
     extras |= dict.fromkeys(_LEVEL_TAGS, tag)
     extras |= {"final_value": reward} if trainer.bootstraps else {}
-    rollout = Rollout(seen, action, reward, flag, flag, extras, obs)
+    kept = _rows(seen, trainer.kept_rollouts) if trainer.kept_rollouts else None
+    rollout = Rollout(seen, action, reward, flag, flag, extras, obs, kept_obs=kept)
     arguments = _packed(learning, seeds, (trainer.template, rollout, key))
     seeds, samples = _in_a_pack(learning, seeds), trainer.steps_per_iteration
     if trainer.steps:

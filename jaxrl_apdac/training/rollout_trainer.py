@@ -1,5 +1,6 @@
 """Collects a rollout with each seed's current weights, and learns from it once."""
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from time import sleep
@@ -15,6 +16,7 @@ from jaxrl_apdac.base.checks import refuse_taken_metrics
 from jaxrl_apdac.base.interface import (
     Agent,
     Extras,
+    LevelChooser,
     MakeEnv,
     Metrics,
     Rollout,
@@ -25,6 +27,7 @@ from jaxrl_apdac.base.interface import (
 from jaxrl_apdac.networks.own_act import arguments_read
 from jaxrl_apdac.ops.trees import Named, below, from_named, to_named
 from jaxrl_apdac.runs.records import Row
+from jaxrl_apdac.training.curriculum import Curriculum
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.games import BOOKKEEPING, Games
 from jaxrl_apdac.training.metrics import TRAINERS_METRICS, metrics_row, weight_norm
@@ -47,12 +50,15 @@ class RolloutTrainer:
         execution: Execution,
         *,
         bootstraps: bool = False,
+        kept_rollouts: int = 0,
+        chooser: LevelChooser | None = None,
     ) -> None:
         """`policy_of` picks a state's deployable weights; `shape` is (steps, environments).
 
-        With `bootstraps`, a rollout's extras hold the `final_value` at each time limit.
+        With `bootstraps`, a rollout's extras hold the `final_value` at each time limit. With a
+        `chooser`, `make_env` also takes a function `choose`, from a row to its next level.
         """
-        self.bootstraps = bootstraps
+        self.bootstraps, self.kept_rollouts, self.chooser = bootstraps, kept_rollouts, chooser
         self.agent, self.policy_of, self.make_env, self.execution = (
             agent,
             policy_of,
@@ -176,6 +182,11 @@ def _step(step: Callable[..., Tree], work: Tree, rollout: Rollout, i: Array) -> 
     return step(work, rollout, i), i + 1
 
 
+@partial(jax.jit, donate_argnums=0)
+def _keep(kept: Tree, obs: Tree, place: int) -> Tree:
+    return jax.tree.map(lambda rows, x: rows.at[place].set(x), kept, obs)
+
+
 class _Collector:
     def __init__(
         self,
@@ -193,10 +204,26 @@ class _Collector:
             self._states = jax.device_put(list(map(trainer.restore_state, snapshots)))
 
         saved = None if snapshots is None or fresh_games else list(map(_saved_games, snapshots))
-        self._games = Games(trainer.make_env, seeds, trainer.num_envs, step, saved, tick)
+        make_env, self._curriculum = trainer.make_env, None
+        if trainer.chooser:
+            self._curriculum = Curriculum(trainer.chooser, seeds, trainer.num_envs, step, snapshots)
+            make_env = partial(make_env, choose=self._curriculum.choose)
+        self._games = Games(make_env, seeds, trainer.num_envs, step, saved, tick)
         self._obs = self._split(self._games.now.obs)
         # Taken between iterations, so that one abandoned midway leaves nothing behind.
-        self._kept = self._games.snapshot()
+        self._bookmark = self._snapshot_games()
+
+        # These lie outside the agent's state, of which there are three copies during an update.
+        self._kept_obs: list[Tree] = [None] * len(seeds)
+        if trainer.kept_rollouts:
+            axes = trainer.kept_rollouts, trainer.length, trainer.num_envs
+            shapes = jax.tree.map(
+                lambda x: jax.ShapeDtypeStruct((*axes, *x.shape[1:]), x.dtype), self._games.now.obs
+            )
+            self._kept_obs = [jax.tree.map(jnp.zeros_like, shapes) for _ in seeds if not snapshots]
+            for snapshot in snapshots or ():
+                kept = from_named({"kept_obs": shapes}, snapshot)["kept_obs"]
+                self._kept_obs.append(jax.tree.map(jnp.array, kept))
 
     def advance(self, tick: Tick) -> list[Row]:
         try:
@@ -209,6 +236,12 @@ class _Collector:
             sleep(_SECONDS_TO_HEAR_A_SIGNAL)
             tick(0)
             raise
+        if count := self._trainer.kept_rollouts:
+            # If this iteration is abandoned, the one in its place writes the same entry.
+            place = self._step // self._trainer.steps_per_iteration % count
+            for index, rollout in enumerate(rollouts):
+                self._kept_obs[index] = _keep(self._kept_obs[index], rollout.obs, place)
+                rollouts[index] = rollout._replace(kept_obs=self._kept_obs[index])
         results = self._trainer.learn(
             self._states,
             rollouts,
@@ -216,7 +249,7 @@ class _Collector:
             lambda share: tick(_ACTING_SHARE + share * (1 - _ACTING_SHARE)),
         )
         metrics = jax.device_get([metrics for _, metrics in results])
-        self._states, self._kept = [state for state, _ in results], self._games.snapshot()
+        self._states, self._bookmark = [state for state, _ in results], self._snapshot_games()
         self._step += self._trainer.steps_per_iteration
         return [row | metrics_row(terms) for row, terms in zip(played, metrics, strict=True)]
 
@@ -227,6 +260,8 @@ class _Collector:
         keys = batching.pack([key_for(seed, "act", self._step) for seed in self._seeds])
         buffers = list(map(trainer.new_buffer, states, self._obs, keys))
         leaves, outcomes = list(map(trainer.acting_leaves, states, self._obs)), []
+        if self._curriculum:
+            self._curriculum.begin_iteration(self._step)
         for time in range(trainer.length):
             tick(time / trainer.length)
             results = list(map(trainer.act, buffers, leaves, self._obs, keys))
@@ -251,6 +286,9 @@ class _Collector:
             rollouts.append(
                 Rollout(obs, action, reward, terminated, truncated, extras | tags, last_obs)
             )
+        if self._curriculum:
+            last_values = batching.unpack(list(map(trainer.value, states, self._obs, keys)))
+            self._curriculum.update(rollouts, last_values)
         return jax.device_put(rollouts), self._games.report("train")
 
     def _final_values(self, now: TimeStep, states: list[Tree], keys: list[Array]) -> NDArray[Any]:
@@ -261,8 +299,22 @@ class _Collector:
         return np.where(now.truncated, self._trainer.execution.acting.join(values), np.float32(0))
 
     def snapshot(self, index: int) -> Named:
-        games = {k if k in BOOKKEEPING else f"env.{k}": x for k, x in self._kept[index].items()}
-        return to_named({"agent": self._states[index], **games})
+        # A copy, since the next iteration writes into those frames while they are being saved.
+        kept_obs = jax.tree.map(jnp.copy, self._kept_obs[index])
+        return (
+            to_named({"agent": self._states[index], "kept_obs": kept_obs}) | self._bookmark[index]
+        )
+
+    def _snapshot_games(self) -> list[Named]:
+        games = [
+            {name if name in BOOKKEEPING else f"env.{name}": x for name, x in arrays.items()}
+            for arrays in self._games.snapshot()
+        ]
+        return (
+            list(map(operator.or_, games, self._curriculum.snapshot()))
+            if self._curriculum
+            else games
+        )
 
     def weights(self, index: int) -> Named:
         return to_named(self._trainer.policy_of(self._states[index]))

@@ -45,6 +45,8 @@ class Status:
     failures: dict[int, str] = field(default_factory=dict)
     """Why each diverged seed has no score."""
     wave: Wave | None = None
+    on_row: Callable[[int, Row], None] = lambda seed, row: None
+    """It is told of each row of metrics once that is written."""
 
     def check(self, share: float = 0) -> None:
         """A `Tick` that ignores the progress, and raises `Stopped` if the run should stop."""

@@ -131,13 +131,15 @@ def test_golden_gae(golden):
     config = golden.build("ppo")[1].config
 
     class LastValueIsTheObservation(Learner):
-        def predict(self, params, obs):
+        has_memory = False
+
+        def predict(self, params, obs, carry):
             return type("Prediction", (), {"value": obs})
 
     unit = Moments(jnp.float32(1e30), jnp.float32(0), jnp.float32(1))
     state = OnPolicyState({}, {}, RewardScale(unit, jnp.zeros(len(last))), 0)
     rollout = Rollout(
-        None, done, rewards, done, done & False, {"value": values, "log_prob": 0}, last
+        None, done, rewards, done, done & False, {"value": values, "log_prob": values}, last
     )
     _, samples = LastValueIsTheObservation(config, None, SPEC).samples(state, rollout)
     close(samples["target"] - values.ravel(), np.ravel(case["advantages"]), 1e-5)

@@ -116,10 +116,10 @@ def test_a_loss_of_ones_own_sees_whole_minibatches_on_every_device():
     assert jax.jit(agent.update)(jax.jit(agent.init)(KEY), rollout, KEY)[1]["rows"] == 40
 
 
-class Normed(nn.Module):
+class Cached(nn.Module):
     @nn.compact
     def __call__(self, frames):
-        return nn.BatchNorm(use_running_average=True)(frames / 255)
+        return self.variable("cache", "frames", lambda: frames).value
 
 
 def on_policy(network, factory=rl.ppo, config=rl.PPOConfig, **sizes):
@@ -132,7 +132,7 @@ def on_policy(network, factory=rl.ppo, config=rl.PPOConfig, **sizes):
         ("ppo", lambda: on_policy(Dense(lambda logits, *_: logits)), r"return \(logits, value\)"),
         ("ppo", lambda: on_policy(Dense(lambda a, b, c: (c, b))), r"logits .* \(batch, 3\), got"),
         ("ppo", lambda: on_policy(Dense(lambda a, b, c: (a, a))), r"value must be .* \(batch\)"),
-        ("ppo", lambda: on_policy(Normed()), "only params, but this one has batch_stats"),
+        ("ppo", lambda: on_policy(Cached()), "params and batch_stats, but this one has cache"),
         ("ppo", lambda: on_policy(Dense(), num_envs=4), r"\(steps, num_envs\) = \(3, 4\)"),
         ("ppo", lambda: (on_policy(Dense())[0], PAIRED), r"obs must be uint8 of shape \(batch, 6,"),
         (

@@ -284,18 +284,18 @@ def test_every_environment_is_closed_even_when_making_another_fails():
     made = []
 
     def make():
-        if len(made) == 8:
+        if len(made) == 7:
             raise RuntimeError("no more")
         made.append(Dots())
         return made[-1]
 
     game = GymGame(make)
     env = game.make(STREAMS)
-    assert [one.closed for one in made] == [True] * 3 + [False] * 3
+    assert [one.closed for one in made] == [True] * 2 + [False] * 3
     del env
     with pytest.raises(RuntimeError, match="no more"):
         game.make(STREAMS)
-    assert [one.closed for one in made] == [True] * 8
+    assert [one.closed for one in made] == [True] * 7
 
 
 FRAME = np.zeros((5, 7, 3), np.uint8)
@@ -327,7 +327,7 @@ FRAME = np.zeros((5, 7, 3), np.uint8)
 )
 def test_what_cannot_be_played_is_refused_with_what_was_expected(env, message):
     with pytest.raises(InputError, match=message):
-        GymGame(env)
+        GymGame(env).check_shares_a_process()
 
 
 @pytest.mark.parametrize(

@@ -68,13 +68,13 @@ def test_closing_one_batch_leaves_each_environment_of_another_its_own_frames(els
     kept = game.make([0, 1])
     with ThreadPoolExecutor(1) as other:
         closed = other.submit(game.make, [2]).result() if elsewhere else game.make([2])
-    # Three environments were made to try the game out.
-    assert kept.reset().obs[:, 0, 0, 0].tolist() == [4, 5]
+    # Two environments were made to try the game out.
+    assert kept.reset().obs[:, 0, 0, 0].tolist() == [3, 4]
     closed.close()
     del closed
     gc.collect()
-    assert kept.step([0, 0]).obs[:, 0, 0, 0].tolist() == [4, 5]
-    assert contexts[5]["level"] == (6 if elsewhere else 0)
+    assert kept.step([0, 0]).obs[:, 0, 0, 0].tolist() == [3, 4]
+    assert contexts[4]["level"] == (5 if elsewhere else 0)
 
 
 def reacher():

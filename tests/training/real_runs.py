@@ -38,6 +38,7 @@ class Stage(nn.Module):
     """In place of IMPALA's, which take minutes to compile for every device."""
 
     channels: int
+    blocks: int
     attention: bool
     kernels: object
 
@@ -46,7 +47,7 @@ class Stage(nn.Module):
         return nn.Dense(self.channels)(x[:, ::2, ::2])
 
 
-@mock.patch("jaxrl_apdac.networks.impala._Stage", Stage)
+@mock.patch("jaxrl_apdac.networks.impala.ImpalaStage", Stage)
 def train(out, run, legs, seeds=6):
     """The exit status, and all that was printed."""
     flags, leg = TRAINERS[run]

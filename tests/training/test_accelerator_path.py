@@ -22,7 +22,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(autouse=True)
 def _whole_batches(monkeypatch):
-    monkeypatch.setattr("jaxrl_apdac.agents.on_policy.slice_rows", lambda: None)
+    for module in ("agents.on_policy", "networks.running"):
+        monkeypatch.setattr(f"jaxrl_apdac.{module}.slice_rows", lambda: None)
 
 
 def test_the_accelerators_tuning_trains_resumes_and_scores(command, tmp_path, monkeypatch):

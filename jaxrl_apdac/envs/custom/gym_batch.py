@@ -1,9 +1,10 @@
-"""The score of a whole game, under wrappers that change its rewards or end it with each life."""
+"""Batches of Gymnasium environments, which report the score of a whole game under any wrappers."""
 
 import warnings
 import weakref
 import zlib
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -21,6 +22,7 @@ from jaxrl_apdac.envs.custom.gym_images import Images
 from jaxrl_apdac.envs.custom.gym_source import Env, Factory, Source, open_source, wrap_in
 from jaxrl_apdac.envs.custom.validation import checked_outcome
 from jaxrl_apdac.envs.episodes import Clock, Rows, Snapshot, episode_seed
+from jaxrl_apdac.envs.wrappers import InProcesses
 
 _LONGEST_GAME = 200_000
 """After this many steps a lost life ends the game, so that evaluation always ends."""
@@ -248,14 +250,37 @@ class GymBatch:
         )
 
 
-def try_out(source: Source, translator: Translator) -> None:
+def open_batch(
+    source: Source, translator: Translator, clock: Clock, *, subprocesses: bool
+) -> GymBatch | InProcesses:
+    if not subprocesses:
+        return GymBatch(source, translator, clock)
+    rows = [Clock(*(x[i : i + 1] for x in clock)) for i in range(len(clock.stream))]
+    return InProcesses([partial(GymBatch, source, translator, row) for row in rows])
+
+
+def try_out(source: Source, translator: Translator, count: int = 1) -> None:
     """Take one step, so that most faults show before a run writes anything."""
-    batch = GymBatch(source, translator, Clock.start([0, 1]))
+    batch = GymBatch(source, translator, Clock.start(range(count)))
     try:
         batch.reset()
-        batch.step(np.stack([translator.blank_action] * 2))
+        batch.step(np.stack([translator.blank_action] * count))
     finally:
         batch.close()
+
+
+def check_shares_a_process(source: Source, translator: Translator) -> None:
+    """Training opens several environments at once, and not on the main thread."""
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(try_out, source, translator, 2).result()
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{source.name} works alone, but not beside a second one on another thread. Give each "
+            f"a process with subprocesses=True, or --subprocesses. It raised {error!r}"
+        ) from error
 
 
 def _unpack(result: Any, method: str, parts: str) -> tuple[Any, ...]:
@@ -286,8 +311,14 @@ class GymGame:
         self.id, self.name, self.time_limit = source.id, source.name, source.time_limit
         self.spec = self._translator.spec
 
-    def make(self, streams: NDArray[np.int32]) -> GymBatch:
-        return GymBatch(self._source, self._translator, Clock.start(streams))
+    def make(
+        self, streams: NDArray[np.int32], subprocesses: bool = False
+    ) -> GymBatch | InProcesses:
+        clock = Clock.start(streams)
+        return open_batch(self._source, self._translator, clock, subprocesses=subprocesses)
+
+    def check_shares_a_process(self) -> None:
+        check_shares_a_process(self._source, self._translator)
 
 
 class _Translator:

@@ -50,7 +50,10 @@ class Images:
         (keys,) = images
         ignored = tuple(_location(other) for other in parts if other != keys)
         shape, is_boolean = pictures[keys].shape, pictures[keys].dtype == bool
-        return cls(keys, shape, _has_channels_first(what, shape), is_boolean, ignored)
+        # A grid of booleans, as in MinAtar, can have as many channels as rows and columns.
+        is_grid = is_boolean and len(shape) == 3 and len(set(shape)) == 1
+        channels_first = not is_grid and _has_channels_first(what, shape)
+        return cls(keys, shape, channels_first, is_boolean, ignored)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -55,7 +55,10 @@ def open_source(env: str | Factory) -> Source:
         raise InputError(
             f"expected a Gymnasium id or a function that makes a new environment, got {env!r}"
         )
-    make = partial(_make, registered_id or env)
+    # A subprocess has not seen the id being registered, so it is given what the id stands for.
+    make = partial(
+        _make, gymnasium.spec(registered_id.rpartition(":")[2]) if registered_id else env
+    )
     with closing(make()) as probe:
         label = probe.spec.id if probe.spec else type(probe.unwrapped).__name__
         limited = probe.has_wrapper_attr("_max_episode_steps")  # only registered ones have a spec
@@ -131,9 +134,9 @@ def _import_known_package(name: str) -> None:
                 raise InputError(f"{name} needs `pip install {package}`: {error}") from error
 
 
-def _make(env: str | Factory) -> Env:
+def _make(env: Any) -> Env:
     try:
-        made = gymnasium.make(env, disable_env_checker=True) if isinstance(env, str) else env()
+        made = env() if callable(env) else gymnasium.make(env, disable_env_checker=True)
     except gymnasium.error.Error as error:
         raise InputError(f"Gymnasium cannot make the environment: {error}") from error
     if not isinstance(made, gymnasium.Env):

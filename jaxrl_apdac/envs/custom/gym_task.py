@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from jaxrl_apdac.base.interface import InputError, Tree, VectorEnv
 from jaxrl_apdac.envs.control.task import Task, View
 from jaxrl_apdac.envs.custom import validation
-from jaxrl_apdac.envs.custom.gym_batch import GymBatch, try_out
+from jaxrl_apdac.envs.custom.gym_batch import check_shares_a_process, open_batch, try_out
 from jaxrl_apdac.envs.custom.gym_images import Images, is_picture
 from jaxrl_apdac.envs.custom.gym_source import (
     Factory,
@@ -35,6 +35,7 @@ def gymnasium_task(
     name: str,
     distractors: int = 0,
     value_range: tuple[float, float] = (-math.inf, math.inf),
+    subprocesses: bool = False,
 ) -> Task:
     """Make a task for APRiL from a Gymnasium id, or from a function that makes an environment.
 
@@ -48,6 +49,7 @@ def gymnasium_task(
         name: The folder that runs are kept in.
         distractors: How many of the last rows are objects that do not matter to the task.
         value_range: Bounds on the discounted return, to which the critics' targets are clipped.
+        subprocesses: Give each environment a process of its own.
     """
     name, value_range = validation.checked_name(name), validation.checked_value_range(value_range)
     source = open_source(env)._replace(name=name)
@@ -57,6 +59,8 @@ def gymnasium_task(
         raise InputError(f"distractors must be below the {len(matrix)} objects, got {distractors}")
     translator = _Translator(images, _checked_action_space(source), matrix, images.shape[:2])
     try_out(source, translator)
+    if not subprocesses:
+        check_shares_a_process(source, translator)
     height, width, channels = images.shape
     code = registered_code(source.id) if source.id else env
     return _GymTask(
@@ -72,6 +76,7 @@ def gymnasium_task(
         made_from=(code, matrix, distractors, value_range),
         source=source,
         translator=translator,
+        subprocesses=subprocesses,
     )
 
 
@@ -177,8 +182,10 @@ class _Translator:
 class _GymTask(Task):
     source: Source
     translator: _Translator
+    subprocesses: bool
 
     def _batch(self, clock: Clock, view: View, threads: int) -> VectorEnv:
         # An agent that reads the state gets one pixel, which keeps its replay small.
         crop = slice(None if view.image_size == self.image_size else view.image_size)
-        return GymBatch(self.source, replace(self.translator, crop=crop), clock)
+        translator = replace(self.translator, crop=crop)
+        return open_batch(self.source, translator, clock, subprocesses=self.subprocesses)

@@ -11,7 +11,13 @@ import numpy as np
 from jaxrl_apdac.base.interface import InputError, MakeEnv, Tree
 from jaxrl_apdac.envs.custom.gym_batch import GymGame
 from jaxrl_apdac.envs.procgen import ALL_LEVELS, Procgen, choose_difficulty, fixed_levels
-from jaxrl_apdac.families.ppo.settings import LevelConfig, first_test_level
+from jaxrl_apdac.envs.wrappers import stack_frames
+from jaxrl_apdac.families.ppo.carrying import Seen, carrying_games, carrying_policy
+from jaxrl_apdac.families.ppo.settings import (
+    LevelConfig,
+    RolloutConfig,
+    first_test_level,
+)
 from jaxrl_apdac.networks.rebuilding import PolicyNetwork
 from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.policies.film import gif, in_batches, newest_in_colour
@@ -22,6 +28,12 @@ from jaxrl_apdac.training.evaluate import Episodes, Evaluator
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.settings import Settings
 from jaxrl_apdac.training.status import Tick
+
+
+def as_seen(make_env: MakeEnv, settings: Settings[Any], network: PolicyNetwork) -> MakeEnv:
+    """The games as a run's network takes them: with their frames stacked, and beside its carry."""
+    stacked = stack_frames(make_env, settings.section(RolloutConfig).frame_stack)
+    return carrying_games(stacked, network.carry_size)
 
 
 class PPOSets(Sets):
@@ -38,7 +50,10 @@ class PPOSets(Sets):
     ) -> None:
         self.names, self.network, self.options = list(games), network, settings.options
         self.facts = () if isinstance(settings.environment, GymGame) else ("level",)
-        self._games, self._evaluator = games, Evaluator(network.act, execution)
+        self._games = {name: as_seen(make, settings, network) for name, make in games.items()}
+        self._channels = network.frame_shape[-1] // settings.section(RolloutConfig).frame_stack
+        policy = carrying_policy(network.step) if network.carry_size else network.act
+        self._evaluator = Evaluator(policy, execution)
 
     def play(
         self,
@@ -70,10 +85,9 @@ class PPOSets(Sets):
 
         weights, gates = jax.device_put(self.network.weights(saved.weights)), []
         for number, (obs, level) in enumerate(zip(episodes, played.info["level"][0], strict=True)):
-            insight, frames = (
-                in_batches(partial(self._look_inside, weights), obs),
-                newest_in_colour(obs),
-            )
+            seen = obs if isinstance(obs, Seen) else Seen(obs, None)
+            insight = in_batches(lambda rows: self._look_inside(weights, *rows), seen)
+            frames = newest_in_colour(seen.frames[..., -self._channels :])
             panels = {f"level {level}" if self.facts else "frame": frames}
             panels["policy saliency"] = overlay(frames, insight.policy)
             panels["value saliency"] = overlay(frames, insight.value)
@@ -119,5 +133,6 @@ def gymnasium_player(
     settings: Settings[GymGame], network: PolicyNetwork, request: Request, execution: Execution
 ) -> Player:
     request.allow_only("a Gymnasium environment", "eval_seed")
-    games = {"test": settings.environment.make}
+    subprocesses = settings.section(RolloutConfig).subprocesses
+    games = {"test": partial(settings.environment.make, subprocesses=subprocesses)}
     return Player.of(PPOSets(settings, network, execution, games), request)

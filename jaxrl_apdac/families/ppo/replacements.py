@@ -13,6 +13,7 @@ from jaxrl_apdac.base.checks import match
 from jaxrl_apdac.base.config import settings_of
 from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.families.ppo.settings import NetworkConfig
+from jaxrl_apdac.networks.running import check_module
 from jaxrl_apdac.runs.records import Departure
 from jaxrl_apdac.training.settings import Settings
 
@@ -30,8 +31,7 @@ def with_replacements(
 ) -> Settings[Any]:
     """The run then records each replacement in place of the settings that it makes idle."""
     if network is not None:
-        if not isinstance(network, nn.Module):
-            raise InputError(f"network must be an instance of a Linen module, got {network!r}")
+        check_module("network", network)
         change = {"network": lambda config, standard: network}
         settings = _replaced(settings, flags, "network", type(network).__name__, network, change)
     if optimizer is not None:

@@ -24,6 +24,7 @@ from jaxrl_apdac.envs.procgen import (
 )
 from jaxrl_apdac.families.family import Family
 from jaxrl_apdac.families.methods import PROCGEN_METHODS
+from jaxrl_apdac.networks.impala import blocks_by_stage
 from jaxrl_apdac.runs.records import SettingValues
 from jaxrl_apdac.training.settings import Settings
 
@@ -48,12 +49,18 @@ _FAST: Values = {
     "advantage_coef": 0.25,
     "order_coef": 0.001,
     "classifier_hidden": 0,
+    "auxiliary_epochs": 1,
+    "auxiliary_minibatches": 8,
 }
 _PRESETS: dict[str, Values] = {
     "paper": {},
     "fast": _FAST,
     "strong": {"width": 2.0, "pooling": "average"},
 }
+_ADDITIONS = {"memory": ("gru", "gru"), "level_replay": (True, "plr"), "augment": ("crop", "drac")}
+"""The value of each setting that adds a word to a run's name, and that word."""
+_GYMNASIUM_ONLY = ("bootstrap_time_limits", "subprocesses")
+_MOST_CHOSEN_LEVELS = 10_000  # each choice reads them all
 _registered = cache(GymGame)
 """Opening a game makes an environment, and a sweep asks for the same one many times."""
 
@@ -66,6 +73,10 @@ class RolloutConfig(Config):
     """How many steps each environment plays in an iteration."""
     bootstrap_time_limits: bool = False
     """Count the last frame's value at a time limit. Only Gymnasium has this, and turns it on."""
+    frame_stack: Count = 1
+    """How many of the latest frames the agent sees, side by side in the channels."""
+    subprocesses: bool = False
+    """Give each Gymnasium environment a process, if it is slow or cannot share one, or a thread."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,9 +91,14 @@ class NetworkConfig(Config):
     """Whether the last feature map is flattened or averaged."""
     embedding: Count = 256
     """Units of the dense layer before the heads."""
+    blocks: str = "2,2,2"
+    """How many residual blocks each of the three stages has."""
+    memory: Literal["none", "gru"] = "none"
+    """A recurrent layer after that one, which is cleared at the end of an episode."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        blocks_by_stage(self.blocks)
         if self.width % 0.25:
             why = "so that attention can reduce its channels by 8"
             raise SettingError("width", f"must be a multiple of 0.25, {why}; got {self.width}")
@@ -104,6 +120,8 @@ class LevelConfig(Config):
     """Draw every level in the same theme."""
     use_monochrome_assets: bool = False
     """Draw plain rectangles in place of sprites."""
+    level_replay: bool = False
+    """Choose the training levels by Prioritized Level Replay (PLR), and not uniformly."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -144,10 +162,13 @@ class PPOFamily[Environment](Family[Environment]):
     methods, default_method = PROCGEN_METHODS, "apdac"
     presets, paper_preset = _PRESETS, "paper"
     configs: tuple[type, ...] = (RolloutConfig, NetworkConfig)
+    named_settings: Collection[str] = tuple(_ADDITIONS)
 
     def refuse_idle(self, environment: Environment, values: Values, given: Values) -> None:
         if "muon_rate" in given and values.get("optimizer") != "muon":
             raise SettingError("muon_rate", "has no effect without --optimizer muon")
+        if "augment_coef" in given and values.get("augment") == "none":
+            raise SettingError("augment_coef", "has no effect without --augment crop")
 
     def complete(self, environment: Environment, values: Values, given: Values) -> Values:
         """A preset that anneals does so over the run's own budget, and fine-tuning is gentle."""
@@ -165,8 +186,13 @@ class PPOFamily[Environment](Family[Environment]):
         return {name: x if name in given else changes.get(name, x) for name, x in values.items()}
 
     def record(self, environment: Environment, values: Values) -> SettingValues:
-        idle = () if values.get("optimizer") == "muon" else ("muon_rate",)
+        idle = [] if values.get("optimizer") == "muon" else ["muon_rate"]
+        idle += ["augment_coef"] if values.get("augment") == "none" else []
         return super().record(environment, {k: x for k, x in values.items() if k not in idle})
+
+    def run_name(self, values: Values) -> str:
+        additions = [word for name, (on, word) in _ADDITIONS.items() if values.get(name) == on]
+        return "-".join([super().run_name(values), *additions])
 
     def check(self, settings: Settings[Environment]) -> None:
         config = settings.section(settings.method.config)
@@ -188,10 +214,10 @@ class _Procgen(PPOFamily[str]):
     builder = "jaxrl_apdac.families.ppo.build:build_procgen"
     player = "jaxrl_apdac.families.ppo.play:procgen_player"
     examples = GAMES
-    named_settings = ("difficulty", *SWITCHES)
+    named_settings = ("difficulty", *SWITCHES, *_ADDITIONS)
     shapeless_settings = (
         *("env", "num_levels", "start_level", "value_epochs", "value_every"),
-        *named_settings,
+        *("difficulty", *SWITCHES, "level_replay"),
     )
 
     def names(self) -> Collection[str]:
@@ -215,8 +241,18 @@ class _Procgen(PPOFamily[str]):
 
     def refuse_idle(self, environment: str, values: Values, given: Values) -> None:
         super().refuse_idle(environment, values, given)
-        if values["bootstrap_time_limits"]:
-            raise SettingError("bootstrap_time_limits", "has no effect on Procgen")
+        for name in filter(values.get, _GYMNASIUM_ONLY):
+            raise SettingError(name, "has no effect on Procgen")
+
+    def check(self, settings: Settings[str]) -> None:
+        super().check(settings)
+        levels = settings.section(LevelConfig)
+        if levels.level_replay and settings.method.level_chooser:
+            raise SettingError(
+                "level_replay", f"would replace {settings.method.name}'s own chooser"
+            )
+        if levels.level_replay and not 0 < levels.num_levels <= _MOST_CHOSEN_LEVELS:
+            raise SettingError("level_replay", f"needs 1 to {_MOST_CHOSEN_LEVELS:,} --num-levels")
 
     def implied(self, values: Values) -> Values:
         if match(values["difficulty"], ["hard"]) is None:
@@ -235,7 +271,7 @@ class _Procgen(PPOFamily[str]):
     def record(self, environment: str, values: Values) -> SettingValues:
         """A switch for the game's look is recorded only if it is not at its default."""
         usual = SWITCHES.keys() - config_from(LevelConfig, values).changed_switches().keys()
-        usual.add("bootstrap_time_limits")
+        usual.update(_GYMNASIUM_ONLY)
         return super().record(environment, {k: x for k, x in values.items() if k not in usual})
 
     def run_name(self, values: Values) -> str:
@@ -265,6 +301,11 @@ class _Gymnasium(PPOFamily[GymGame]):
 
     def preset_values(self, environment: GymGame, preset: str) -> Values:
         return {**self.presets[preset], "bootstrap_time_limits": True}
+
+    def check(self, settings: Settings[GymGame]) -> None:
+        super().check(settings)
+        if settings.method.level_chooser:
+            raise InputError(f"{settings.method.name} chooses levels, which only Procgen has")
 
     def users_code(self, env: object, environment: GymGame) -> object:
         return registered_code(environment.id) if environment.id else env

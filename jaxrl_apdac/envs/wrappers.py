@@ -1,0 +1,129 @@
+"""What can be put around any batch of environments: a stack of frames, and subprocesses."""
+
+import multiprocessing
+import resource
+import signal
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxrl_apdac.base.interface import EnvSpec, MakeEnv, TimeStep, VectorEnv
+from jaxrl_apdac.ops.trees import Named, joined_rows
+
+
+def stack_frames(make_env: MakeEnv, frames: int) -> MakeEnv:
+    if frames == 1:
+        return make_env
+    return lambda streams, **more: _FrameStack(make_env(streams, **more), frames)
+
+
+def stacked_spec(spec: EnvSpec, frames: int) -> EnvSpec:
+    *size, channels = spec.obs.shape
+    return spec._replace(obs=jax.ShapeDtypeStruct((*size, frames * channels), spec.obs.dtype))
+
+
+class _FrameStack:
+    """The newest frame's channels come last. An episode opens with its first frame repeated."""
+
+    def __init__(self, env: VectorEnv, frames: int) -> None:
+        self._env, self._count = env, frames
+        self._frames: list[NDArray[np.uint8]] = []
+
+    def reset(self) -> TimeStep:
+        step = self._env.reset()
+        return self._stacked(step, [step.obs] * (self._count - 1))
+
+    def step(self, actions: NDArray[Any], active: NDArray[np.bool_] | None = None) -> TimeStep:
+        return self._stacked(self._env.step(actions, active), self._frames[1:])
+
+    def snapshot(self) -> Named:
+        return self._env.snapshot() | {"earlier_frames": np.stack(self._frames[:-1], 1)}
+
+    def restore(
+        self, snapshot: Mapping[str, NDArray[Any]], progress: Callable[[float], None]
+    ) -> TimeStep:
+        earlier = list(snapshot["earlier_frames"].swapaxes(0, 1))
+        return self._stacked(self._env.restore(snapshot, progress), earlier)
+
+    def _stacked(self, step: TimeStep, earlier: list[NDArray[np.uint8]]) -> TimeStep:
+        is_cut = step.final_obs is not None and step.truncated.any()
+        final = _joined_channels([*earlier, step.final_obs]) if is_cut else None
+        if (ended := step.terminated | step.truncated).any():
+            earlier = [frame.copy() for frame in earlier]
+            for frame in earlier:
+                frame[ended] = step.obs[ended]
+        self._frames = [*earlier, step.obs]
+        return step._replace(obs=_joined_channels(self._frames), final_obs=final)
+
+
+def _joined_channels(frames: Sequence[NDArray[np.uint8]]) -> NDArray[np.uint8]:
+    """NumPy copies whole pixels several times as fast as their few channels."""
+    pixels = [np.ascontiguousarray(x).view(f"V{x.shape[-1]}") for x in frames]
+    return np.concatenate(pixels, -1).view(np.uint8)
+
+
+class InProcesses:
+    """A batch whose environments each have a process, and step on its main thread.
+
+    Each of `makers` gives a batch of one. The processes end when this batch is dropped.
+    """
+
+    def __init__(self, makers: Sequence[Callable[[], VectorEnv]]) -> None:
+        # A process takes three open files, and the usual soft limit is 1,024.
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        # Forking beside JAX's threads can hang. A server without threads imports all this once.
+        multiprocessing.set_forkserver_preload(["__main__", __name__])
+        self._workers = gymnasium.vector.AsyncVectorEnv(
+            [partial(_Worker, make, row) for row, make in enumerate(makers)],
+            shared_memory=False,
+            context="forkserver",
+        )
+        self.close = weakref.finalize(self, self._workers.close)
+
+    def reset(self) -> TimeStep:
+        return self._time_step("reset")
+
+    def step(self, actions: NDArray[Any], active: NDArray[np.bool_] | None = None) -> TimeStep:
+        return self._time_step("step", actions, active)
+
+    def snapshot(self) -> Named:
+        return joined_rows(self._workers.call("run", "snapshot"))
+
+    def restore(
+        self, snapshot: Mapping[str, NDArray[Any]], progress: Callable[[float], None]
+    ) -> TimeStep:
+        return self._time_step("restore", dict(snapshot))
+
+    def _time_step(self, method: str, *arrays: Any) -> TimeStep:
+        rows = self._workers.call("run", method, *arrays)
+        step: TimeStep = jax.tree.map(lambda *parts: np.concatenate(parts), *rows)
+        return step
+
+
+class _Worker(gymnasium.Env[Any, Any]):
+    """Gymnasium makes one of these in the parent too, so the game waits for the first call."""
+
+    observation_space = action_space = gymnasium.spaces.Discrete(1)
+
+    def __init__(self, make: Callable[[], VectorEnv], row: int) -> None:
+        self._make, self._row = make, slice(row, row + 1)
+        self._batch: VectorEnv | None = None
+
+    def run(self, method: str, *arrays: Any) -> Any:
+        """Call a method of the batch, with this worker's row of each array."""
+        if self._batch is None:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # The run saves before it stops.
+            self._batch = self._make()
+        own = jax.tree.map(lambda x: x[self._row], arrays)
+        progress = [lambda share: None] if method == "restore" else []
+        return getattr(self._batch, method)(*own, *progress)
+
+    def close(self) -> None:
+        self._batch = None
