@@ -69,6 +69,8 @@ class AprilConfig(OffPolicyConfig):
     """In the pixel attention's loss, the background counts as much as this many objects."""
     random_shift: CountFromZero = 0
     """Shift replayed images by up to this many pixels; 0 turns it off."""
+    imitation_batch: CountFromZero = 0
+    """Unless 0, the pixel agent has no critic, and copies the state agent on so many of a batch."""
 
 
 class DDPGState(LearnerState):
@@ -88,6 +90,11 @@ class DDPG(Learner[DDPGState]):
 
     config: AprilConfig
     critic: nn.Module
+
+    @property
+    def imitates(self) -> bool:
+        """Whether it learns to repeat its batches' actions, which are then the state agent's."""
+        return self.name == "pixel" and self.config.imitation_batch > 0
 
     def learning_rate(self, network: str) -> float:
         c = self.config
@@ -111,7 +118,8 @@ class DDPG(Learner[DDPGState]):
         params = self.policy.init(policy_key, self.view(obs))
         action = self.policy.act(params, self.view(obs))
         checked_output("the actor's output", action, (1, num_actions))
-        params["critic"] = weights_only(self.critic.init(critic_key, obs["state"], action))
+        if not self.imitates:
+            params["critic"] = weights_only(self.critic.init(critic_key, obs["state"], action))
         noise = jnp.float32(self.config.noise_start)
         explorer = jax.tree.map(jnp.copy, exploration.perturb(params["actor"], noise, noise_key))
         return self.start(DDPGState, params, explorer=explorer, noise=noise)
@@ -133,16 +141,17 @@ class DDPG(Learner[DDPGState]):
     ) -> tuple[Params, Metrics]:
         """Both of the attention's losses meet at its output, so one backward pass serves them."""
         params, inputs = state.params, self.view(batch.obs)
-        (critic, value), of_critic = jax.value_and_grad(self._critic_loss, has_aux=True)(
-            params["critic"], state.target, batch
-        )
+        grads, metrics = {}, {}
+        if not self.imitates:
+            gradient = jax.value_and_grad(self._critic_loss, has_aux=True)
+            (critic, value), grads["critic"] = gradient(params["critic"], state.target, batch)
+            metrics = {"loss/critic": critic, "value": value}
         attention, pull_back = jax.vjp(lambda params: self.policy.attend(params, inputs), params)
         actor_gradient = jax.value_and_grad(self._actor_loss, (0, 1), has_aux=True)
-        (actor, output_size), (of_actor, of_mask) = actor_gradient(
-            params["actor"], attention, state, batch.obs
+        (actor, output_size), (grads["actor"], of_mask) = actor_gradient(
+            params["actor"], attention, state, batch
         )
-        grads = {"critic": of_critic, "actor": of_actor}
-        metrics = {"loss/critic": critic, "loss/actor": actor, "value": value, "drive": output_size}
+        metrics |= {"loss/actor": actor, "drive": output_size}
         if attention is not None:
             of_mask = self.attention_value_coef * of_mask
             metrics["grad_norm/mask_from_critic"] = jnp.linalg.norm(of_mask.ravel())
@@ -168,14 +177,17 @@ class DDPG(Learner[DDPGState]):
         return critic_loss(value, *outcome, discount, self.config.value_range), value.mean()
 
     def _actor_loss(
-        self, actor: Tree, attention: Array | None, state: DDPGState, obs: Tree
+        self, actor: Tree, attention: Array | None, state: DDPGState, batch: Transition
     ) -> tuple[Array, Array]:
         """Return the actor's loss and the mean size of its output before tanh."""
-        c, inputs = self.config, self.view(obs)
+        c, inputs = self.config, self.view(batch.obs)
         coef = c.saturation_coef if self.name == "pixel" else c.state_saturation_coef
 
         def loss(output: Array) -> Array:
-            value = self._value(state.params["critic"], obs, jnp.tanh(output))
+            if self.imitates:
+                value = -jnp.sum((jnp.tanh(output) - batch.action) ** 2, -1)
+            else:
+                value = self._value(state.params["critic"], batch.obs, jnp.tanh(output))
             return actor_loss(value, output, coef)
 
         output = self.policy.output({"actor": actor}, inputs, attention)

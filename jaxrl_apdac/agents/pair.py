@@ -71,7 +71,8 @@ class Pair(ABC):
         """For how many steps after the warm-up the share of random actions keeps falling."""
         return 0
 
-    def augment(self, name: str, batch: Transition, key: Array) -> Transition:
+    def prepare(self, name: str, state: PairState, batch: Transition, key: Array) -> Transition:
+        """The batch as one learner should see it."""
         return batch
 
     def agent(self) -> Agent[PairState, Batches]:
@@ -130,7 +131,7 @@ class Pair(ABC):
             rate = self.deployed.learning_rate("actor") * share * thawed
             metrics["learning_rate"] = jnp.float32(rate)
         for name, learner in self.learners.items():
-            batch = self.augment(name, self._batch_for(name, state, batches), key)
+            batch = self.prepare(name, state, self._batch_for(name, state, batches), key)
             loss, of_target = self.attention_loss(name, state, batch.obs)
             grads, terms = learner.gradients(state.learners[name], batch, loss)
             learners[name] = learner.descend(state.learners[name], grads, share, thawed)

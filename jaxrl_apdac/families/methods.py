@@ -121,7 +121,7 @@ _STATE_AGENT = (
     *("scale_attention", "entropy_coef", "entropy_delay"),
 )
 _PIXEL_AGENT = (
-    *("image_size", "object_radius", "centre_images", "random_shift"),
+    *("image_size", "object_radius", "centre_images", "random_shift", "clutter"),
     *("actor_layers", "actor_hidden", "actor_learning_rate", "saturation_coef"),
 )
 _PIXEL_ATTENTION = (
@@ -138,7 +138,7 @@ _BASELINE = replace(
     label="Baseline",
     style=Style(BLUE, "s"),
     agents=("pixel",),
-    omits=(*_STATE_AGENT, *_PIXEL_ATTENTION),
+    omits=(*_STATE_AGENT, *_PIXEL_ATTENTION, "imitation_batch"),
 )
 _STATE = replace(
     _APRIL,
@@ -146,7 +146,7 @@ _STATE = replace(
     label="State",
     style=Style(GREY, "d"),
     agents=("state",),
-    omits=(*_PIXEL_AGENT, *_PIXEL_ATTENTION),
+    omits=(*_PIXEL_AGENT, *_PIXEL_ATTENTION, "imitation_batch"),
 )
 
 _ABLATIONS = ablations(

@@ -131,12 +131,3 @@ class Plan:
     @property
     def seeds(self) -> range:
         return self.host.share(self.options.seed_numbers())
-
-
-def seed_disk(snapshot: int, policy: int, iterations: int) -> int:
-    """The bytes of a seed's folder, given those of one snapshot and of the policy.
-
-    It keeps two checkpoints while a third is written, and two policies while one replaces the
-    other. The metrics and the small files add a little.
-    """
-    return 3 * snapshot + 2 * policy + 2000 * iterations + 10**6

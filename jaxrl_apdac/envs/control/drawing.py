@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,8 @@ from jax.scipy.spatial.transform import Rotation
 from jaxtyping import Float
 from numpy.typing import NDArray
 
+from jaxrl_apdac.envs.control.clutter import clutter
+from jaxrl_apdac.envs.control.stock_look import StockRenderer, StockScene
 from jaxrl_apdac.envs.control.task import MAX_EXTRA_DISTRACTORS, View
 from jaxrl_apdac.envs.episodes import Clock, Frames, Rows, episode_seed
 from jaxrl_apdac.envs.videos.bank import Clips
@@ -28,6 +30,7 @@ from jaxrl_apdac.raycast.scene import (
     trace,
 )
 
+_STEPS_PER_CLUTTER = 25
 _MAX_REPEAT = 3.0
 _MAX_SPECULAR = 0.6
 _MAX_REFLECTANCE = 0.3
@@ -97,6 +100,12 @@ class Painter(NamedTuple):
     view: View
     objects: int | None
     """The highest label in a scene. It is None if `build_scene` adds the extra distractors."""
+    stock: StockRenderer | None = None
+
+    def with_stock(self, scene: StockScene) -> "Painter":
+        """Open MuJoCo's renderer, if the view asks for it. The labels stay the ray-caster's."""
+        renderer = StockRenderer(scene, self.view.image_size) if self.view.stock else None
+        return self._replace(stock=renderer)
 
     def draw(
         self,
@@ -104,12 +113,24 @@ class Painter(NamedTuple):
         clock: Clock,
         position: NDArray[np.floating],
         rotation: NDArray[np.floating],
+        batch: Any,
     ) -> Frames:
         poses = position.astype(np.float32), rotation.astype(np.float32)
         backdrops = None if self.view.clips is None else _clip_frames(self.view.clips, clock)
-        without_clips = self._replace(view=self.view._replace(clips=None))
-        frames: Frames = draw_rows(rows, clock, poses, backdrops, without_clips)
-        return frames
+        static = self._replace(view=self.view._replace(clips=None, stock=False), stock=None)
+        images, labels = draw_rows(rows, clock, poses, backdrops, static)
+        if self.stock:
+            geoms, cameras, _ = jax.device_get(_scenes(clock, poses, static))
+            images = jnp.asarray(self.stock.draw(rows, batch, geoms, cameras))
+        return images, labels
+
+
+@partial(jax.jit, static_argnames="painter")
+def _scenes(clock: Clock, poses: tuple[Array, Array], painter: Painter) -> Scene:
+    def build(clock: Clock, position: Array, rotation: Array) -> Scene:
+        return painter.build_scene(clock, position, rotation.reshape(-1, 3, 3), painter.view)
+
+    return jax.vmap(build)(clock, *poses)
 
 
 @partial(jax.jit, static_argnames="painter")
@@ -123,10 +144,23 @@ def draw_rows(
         geoms, camera, look = painter.build_scene(clock, position, rotation.reshape(-1, 3, 3), view)
         image, hit = trace(geoms, camera, look, height=side, width=side)
         labels = jnp.append(geoms.label, 0).astype(jnp.uint8)[hit]
+        is_floor_or_sky = jnp.append((geoms.shape == Shape.PLANE) & (geoms.label == 0), True)[hit]
         if backdrop is not None:
-            is_floor_or_sky = jnp.append((geoms.shape == Shape.PLANE) & (geoms.label == 0), True)
             resized = jax.image.resize(backdrop.astype(jnp.float32), image.shape, "linear")
-            image = jnp.where(is_floor_or_sky[hit, None], resized.round().astype(jnp.uint8), image)
+            image = jnp.where(is_floor_or_sky[..., None], resized.round().astype(jnp.uint8), image)
+        if view.clutter:
+            # Like the scene's own look, the backdrop changes within a long episode.
+            period, step = jnp.divmod(clock.step, _STEPS_PER_CLUTTER)
+            key = jax.random.fold_in(jax.random.fold_in(clock.keys()[0], 2), period)
+            chance_key, clutter_key = jax.random.split(key)
+            image = jax.lax.cond(
+                jax.random.bernoulli(chance_key, view.clutter),
+                lambda x: jnp.where(
+                    is_floor_or_sky[..., None], clutter(clutter_key, step, side), x
+                ),
+                lambda x: x,
+                image,
+            )
         if view.extra_distractors and painter.objects is not None:
             extra_image, extra_labels = _draw_distractors(clock, view, painter.objects + 1)
             shown = (labels == 0) & (extra_labels > 0)

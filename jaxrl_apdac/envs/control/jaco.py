@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from jaxrl_apdac.envs.control import physics
 from jaxrl_apdac.envs.control.drawing import Scene, Sector, random_look
 from jaxrl_apdac.envs.control.solids import capsule, placed, solids
+from jaxrl_apdac.envs.control.stock_look import StockScene
 from jaxrl_apdac.envs.control.task import MAX_EXTRA_DISTRACTORS, DrawnTask, View
 from jaxrl_apdac.envs.episodes import Clock, Rows
 from jaxrl_apdac.raycast.scene import Geoms, Shape
@@ -40,6 +41,10 @@ _FOCUS = (0.0, 0.0, 0.3)
 
 @cache
 def _model() -> physics.Model:
+    return _spec().compile()
+
+
+def _spec() -> physics.Spec:
     arm = physics.load_spec("third_party/kinova/jaco_arm.xml")
     hand = physics.load_spec("third_party/kinova/jaco_hand.xml")
     import mujoco
@@ -54,7 +59,38 @@ def _model() -> physics.Model:
     physics.use_servos(arm, {f"joint_{i + 1}": large if i < 3 else small for i in range(_JOINTS)})
     for _ in range(_OBJECTS):
         arm.worldbody.add_body(mocap=True)
-    return arm.compile()
+    return arm
+
+
+def _stock_model() -> physics.Model:
+    """The arm in its own materials, with dm_control's sky, floor and colours around it."""
+    import mujoco
+
+    spec, suite = _spec(), physics.load_spec("suite/walker.xml")
+    for old in map(suite.texture, ("skybox", "grid")):
+        names = "name", "type", "builtin", "rgb1", "rgb2", "width", "height", "mark", "markrgb"
+        spec.add_texture(**{name: getattr(old, name) for name in names})
+    grid = spec.add_material(name="floor", texuniform=True, reflectance=0.2)
+    grid.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = "grid"
+    spec.worldbody.add_geom(type=Shape.PLANE, size=[_FLOOR_SIZE] * 3, material="floor")
+    spec.worldbody.add_light(pos=(0, 0, 3))
+    spec.visual.headlight.ambient = suite.visual.headlight.ambient
+    corners = _SOLIDS[Shape.DIAMOND][0] * np.vstack([np.eye(3), -np.eye(3)])
+    spec.add_mesh(name="diamond", uservert=corners.ravel())
+    target, *distractors = spec.worldbody.bodies[-_OBJECTS:]
+    target.add_geom(type=mujoco.mjtGeom.mjGEOM_MESH, meshname="diamond", rgba=(0.6, 0.3, 0.3, 1))
+    for body in distractors:
+        body.add_geom(type=Shape.BOX, size=(1, 1, 1), rgba=(0.3, 0.5, 0.7, 1))
+    return spec.compile()
+
+
+def _dress(model: physics.Model, data: physics.Data, geoms: Geoms) -> None:
+    """Turn the objects, and give the distractors this episode's shapes."""
+    from scipy.spatial.transform import Rotation
+
+    model.geom_type[1 - _OBJECTS :] = geoms.shape[1 - _OBJECTS :]
+    model.geom_size[1 - _OBJECTS :] = geoms.size[1 - _OBJECTS :]
+    data.mocap_quat[:] = Rotation.from_matrix(geoms.rotation[-_OBJECTS:]).as_quat(scalar_first=True)
 
 
 def _objects(key: Array) -> Geoms:
@@ -123,7 +159,8 @@ def _scene(clock: Clock, position: Array, rotation: Array, view: View) -> Scene:
     return geoms, camera, look._replace(materials=materials)
 
 
-ROBOT = physics.Robot(_model, 0.3, _start, _state, _outcome, _scene, objects=None)
+_STOCK = StockScene(_stock_model, _dress)
+ROBOT = physics.Robot(_model, 0.3, _start, _state, _outcome, _scene, objects=None, stock=_STOCK)
 
 JACO = DrawnTask(
     name="jaco",

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.envs.control.drawing import Painter, SceneBuilder
+from jaxrl_apdac.envs.control.stock_look import StockScene
 from jaxrl_apdac.envs.control.task import View
 from jaxrl_apdac.envs.episodes import Clock, Frames, Rows, Snapshot
 from jaxrl_apdac.ops.trees import map_rows
@@ -46,6 +47,7 @@ class Robot(NamedTuple):
     scene: SceneBuilder
     objects: int | None
     """As in `Painter`."""
+    stock: StockScene
 
 
 def load_spec(path: str) -> Spec:
@@ -125,7 +127,7 @@ class RobotWorld:
 
     def __init__(self, robot: Robot, size: int, view: View, threads: int) -> None:
         self._robot = robot
-        self._painter = Painter(robot.scene, view, robot.objects)
+        self._painter = Painter(robot.scene, view, robot.objects).with_stock(robot.stock)
         self._batch = new_batch(robot.model(), size, threads)
 
     def begin(self, rows: Rows, clock: Clock) -> None:
@@ -145,7 +147,8 @@ class RobotWorld:
         return self._robot.state(self._batch).astype(np.float32)
 
     def draw(self, rows: Rows, clock: Clock) -> Frames:
-        return self._painter.draw(rows, clock, self._batch.geom_xpos, self._batch.geom_xmat)
+        batch = self._batch
+        return self._painter.draw(rows, clock, batch.geom_xpos, batch.geom_xmat, batch)
 
     def save(self) -> Snapshot:
         return save_batch(self._batch)

@@ -16,6 +16,7 @@ from jaxrl_apdac.envs.control import physics
 from jaxrl_apdac.envs.control import suite_rules as rules
 from jaxrl_apdac.envs.control.drawing import Painter, Scene, Sector, random_look
 from jaxrl_apdac.envs.control.physics import Batch, Data, Model, Spec, ownership
+from jaxrl_apdac.envs.control.stock_look import StockScene
 from jaxrl_apdac.envs.control.suite_rules import Rewards, forward_speed
 from jaxrl_apdac.envs.control.task import DrawnTask, View
 from jaxrl_apdac.envs.episodes import Clock, Frames, Rows, Snapshot, TwoFrames, World, episode_seed
@@ -59,8 +60,12 @@ class Domain:
 
     @cached_property
     def model(self) -> Model:
+        return self.compile(materials=False)
+
+    def compile(self, *, materials: bool = True) -> Model:
         spec = physics.load_spec(f"suite/{self.name}.xml")
-        physics.remove_materials(spec)
+        if not materials:
+            physics.remove_materials(spec)
         self.edit(spec)
         with warnings.catch_warnings():
             # dm_control's cheetah uses a deprecated attribute, which a user can do nothing about.
@@ -95,7 +100,8 @@ class SuiteWorld:
 
         self._batch = physics.new_batch(self._model, size, threads, "subtree_com")
         self._data = mujoco.MjData(self._model)
-        self._painter = Painter(domain.scene, view, objects=len(domain.state_sizes))
+        painter = Painter(domain.scene, view, objects=len(domain.state_sizes))
+        self._painter = painter.with_stock(StockScene(domain.compile))
 
     def begin(self, rows: Rows, clock: Clock) -> None:
         import mujoco
@@ -139,7 +145,7 @@ class SuiteWorld:
             behind = domain.camera_lag * forward_speed(batch)
             focus[:, 0, 0] -= behind.clip(-_GREATEST_LAG, _GREATEST_LAG)
         position = np.concatenate([batch.geom_xpos, focus], axis=1)
-        return self._painter.draw(rows, clock, position, batch.geom_xmat)
+        return self._painter.draw(rows, clock, position, batch.geom_xmat, batch)
 
     def save(self) -> Snapshot:
         return physics.save_batch(self._batch)

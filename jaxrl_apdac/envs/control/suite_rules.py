@@ -21,6 +21,8 @@ _SPIN_SPEED = 15.0
 
 def loosen_spinner(spec: Spec) -> None:
     spec.joint("hinge").damping[0] = 0.03
+    for name in ("target", "tip"):  # dm_control hides both in this task
+        spec.site(name).rgba = (0, 0, 0, 0)
 
 
 def free_target(spec: Spec) -> None:

@@ -26,6 +26,10 @@ class View(NamedTuple):
     extra_distractors: int
     clips: Clips | None = None
     """Colour clips that take the place of the sky and the floor."""
+    clutter: float = 0.0
+    """The share of the episodes in which generated clutter does."""
+    stock: bool = False
+    """Let MuJoCo draw the images, in the model's own look."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -53,7 +57,7 @@ class Task(ABC):
     has_distractors: bool = False
     """Whether `extra_distractors` can add distractors to its scenes."""
     has_backdrop: bool = False
-    """Whether clips can take the place of its sky and floor."""
+    """Whether it is a MuJoCo scene, whose sky and floor can be replaced."""
     made_from: tuple[object, ...] = ()
     """What a user gave to make it. A run keeps a digest of this, and so notices a change."""
 
@@ -76,6 +80,8 @@ class Task(ABC):
         threads: int = 1,
         first_episode: NDArray[np.int32] | None = None,
         clips: Clips | None = None,
+        clutter: float = 0.0,
+        stock: bool = False,
     ) -> VectorEnv:
         """Make one environment for each integer in `streams`.
 
@@ -97,8 +103,8 @@ class Task(ABC):
             raise InputError(f"threads must be at least 1, got {threads}")
         if clips is not None and not self.has_backdrop:
             raise InputError(f"{self.name} has no sky or floor that clips could replace")
-        view = self.view(image_size, object_radius, extra_distractors)._replace(clips=clips)
-        return self._batch(clock, view, threads)
+        view = self.view(image_size, object_radius, extra_distractors)
+        return self._batch(clock, view._replace(clips=clips, clutter=clutter, stock=stock), threads)
 
     def view(self, image_size: int, radius: float | None, extra: int) -> View:
         """Check the settings for drawing, and fill in the task's default radius."""

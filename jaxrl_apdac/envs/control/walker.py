@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from jaxrl_apdac.envs.control import physics
 from jaxrl_apdac.envs.control.drawing import Scene, Sector, random_look
+from jaxrl_apdac.envs.control.stock_look import StockScene
 from jaxrl_apdac.envs.control.task import DrawnTask, View
 from jaxrl_apdac.envs.episodes import Clock, Rows, TwoFrames, World
 from jaxrl_apdac.raycast.scene import Geoms
@@ -70,7 +71,8 @@ def _scene(clock: Clock, position: Array, rotation: Array, view: View) -> Scene:
     return geoms, *random_look(look_key, model.ngeom, _CAMERA, hip)
 
 
-ROBOT = physics.Robot(_model, 0.5, _start, _state, _outcome, _scene, objects=_BODIES)
+_STOCK = StockScene(lambda: physics.load_spec("suite/walker.xml").compile())
+ROBOT = physics.Robot(_model, 0.5, _start, _state, _outcome, _scene, _BODIES, _STOCK)
 
 
 def _world(size: int, view: View, threads: int) -> World:

@@ -16,6 +16,7 @@ from jaxrl_apdac.envs.control import physics
 from jaxrl_apdac.envs.control.drawing import Painter, Scene
 from jaxrl_apdac.envs.control.physics import Data, Model, Spec
 from jaxrl_apdac.envs.control.solids import Solid, closest, placed, solids
+from jaxrl_apdac.envs.control.stock_look import StockScene
 from jaxrl_apdac.envs.control.task import MAX_EXTRA_DISTRACTORS, DrawnTask, Task, View
 from jaxrl_apdac.envs.custom import validation
 from jaxrl_apdac.envs.custom.mujoco_camera import Framing, ModelCamera
@@ -194,7 +195,8 @@ class _SceneWorld:
         from mujoco.batch import Batch
 
         self._scene, model = scene, scene.model
-        self._painter = Painter(scene.build, view, len(scene.objects.matrix))
+        painter = Painter(scene.build, view, len(scene.objects.matrix))
+        self._painter = painter.with_stock(StockScene(lambda: model))
         try:
             self._batch = Batch(model, size, min(threads, size))
         except ValueError as error:
@@ -231,7 +233,7 @@ class _SceneWorld:
         return self._state.copy()
 
     def draw(self, rows: Rows, clock: Clock) -> Frames:
-        return self._painter.draw(rows, clock, self._position, self._rotation)
+        return self._painter.draw(rows, clock, self._position, self._rotation, self._batch)
 
     def save(self) -> Snapshot:
         return physics.save_batch(self._batch)

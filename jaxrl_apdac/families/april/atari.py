@@ -17,14 +17,10 @@ from jaxrl_apdac.base.method import Method
 from jaxrl_apdac.envs.atari import SIDE, STACK, Atari, GameConfig, Rules
 from jaxrl_apdac.envs.videos.bank import Bank
 from jaxrl_apdac.families.april.atari_settings import BackgroundConfig
-from jaxrl_apdac.families.april.build import (
-    april_networks,
-    as_it_acts,
-    replay_experiment,
-    replay_trainer,
-)
+from jaxrl_apdac.families.april.build import replay_experiment, replay_trainer
 from jaxrl_apdac.families.april.clips import bank_of_run
 from jaxrl_apdac.families.april.settings import feature_maps, layers, method_of, widths
+from jaxrl_apdac.families.build import as_it_acts, assemble
 from jaxrl_apdac.networks.descriptions import Description
 from jaxrl_apdac.networks.rebuilding import AprilActors
 from jaxrl_apdac.ops.trees import Named, bytes_of, map_slices, size_of
@@ -109,23 +105,19 @@ def ddqn_trainer(
     execution: Execution,
     stack: int = STACK,
 ) -> tuple[AprilActors, ReplayTrainer]:
-    network = april_networks(settings, _describe_network(settings, spec), execution)
-    network = for_playing(network, settings, spec)
+    standard = _describe_network(settings, spec)
+    network, agent = assemble(settings, execution, standard, spec, partial(_agent, settings))
     return network, replay_trainer(
         settings,
         execution,
         network,
-        _agent(settings, network, spec, settings.method, settings.agent_config()),
+        agent,
         make_env,
         obs=spec.obs,
         action=jax.ShapeDtypeStruct((), np.int32),
         depths=stack,
         interleaved=True,
     )
-
-
-def for_playing(network: AprilActors, settings: Settings[str], spec: EnvSpec) -> AprilActors:
-    return as_it_acts(network, settings, partial(_agent, settings, network, spec), spec)
 
 
 def _agent(
@@ -160,11 +152,11 @@ def build(settings: Settings[str], execution: Execution) -> Experiment:
     return replay_experiment(
         settings,
         execution,
+        network,
         trainer,
         (outputs, len(method_of(settings).agents) * products),  # the agents learn in turn
         packed=1,
         evaluation=AtariSets(games, network, execution),
-        network=network.description,
         parameters=size_of(trainer.policy_of(agent)),
         sets={"sets": list(AtariSets.names)},
         remedy=(
@@ -275,5 +267,6 @@ def player(
     bank = cache(partial(bank_of_run, settings.recorded, request.clips))
     games = AtariGames(settings, bank, execution.threads)
     games.background("test")  # reports missing clips before anything is written
-    network = for_playing(network, settings, games.rules.spec(games.views))
+    spec = games.rules.spec(games.views)
+    network = as_it_acts(network, settings, spec, partial(_agent, settings))
     return Player.of(AtariSets(games, network, execution), request)

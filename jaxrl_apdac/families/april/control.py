@@ -19,12 +19,7 @@ from jaxrl_apdac.envs.control.task import UNSEEN, Task
 from jaxrl_apdac.envs.videos.bank import Clips, cached_bank, open_bank
 from jaxrl_apdac.envs.videos.decode import COLOUR
 from jaxrl_apdac.envs.videos.listing import survey
-from jaxrl_apdac.families.april.build import (
-    april_networks,
-    as_it_acts,
-    replay_experiment,
-    replay_trainer,
-)
+from jaxrl_apdac.families.april.build import replay_experiment, replay_trainer
 from jaxrl_apdac.families.april.control_settings import TaskConfig, VideoSetConfig
 from jaxrl_apdac.families.april.settings import (
     ReplayConfig,
@@ -33,6 +28,7 @@ from jaxrl_apdac.families.april.settings import (
     method_of,
     widths,
 )
+from jaxrl_apdac.families.build import as_it_acts, assemble
 from jaxrl_apdac.networks.control import normalize_state
 from jaxrl_apdac.networks.descriptions import Description
 from jaxrl_apdac.networks.rebuilding import AprilActors
@@ -55,7 +51,12 @@ _PACKED = 0.25  # twice what Walker2D's frames keep of their size; the other tas
 _EXTRA_DISTRACTORS = {"train": 0, "inter": 0, "ext-4": 4, "ext-8": 8}
 _MEASURE_EVERY = 25  # steps between the frames on which attention is measured
 _FRAMES_PER_SECOND = {"navworld": 4, "jaco": 5}
-_UNSEEN_VIEW: dict[str, Any] = {"image_size": UNSEEN, "extra_distractors": 0, "clips": None}
+_UNSEEN_VIEW: dict[str, Any] = {
+    "image_size": UNSEEN,
+    "extra_distractors": 0,
+    "clips": None,
+    "stock": False,
+}
 _ROWS = 32  # frames at a time, which bounds memory
 _GRACE_SECONDS = 4  # for which a stop waits for a point of the curves
 
@@ -70,11 +71,11 @@ def build(settings: Settings[Task], execution: Execution) -> Experiment:
     return replay_experiment(
         settings,
         execution,
+        network,
         trainer,
         feature_maps(settings.values, "actor_layers", side, channels),
         _PACKED,
         evaluation=evaluation,
-        network=network.description,
         parameters=size_of([learner.params for learner in agent.learners.values()]),
         sets={"sets": list(evaluation.names)},
         remedy=(
@@ -90,14 +91,16 @@ def build(settings: Settings[Task], execution: Execution) -> Experiment:
 def control_trainer(
     settings: Settings[Task], execution: Execution
 ) -> tuple[AprilActors, ReplayTrainer]:
-    network = april_networks(settings, _describe_network(settings), execution)
-    network, task, spec = for_playing(network, settings), settings.environment, env_spec(settings)
+    task, spec, standard = settings.environment, env_spec(settings), _describe_network(settings)
+    network, agent = assemble(settings, execution, standard, spec, partial(_agent, settings))
     return network, replay_trainer(
         settings,
         execution,
         network,
-        _agent(settings, network, settings.method, settings.agent_config()),
-        env_maker(settings, execution.threads),
+        agent,
+        partial(
+            env_maker(settings, execution.threads), clutter=settings.section(TaskConfig).clutter
+        ),
         obs=spec.obs,
         action=jax.ShapeDtypeStruct((spec.num_actions,), np.float32),
         depths={"state": 1, "labels": 1, "image": task.frames},
@@ -105,12 +108,8 @@ def control_trainer(
     )
 
 
-def for_playing(network: AprilActors, settings: Settings[Task]) -> AprilActors:
-    return as_it_acts(network, settings, partial(_agent, settings, network), env_spec(settings))
-
-
 def _agent(
-    settings: Settings[Task], network: AprilActors, method: Method, config: Any
+    settings: Settings[Task], network: AprilActors, spec: EnvSpec, method: Method, config: Any
 ) -> Agent[Any, Any]:
     task = settings.environment
     if settings.section(TaskConfig).clip_values:
@@ -118,7 +117,7 @@ def _agent(
     return method.agent(
         config,
         network.modules,
-        env_spec(settings),
+        spec,
         task.object_matrix,
         teacher=method_of(settings).teacher,
         distractors=len(task.object_matrix) - task.task_objects,
@@ -236,7 +235,7 @@ class ControlSets(Sets):
     def scenes(self, name: str, seed: int, count: int) -> NDArray[np.int32]:
         """Return a row of (stream, episode) for each of a set's first `count` scenes.
 
-        The `ext` sets and `video` have the scenes of `inter`, and differ only when they are drawn.
+        Every set but `train` has the scenes of `inter`, and differs only in how they are drawn.
         """
         if name != "train":
             streams = streams_for(seed, "eval/inter", 0, count)
@@ -247,7 +246,8 @@ class ControlSets(Sets):
 
     def make_env(self, name: str, scenes: NDArray[np.int32], **view: Any) -> VectorEnv:
         clips = self._clips() if self._clips and name == "video" else None
-        view = {"extra_distractors": _EXTRA_DISTRACTORS.get(name, 0), "clips": clips} | view
+        extra = _EXTRA_DISTRACTORS.get(name, 0)
+        view = {"extra_distractors": extra, "clips": clips, "stock": name == "mujoco"} | view
         return self._make_env(scenes[:, 0], first_episode=scenes[:, 1], **view)
 
     def play(
@@ -335,10 +335,15 @@ def player(
     request.allow_only("a control task, whose scenes are fixed --sets", "clips")
     if request.clips and not settings.environment.has_backdrop:
         raise InputError(f"--clips does not apply to {settings.env}, which has no sky or floor")
-    sets = ControlSets(
-        settings, for_playing(network, settings), execution, _clips(settings, request)
-    )
-    return Player.of(sets, request)
+    network = as_it_acts(network, settings, env_spec(settings), partial(_agent, settings))
+    sets = ControlSets(settings, network, execution, _clips(settings, request))
+    # It is played only on request, since OpenGL without a GPU draws about 50 frames a second.
+    if request.sets and settings.environment.has_backdrop:
+        sets.names = [*sets.names, "mujoco"]
+    player = Player.of(sets, request)
+    if "mujoco" in player.sets:  # A lack of OpenGL is named before anything is written.
+        sets.make_env("mujoco", sets.scenes("mujoco", 0, 1))
+    return player
 
 
 def _clips(settings: Settings[Task], request: Request) -> Callable[[], Clips] | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 from jaxrl_apdac.base.checks import match
-from jaxrl_apdac.base.config import Config, Count, Range, Values, config_from
+from jaxrl_apdac.base.config import Config, Count, Fraction, Range, Values, config_from
 from jaxrl_apdac.base.interface import InputError, SettingError
 from jaxrl_apdac.base.method import Method
 from jaxrl_apdac.envs.control.suite import SuiteTask
@@ -105,6 +105,21 @@ _LEAN_SUITE: Values = {
     "image_size": 48,
     "actor_learning_rate": 5e-4,
 }
+_IMITATION: Values = {
+    "steps": 400_000,
+    "anneal_steps": 410_000,
+    "eval_every": 50_000,
+    "updates": 100,
+    "batch_size": 128,
+    "imitation_batch": 24,
+    "critic_hidden": "256,256",
+    "state_hidden": "256,256",
+    "state_learning_rate": 5e-4,
+    "actor_hidden": "256,256",
+    "actor_learning_rate": 1e-3,
+    "background_weight": 10.0,
+    "clutter": 0.6,
+}
 _PAPERS_WALKER: Values = {
     "replay_size": 200_000,
     "critic_hidden": "400,300",
@@ -134,7 +149,7 @@ _BY_TASK: dict[tuple[str, str], Values] = {
         "updates": 100,
         "image_size": 128,  # at 96, the mask takes the target for a distractor
     },
-    ("strong", "walker"): {"steps": 600_000, "anneal_steps": 600_000},
+    ("strong", "walker"): _IMITATION,
 }
 _CURVE_STEPS = 1000  # for each seed and set, which keeps the curves a small share of a run
 _OF_THE_TARGET = ("rescale_target", "saturate_target")
@@ -163,6 +178,8 @@ class TaskConfig(Config):
     """The circumradius of NavWorld's objects."""
     clip_values: bool = True
     """Clip the critic's estimate of the next step's value to the returns that the task can give."""
+    clutter: Fraction = 0.0
+    """The share of training in which generated, moving clutter replaces a MuJoCo sky and floor."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -208,6 +225,7 @@ def preset_values(task: Task, preset: str) -> Values:
         values |= {**_PAPERS_WALKER, "steps": 1_000_000}
     for kind in _kinds(task):
         values |= _BY_TASK.get((preset, kind), {})
+    values |= {} if task.has_backdrop else {"clutter": 0.0}
     return values | ({"image_size": task.image_size} if task.image_shape else {})
 
 
@@ -277,6 +295,8 @@ class _Control(Family[Task]):
         values, task = settings.values, settings.environment
         if values.get("object_radius") and task.object_radius is None:
             raise InputError(f"--object-radius does not apply to --env {task.name}")
+        if values.get("clutter") and not task.has_backdrop:
+            raise InputError(f"--clutter does not apply to --env {task.name}, which has no sky")
         for name in {"critic_hidden", "state_hidden", "actor_hidden"} & values.keys():
             widths(values, name)
         check_replay(settings, stack=2, time_limit=task.time_limit)

@@ -1,28 +1,26 @@
-"""From the settings of a run of the PPO family to an experiment, with the memory that it needs."""
+"""From the settings of a run of the PPO family to an experiment."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
-
 from jaxrl_apdac.agents.idaac import IDAACConfig
 from jaxrl_apdac.agents.level_replay import prioritized_levels
 from jaxrl_apdac.base.config import settings_of
 from jaxrl_apdac.base.interface import (
+    Agent,
     EnvSpec,
     InputError,
     LevelChooser,
     MakeEnv,
     SettingError,
-    Tree,
 )
+from jaxrl_apdac.base.method import Method
 from jaxrl_apdac.envs.custom.gym_batch import GymGame
 from jaxrl_apdac.envs.procgen import SPEC, ChosenLevels, Procgen
 from jaxrl_apdac.envs.wrappers import stacked_spec
-from jaxrl_apdac.families.fine_tuning import starting_from_initial
-from jaxrl_apdac.families.methods import PROCGEN_METHODS
+from jaxrl_apdac.families.build import assemble, experiment
 from jaxrl_apdac.families.ppo.carrying import carrying_agent, shape_seen
 from jaxrl_apdac.families.ppo.play import PPOSets, as_seen
 from jaxrl_apdac.families.ppo.settings import (
@@ -33,25 +31,16 @@ from jaxrl_apdac.families.ppo.settings import (
 )
 from jaxrl_apdac.networks.descriptions import describe_actor_critic
 from jaxrl_apdac.networks.impala import ActorCritic
-from jaxrl_apdac.networks.rebuilding import PolicyNetwork, build_network
-from jaxrl_apdac.networks.running import MOST_CPU_ROWS
-from jaxrl_apdac.ops.trees import bytes_of, size_of
+from jaxrl_apdac.networks.rebuilding import PolicyNetwork
+from jaxrl_apdac.ops.trees import size_of
 from jaxrl_apdac.runs.records import EvaluationRecord
-from jaxrl_apdac.training.evaluate import WAVE
+from jaxrl_apdac.training.costs import rollout_costs
 from jaxrl_apdac.training.execution import Execution
-from jaxrl_apdac.training.experiment import Experiment, seed_disk
-from jaxrl_apdac.training.machine import Memory
-from jaxrl_apdac.training.memory import Footprint, Working
-from jaxrl_apdac.training.programs import rehearse, rollout_programs
+from jaxrl_apdac.training.experiment import Experiment
 from jaxrl_apdac.training.rollout_trainer import RolloutTrainer
 from jaxrl_apdac.training.settings import Settings
 
 _LONGEST_EPISODE = 6000  # a checkpoint holds the actions of each game's current episode
-# The host's share is rounded up from the peaks that the benchmark measures.
-_GAME_BYTES = 10**6
-_PROCESS_BYTES = 25 * 10**6
-_LIBRARY_BYTES = 1_800_000_000
-_GUESSED_BYTES_PER_PIXEL = 250  # of the frames learned from at once
 
 
 class GameSets(NamedTuple):
@@ -100,22 +89,24 @@ def build_gymnasium(settings: Settings[GymGame], execution: Execution) -> Experi
 def _experiment(settings: Settings[Any], games: GameSets, execution: Execution) -> Experiment:
     network, trainer = ppo_trainer(settings, games, execution)
     obs = shape_seen(network.input, network.carry_size)
-    if settings.method not in PROCGEN_METHODS.values():
-        rehearse(trainer, obs)
-    state, policy = bytes_of(trainer.template), bytes_of(trainer.policy_of(trainer.template))
-    iterations = settings.budget // trainer.steps_per_iteration
-    kept = trainer.kept_rollouts * trainer.steps_per_iteration * bytes_of(obs)
-    snapshot = state + kept + trainer.num_envs * (games.snapshot_bytes + bytes_of(obs))
-    return Experiment(
-        trainer=trainer,
+    config = settings.section(settings.method.config)
+    # IDAAC and DrAC each look at a second frame.
+    passes = 1 + isinstance(config, IDAACConfig) + (config.augment != "none")
+    costs = rollout_costs(
+        trainer,
+        settings.options,
+        obs,
+        minibatches=config.minibatches,
+        work=passes * settings.section(NetworkConfig).width,
+        saved_game=games.snapshot_bytes,
+        subprocesses=settings.section(RolloutConfig).subprocesses,
+    )
+    return experiment(
+        *(settings, network, trainer, obs, costs),
         evaluation=PPOSets(settings, network, execution, games.sets),
-        network=network.description,
         parameters=size_of(trainer.template.params),
         sets=games.record,
-        footprint=rollout_footprint(settings, trainer, obs),
-        disk=seed_disk(snapshot, policy, iterations),
         remedy="Lower --num-envs or --rollout-steps, or raise --minibatches.",
-        large_snapshots=kept > 100e6,
     )
 
 
@@ -128,16 +119,13 @@ def ppo_trainer(
     standard = ActorCritic(spec.num_actions, **asdict(settings.section(NetworkConfig)))
     change = partial(method.network, config)
     description = describe_actor_critic(standard, spec.obs.shape)
-    network = build_network(description, change, execution.precision, execution.kernels)
-    assert isinstance(network, PolicyNetwork)
+    network, agent = assemble(settings, execution, description, spec, _agent)
     # `fast` has more to it than its network, so it also serves a user's.
     asked = settings.flags if settings.values["preset"] == "fast" else settings.departures
     for name in settings_of(NetworkConfig).keys() & settings.departures.keys() & set(asked):
         papers: dict[str, Any] = {name: settings.departures[name]["paper"]}
         if change(standard.clone(**papers)) == change(standard):
             raise SettingError(name, f"makes no difference to the network of {method.name}")
-    network = network.acting_as(method, settings.section(method.config))
-    agent = starting_from_initial(method.agent(config, network.module, spec), network, settings)
     trainer = RolloutTrainer(
         carrying_agent(agent) if network.carry_size else agent,
         network.policy_of,
@@ -151,33 +139,5 @@ def ppo_trainer(
     return network, trainer
 
 
-def rollout_footprint(settings: Settings[Any], trainer: RolloutTrainer, obs: Tree) -> Footprint:
-    config, options = settings.section(settings.method.config), settings.options
-    execution, samples = trainer.execution, trainer.steps_per_iteration
-    state, frames = bytes_of(trainer.template), samples * bytes_of(obs)
-    kept, frame = trainer.kept_rollouts * frames, jax.tree.leaves(obs)[0]
-    game = _PROCESS_BYTES if settings.values.get("subprocesses") else _GAME_BYTES
-    minibatch = samples // config.minibatches
-    episodes = min(max(options.eval_episodes, options.curve_episodes), WAVE)
-
-    def total(working: Working, seeds: int) -> Memory:
-        # A seed holds its state from before, during and after an update. Stacking copies it all.
-        arrays = (3 * state + frames + kept) * (2 if execution.stacked else 1)
-        learners = seeds if execution.learning.mode == "vmap" else min(seeds, execution.groups)
-        # Evaluation acts while training goes on.
-        evaluating = working.acting * (execution.evaluation_rows or episodes) // config.num_envs
-        device = seeds * (arrays + evaluating) + learners * max(working)
-        host = seeds * ((config.num_envs + episodes) * game + state)
-        # One seed at a time saves its kept frames, which copies them and reads them back.
-        return Memory(device + kept, host, _LIBRARY_BYTES + kept)
-
-    rows = min(MOST_CPU_ROWS, minibatch) if execution.kernels.native else minibatch
-    rows *= 1 + isinstance(config, IDAACConfig) + (config.augment != "none")  # second frames
-    pixels = rows * frame.shape[0] * frame.shape[1]
-    width = settings.section(NetworkConfig).width
-    return Footprint(
-        arrays=state + frames + kept,
-        programs=partial(rollout_programs, trainer, obs, minibatch),
-        total=total,
-        generous=Working(int(pixels * width * _GUESSED_BYTES_PER_PIXEL)),
-    )
+def _agent(network: PolicyNetwork, spec: EnvSpec, method: Method, config: Any) -> Agent[Any, Any]:
+    return method.agent(config, network.module, spec)
