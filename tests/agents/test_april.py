@@ -364,3 +364,15 @@ def test_observing_tracks_the_state_counts_down_the_warm_up_and_renews_the_noise
     assert new.noise == pytest.approx(0.1 / 1.01)  # at the start it moves actions by far over 0.1
     assert (old.explorer["out"]["kernel"] != new.explorer["out"]["kernel"]).all()
     chex.assert_trees_all_equal(old.params, new.params)
+
+
+def test_an_imitating_pixel_agent_copies_the_state_agent_on_the_first_rows_and_has_no_critic():
+    own, batch = variant("april", imitation_batch=3, saturation_coef=0.0), transitions()
+    weights, obs = own.trainer.policy_of(state := own.state()), batch.obs
+    teacher = own.network.act_as("state", weights, obs["state"])
+    student = own.network.act_as("pixel", weights, obs["image"])
+    expected = np.square(student - teacher)[:3].sum(1).mean()
+    np.testing.assert_allclose(own.step(state, batch)[1]["pixel/loss/actor"], expected, rtol=1e-4)
+    gradients, usual = own.gradients(), variant("april").gradients()
+    assert gradients.keys() == NETWORKS - {"pixel.critic"}
+    chex.assert_trees_all_close(gradients["state.actor"], usual["state.actor"], atol=1e-6)
