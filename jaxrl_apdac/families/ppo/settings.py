@@ -42,6 +42,7 @@ _FAST: Values = {
     "gamma": 0.99,
     "gae_lambda": 0.9,
     "pooling": "average",
+    "blocks": "0,1,1",  # the first stage's blocks cost the most, and more steps gain more
     # Every method makes one pass over a rollout, and has the same settings on every game.
     "epochs": 1,
     "value_epochs": 1,
