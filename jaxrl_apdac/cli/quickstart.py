@@ -21,7 +21,10 @@ from jaxrl_apdac.training.machine import cores
 from jaxrl_apdac.training.seeds import streams_for
 
 _GAME, _NAME = "starpilot", "quickstart"
-_RECIPE = f"--env {_GAME} --preset fast --name {_NAME} --steps 220k --eval-episodes 300"
+# In so short a run, the paper's residual blocks gain more than further steps do.
+_RECIPE = (
+    f"--env {_GAME} --preset fast --blocks 2,2,2 --name {_NAME} --steps 220k --eval-episodes 300"
+)
 _RANDOM_EPISODES = 300
 
 
@@ -45,7 +48,7 @@ def run(argv: Sequence[str]) -> int:
     print("\nPlaying at random for comparison, and filming the policy.", flush=True)
     film = _film(folder)
     _compare(folder)
-    print("\nNext, give it the preset's whole budget, which takes about an hour of one core:")
+    print("\nNext, give it the preset's whole budget, which takes half an hour of one core:")
     print(f"  {command_line('apdac', '--env', _GAME, '--preset', 'fast')}")
     print(
         f"\nWatch it play a level that it never saw, beside the pixels that it reacts to:\n  {film}"

@@ -88,17 +88,17 @@ def test_a_presets_annealing_stretches_to_a_longer_run_but_a_given_one_does_not(
         resolved(preset="lean", steps=2_000_000, anneal_steps=400_000)
 
 
-@pytest.mark.parametrize("env", ["navworld", "jaco"])
+@pytest.mark.parametrize("env", ["navworld", "jaco", "walker"])
 def test_strong_keeps_what_lean_chose_for_the_task_and_trains_longer(env):
     lean, strong = (resolved(env=env, preset=preset) for preset in ("lean", "strong"))
     changed = {name for name, value in strong.values.items() if value != lean.values[name]}
-    sizes = {"attention_layers", "image_size", "updates"}
+    sizes = {"attention_layers", "image_size", "updates", "clutter", "background_weight"}
     assert changed - sizes == {"preset", "known_objects", "entropy_coef", "anneal_steps"}
     assert strong.budget > lean.budget
 
 
-@pytest.mark.parametrize("env", ["walker", "cartpole-balance"])
-def test_strong_imitates_behind_clutter_where_episodes_are_long_and_lean_does_neither(env):
+@pytest.mark.parametrize("env", ["walker-walk", "cartpole-balance"])
+def test_strong_imitates_behind_clutter_on_the_suite_and_lean_does_neither(env):
     lean, strong = (resolved(env=env, preset=preset).values for preset in ("lean", "strong"))
     for name in ("clutter", "imitation_batch", "known_objects"):
         assert strong[name] > lean[name] == 0

@@ -117,8 +117,6 @@ _IMITATION: Values = {
     "state_learning_rate": 5e-4,
     "actor_hidden": "256,256",
     "actor_learning_rate": 1e-3,
-    "background_weight": 10.0,
-    "clutter": 0.6,
 }
 _PAPERS_WALKER: Values = {
     "replay_size": 200_000,
@@ -149,7 +147,14 @@ _BY_TASK: dict[tuple[str, str], Values] = {
         "updates": 100,
         "image_size": 128,  # at 96, the mask takes the target for a distractor
     },
-    ("strong", "walker"): _IMITATION,
+    ("strong", "walker"): {
+        "steps": 600_000,
+        "anneal_steps": 600_000,
+        "background_weight": 10.0,
+        "clutter": 0.6,
+    },
+    # On Walker2D, imitation scores less than half as much as a critic of the pixel agent's own.
+    ("strong", "suite"): _IMITATION,
 }
 _CURVE_STEPS = 1000  # for each seed and set, which keeps the curves a small share of a run
 _OF_THE_TARGET = ("rescale_target", "saturate_target")
