@@ -75,6 +75,10 @@ def test_pruning(monkeypatch, tmp_path):
     assert list(study.trials[0].intermediate_values) == [64, 128]
 
 
+def test_own_replay(example):
+    assert example("own_replay")["metrics"]["pixel/loss/attention"] > 0
+
+
 def test_learning_rates(example):
     idle, _, learned = example("learning_rates")["scores"]
     assert idle < 0.35 < 0.8 < learned

@@ -117,6 +117,22 @@ def test_dropout_and_batch_statistics_are_for_learning_alone(network):
     np.testing.assert_allclose(averages["var"], [(1 + pixels.var()) / 2], rtol=1e-4)
 
 
+def test_a_random_constant_of_an_nnx_module_is_the_same_in_acting_and_in_learning():
+    class Projected(nnx.Module):
+        def __init__(self, rngs):
+            self.projection = nnx.Variable(jax.random.normal(rngs(), (70, 4)))
+            self.out = nnx.Linear(4, 4, rngs=rngs)
+
+        def __call__(self, frames):
+            x = self.out(frames.reshape(len(frames), -1) / 255 @ self.projection[...])
+            return x[:, :3], x[:, 3]
+
+    config = rl.PPOConfig(num_envs=4, minibatches=1, learning_rate=0)
+    agent = rl.ppo(config, rl.from_nnx(Projected), SPEC)
+    state = jax.jit(agent.init)(KEY)
+    assert jax.jit(agent.update)(state, play(agent, state), KEY)[1]["approx_kl"] < 1e-7
+
+
 def test_bfloat16_weights_take_steps_that_bfloat16_cannot_hold():
     agent = rl.ppo(rl.PPOConfig(num_envs=4, minibatches=1, learning_rate=1e-6), Everything(), SPEC)
     state = jax.jit(agent.init)(KEY)

@@ -60,4 +60,3 @@ def test_the_api_pages_code_runs(tmp_path, monkeypatch):
     for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(code, names)
     assert names["run"] == Path("runs/bigfish/apdac")
-    assert names["metrics"]["pixel/loss/attention"] > 0

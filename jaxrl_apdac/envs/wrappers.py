@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from jaxrl_apdac.base.interface import EnvSpec, MakeEnv, TimeStep, VectorEnv
 from jaxrl_apdac.ops.trees import Named, joined_rows
 
+_OPEN_FILES = 10_240
+
 
 def stack_frames(make_env: MakeEnv, frames: int) -> MakeEnv:
     if frames == 1:
@@ -76,8 +78,10 @@ class InProcesses:
 
     def __init__(self, makers: Sequence[Callable[[], VectorEnv]]) -> None:
         # A process takes three open files, and the usual soft limit is 1,024.
-        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < _OPEN_FILES:  # No limit is written as -1.
+            raised = _OPEN_FILES if hard < 0 else min(_OPEN_FILES, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
         # Forking beside JAX's threads can hang. A server without threads imports all this once.
         multiprocessing.set_forkserver_preload(["__main__", __name__])
         self._workers = gymnasium.vector.AsyncVectorEnv(

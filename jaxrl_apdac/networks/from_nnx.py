@@ -35,15 +35,19 @@ class FromNNX(nn.Module):
         from flax import nnx  # This would slow the start of every command.
 
         collections = {"params": nnx.Param, "batch_stats": nnx.BatchStat}
-        # Outside `init` the new weights are replaced, so the compiler never computes them.
-        has_key = self.has_rng("params")
-        model = self.make(rngs=nnx.Rngs(self.make_rng("params") if has_key else jax.random.key(0)))
+        # Outside `init` the new weights are replaced, so the compiler never computes them. The
+        # key is then fixed, so that any other array is the same in acting and in learning.
+        key = self.make_rng("params") if self.is_initializing() else jax.random.key(0)
+        model = self.make(rngs=nnx.Rngs(key))
+        if train:
+            for _, stream in nnx.to_flat_state(nnx.state(model, nnx.RngKey)):
+                stream.set_value(self.make_rng("dropout"))
         if not self.is_initializing():
             for collection, kind in collections.items():
                 given = flatten_dict(self.variables.get(collection, {}))
                 for path, variable in nnx.to_flat_state(nnx.state(model, kind)):
                     variable.set_value(given[tuple(map(str, path))])
-        model.train() if train else model.eval()
+        (model.train if train else model.eval)()
         takes_mode = "train" in inspect.signature(model.__call__).parameters
         output = model(*inputs, **({"train": train} if takes_mode else {}))
         for collection, kind in collections.items():

@@ -27,7 +27,8 @@ def test_clutter_moves_behind_the_robot_in_its_share_of_the_episodes():
         np.testing.assert_array_equal(plain[name], cluttered[name])
     changed = (plain["image"] != cluttered["image"])[0].any(-1)
     assert not changed[plain["labels"][0] > 0].any()
-    assert 45 < (hidden := changed.any((1, 2))).sum() < 75
+    hidden = changed.any((1, 2))
+    assert 45 < hidden.sum() < 75
     skies = np.float32(cluttered["image"][:, hidden, :3, :, -3:])
     assert (skies[0] != skies[3]).any((1, 2, 3)).all()
     assert skies[0].mean((1, 2)).std(0).min() > 30
