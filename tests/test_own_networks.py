@@ -171,7 +171,7 @@ def test_a_network_trains_resumes_and_is_scored_filmed_and_exported(network, tmp
 def test_memory_solves_a_task_that_is_chance_without_it(tmp_path):
     def score(memory):
         sizes = {"width": 0.25, "embedding": 32, "num_envs": 16, "rollout_steps": 16}
-        sizes |= {"steps": 25_600, "minibatches": 2, "eval_episodes": 400, "preset": "fast"}
+        sizes |= {"steps": 51_200, "minibatches": 2, "eval_episodes": 400, "preset": "fast"}
         run = rl.train(Recall, "ppo", memory=memory, out=tmp_path, quiet=True, **sizes)
         return np.mean(read_scores(run / "seed-000")["returns"]["test"])
 
