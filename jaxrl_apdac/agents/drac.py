@@ -8,6 +8,7 @@ from jax import Array
 from jaxtyping import UInt8
 
 from jaxrl_apdac.base.interface import Prediction
+from jaxrl_apdac.ops.images import random_shift
 from jaxrl_apdac.ops.losses import log_probability
 
 _MARGIN = 12 / 64  # of a frame's side
@@ -15,12 +16,8 @@ _MARGIN = 12 / 64  # of a frame's side
 
 def random_crop(frame: UInt8[Array, "H W C"], key: Array) -> UInt8[Array, "H W C"]:
     """Repeat the frame's edges outwards, and cut a window of the original size from that."""
-    for axis, axis_key in enumerate(jax.random.split(key)):
-        size = frame.shape[axis]
-        margin = round(size * _MARGIN)
-        shift = jax.random.randint(axis_key, (), -margin, margin + 1)
-        frame = jnp.take(frame, jnp.arange(size) + shift, axis, mode="clip")
-    return frame
+    height, width, _ = frame.shape
+    return random_shift(frame, key, (round(height * _MARGIN), round(width * _MARGIN)))
 
 
 AUGMENTATIONS = {"crop": random_crop}

@@ -40,13 +40,14 @@ from jaxrl_apdac.base.interface import (
     Tree,
 )
 from jaxrl_apdac.networks.impala import ActorCritic
+from jaxrl_apdac.networks.layers import linear
 from jaxrl_apdac.ops.trees import rows_of, shuffled_minibatches
 
 _POLICY_PHASE = (*POLICY_METRICS, "loss/value", "grad_norm/all")
 _AUXILIARY_PHASE = ("auxiliary/head", "auxiliary/value", "auxiliary/kl", "grad_norm/auxiliary")
 _INITIAL_NORMS = {"conv": 1.0, "conv1": 0.639, "conv2": 0.639, "fc": 1.4}
 _HEAD_NORM = 0.1
-_HEAD = nn.Dense(1, precision="highest")
+_HEAD = linear(1)
 
 
 @dataclass(frozen=True, kw_only=True)

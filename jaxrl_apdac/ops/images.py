@@ -12,15 +12,16 @@ from numpy.typing import NDArray
 from jaxrl_apdac.base.interface import InputError
 
 
-def random_shift(image: Shaped[Array, "H W ..."], key: Array, most: int) -> Array:
+def random_shift(image: Shaped[Array, "H W ..."], key: Array, most: int | tuple[int, int]) -> Array:
     """Move an image by up to `most` pixels each way, repeating its edge (Kostrikov et al. 2021).
 
-    The same key moves an image and its labels alike.
+    A pair gives that for rows and for columns. The same key moves an image and its labels alike.
     """
-    down, right = jax.random.randint(key, (2,), -most, most + 1)
-    padded = jnp.pad(image, [(most, most)] * 2 + [(0, 0)] * (image.ndim - 2), mode="edge")
-    rows = jax.lax.dynamic_slice_in_dim(padded, most - down, image.shape[0], 0)
-    return jax.lax.dynamic_slice_in_dim(rows, most - right, image.shape[1], 1)
+    margins = np.broadcast_to(most, 2)
+    top, left = margins - jax.random.randint(key, (2,), -margins, margins + 1)
+    padded = jnp.pad(image, [(n, n) for n in margins] + [(0, 0)] * (image.ndim - 2), mode="edge")
+    rows = jax.lax.dynamic_slice_in_dim(padded, top, image.shape[0], 0)
+    return jax.lax.dynamic_slice_in_dim(rows, left, image.shape[1], 1)
 
 
 def masked(

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.envs.registration import get_env_id, load_env_creator
+from gymnasium.envs.registration import EnvSpec, get_env_id, load_env_creator
 from numpy.typing import NDArray
 
 from jaxrl_apdac.base.checks import plain_name
@@ -56,9 +56,7 @@ def open_source(env: str | Factory) -> Source:
             f"expected a Gymnasium id or a function that makes a new environment, got {env!r}"
         )
     # A subprocess has not seen the id being registered, so it is given what the id stands for.
-    make = partial(
-        _make, gymnasium.spec(registered_id.rpartition(":")[2]) if registered_id else env
-    )
+    make = partial(_make, _spec_of(registered_id) if registered_id else env)
     with closing(make()) as probe:
         label = probe.spec.id if probe.spec else type(probe.unwrapped).__name__
         limited = probe.has_wrapper_attr("_max_episode_steps")  # only registered ones have a spec
@@ -106,11 +104,15 @@ def _resolve_id(given: str) -> str:
 
 def registered_code(registered_id: str) -> object:
     """The classes, functions and arguments that an id stands for."""
-    spec = gymnasium.spec(registered_id.rpartition(":")[2])
+    spec = _spec_of(registered_id)
     layers = [(spec.entry_point, spec.kwargs)]
     layers += [(x.entry_point, x.kwargs or {}) for x in spec.additional_wrappers]
     code = [(load_env_creator(x) if isinstance(x, str) else x, kwargs) for x, kwargs in layers]
     return code, spec.max_episode_steps
+
+
+def _spec_of(registered_id: str) -> EnvSpec:
+    return gymnasium.spec(registered_id.rpartition(":")[2])
 
 
 def is_registered(name: str) -> bool:

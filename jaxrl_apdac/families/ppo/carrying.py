@@ -52,7 +52,9 @@ def carrying_policy(
 
 
 def carrying_agent(agent: Agent[Any, Rollout]) -> Agent[Any, Rollout]:
-    check_takes_carry(agent)
+    arguments = inspect.signature(agent.act).parameters.values()
+    if not any(x.name == "carry" or x.kind is x.VAR_KEYWORD for x in arguments):
+        raise InputError("the network has memory, so your act must take and pass on `carry=None`")
 
     def act(state: Tree, obs: Seen, key: Array, *, explore: bool) -> tuple[Array, Extras]:
         act = partial(agent.act, carry=obs.carry)  # type: ignore[call-arg]
@@ -66,12 +68,6 @@ def carrying_agent(agent: Agent[Any, Rollout]) -> Agent[Any, Rollout]:
     else:
         update = _unpacking(update)
     return Agent(agent.init, act, _unpacking(agent.observe), update)
-
-
-def check_takes_carry(agent: Agent[Any, Any]) -> None:
-    arguments = inspect.signature(agent.act).parameters.values()
-    if not any(x.name == "carry" or x.kind is x.VAR_KEYWORD for x in arguments):
-        raise InputError("the network has memory, so your act must take and pass on `carry=None`")
 
 
 def _packed(action: Array, carry: Array) -> Array:

@@ -95,7 +95,7 @@ class NetworkConfig(Config):
     blocks: str = "2,2,2"
     """How many residual blocks each of the three stages has."""
     memory: Literal["none", "gru"] = "none"
-    """A recurrent layer after that one, which is cleared at the end of an episode."""
+    """A recurrent layer after the embedding, which is cleared at the end of an episode."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
