@@ -10,7 +10,7 @@
 class Winograd {
  public:
   static constexpr int kPoints = 36;
-  static constexpr int kTiles = kSums;  // at a time
+  static constexpr int kTiles = 16;  // at a time, which divides the tiles of most images
 
   // With few channels, the transforms cost more than they save.
   static bool suits(Filter f) {
@@ -181,17 +181,19 @@ class Winograd {
                         float* products) const {
     const Index channels = f_.inputs, width = out_vectors_ * kLanes;
     for_column_pairs(out_vectors_, [&](Index vector, auto columns) {
-      constexpr int kRows = kTiles / columns();
-      for (Index t = 0; t < count; t += kRows) {
-        Sums<kRows, columns()> sums;
-        const float* row = weights + vector * kLanes;
-        for (Index first = 0; first < channels; first += kLanes) {
-          const float* scalars = inputs + first / kLanes * kVectorStep + t * kLanes;
-          const float* end = scalars + std::min<Index>(kLanes, channels - first);
-          for (; scalars < end; scalars++, row += width) sums.add(scalars, kLanes, row, kLanes);
-        }
-        sums.write(products + vector * kVectorStep + t * kLanes, kLanes, kVectorStep);
-      }
+      constexpr int kRows = kSums / columns();
+      // The last block has only as many rows as it needs, in fours.
+      for (Index t = 0; t < count; t += kRows)
+        with_constant<divide_up(kRows, 4)>(divide_up(count - t, 4), [&](auto fours) ALWAYS {
+          Sums<std::min(4 * fours(), kRows), columns()> sums;
+          const float* row = weights + vector * kLanes;
+          for (Index first = 0; first < channels; first += kLanes) {
+            const float* scalars = inputs + first / kLanes * kVectorStep + t * kLanes;
+            const float* end = scalars + std::min<Index>(kLanes, channels - first);
+            for (; scalars < end; scalars++, row += width) sums.add(scalars, kLanes, row, kLanes);
+          }
+          sums.write(products + vector * kVectorStep + t * kLanes, kLanes, kVectorStep);
+        });
     });
   }
 
