@@ -9,12 +9,16 @@
 #include "arrays.h"
 #include "tasks.h"
 
-template <class L>
+using Pair = std::pair<float, float>;
+
+// Count is the type of the number of spans, which is a Constant for a pixel.
+template <class L, class Count>
 struct Group {
   using V = typename L::Floats;
   static constexpr float kEpsilon = 1e-6f;
 
-  Index spans, span;
+  Count spans;
+  Index span;
   Index floats() const { return spans * span; }
 
   // Calls `run(offset in the group, offset in the span)` for every vector.
@@ -26,7 +30,7 @@ struct Group {
 
   // The means of two quantities, which `run(offset, offset in the span, first, second)` adds to.
   template <class Run>
-  INLINE std::pair<float, float> means(Run run) const {
+  INLINE Pair means(Run run) const {
     V first = {}, second = {};
     for (Index start = 0; start < floats(); start += span) {
       V a = {}, b = {};  // Summing each span apart keeps the rounding errors small.
@@ -38,7 +42,7 @@ struct Group {
   }
 
   // The mean, and one over the deviation.
-  INLINE std::pair<float, float> statistics(const float* x) const {
+  INLINE Pair statistics(const float* x) const {
     auto [mean, square] = means([&](Index at, Index, V& sum, V& squares) {
       V value = load<V>(x + at);
       sum += value, squares += value * value;
@@ -49,20 +53,30 @@ struct Group {
 
 template <class Run>
 INLINE void with_group(Size size, bool local, Run run) {
-  const Index spans = local ? 1 : size.height, span = local ? size.channels : size.row();
-  with_lanes_dividing(span, [&](auto lanes) { run(Group<decltype(lanes)>{spans, span}); });
+  const Index span = local ? size.channels : size.row();
+  with_lanes_dividing(span, [&](auto lanes) {
+    if (local) return run(Group<decltype(lanes), Constant<1>>{{}, span});
+    run(Group<decltype(lanes), Index>{size.height, span});
+  });
 }
+
+// Each step is taken for several groups before the next, so that no pixel waits for its own sums.
+constexpr Index kGroups = 16;
 
 inline void normalize(Size size, bool local, const float* x, const float* scale, const float* bias,
                       float* y) {
-  with_group(size, local, [=](auto group) mutable {
+  with_group(size, local, [=](auto group) {
     using V = typename decltype(group)::V;
-    for (const float* end = x + size.floats(); x < end; x += group.floats(), y += group.floats()) {
-      const auto statistics = group.statistics(x);
-      group.for_vectors([&](Index at, Index i) {
-        V unit = (load<V>(x + at) - statistics.first) * statistics.second;
-        store(y + at, relu(unit * load<V>(scale + i) + load<V>(bias + i)));
-      });
+    const Index floats = group.floats();
+    for (Index first = 0; first < size.floats(); first += kGroups * floats) {
+      const Index count = std::min((size.floats() - first) / floats, kGroups);
+      Pair statistics[kGroups];
+      for (Index g = 0; g < count; g++) statistics[g] = group.statistics(x + first + g * floats);
+      for (Index g = 0, start = first; g < count; g++, start += floats)
+        group.for_vectors([=, own = statistics[g]](Index at, Index i) ALWAYS {
+          V unit = (load<V>(x + start + at) - own.first) * own.second;
+          store(y + start + at, relu(unit * load<V>(scale + i) + load<V>(bias + i)));
+        });
     }
   });
 }
@@ -72,24 +86,29 @@ inline void normalize_backwards(Size size, bool local, const float* x, const flo
                                 float* dbias) {
   with_group(size, local, [=](auto group) {
     using V = typename decltype(group)::V;
-    for (Index start = 0; start < size.floats(); start += group.floats()) {
-      const auto statistics = group.statistics(x + start);
-      auto unit_at = [&](Index at) {
-        return (load<V>(x + start + at) - statistics.first) * statistics.second;
-      };
-      const auto means = group.means([&](Index at, Index i, V& sum, V& products) {
-        V unit = unit_at(at), gain = load<V>(scale + i);
-        V passed = unit * gain + load<V>(bias + i) > 0.f ? load<V>(dy + start + at) : V{};
-        store(dbias + i, load<V>(dbias + i) + passed);
-        store(dscale + i, load<V>(dscale + i) + passed * unit);
-        V dunit = passed * gain;
-        store(dx + start + at, dunit);
-        sum += dunit, products += dunit * unit;
-      });
-      group.for_vectors([&](Index at, Index) {
-        V centred = load<V>(dx + start + at) - means.first - unit_at(at) * means.second;
-        store(dx + start + at, centred * statistics.second);
-      });
+    const Index floats = group.floats();
+    for (Index first = 0; first < size.floats(); first += kGroups * floats) {
+      const Index count = std::min((size.floats() - first) / floats, kGroups);
+      Pair statistics[kGroups], means[kGroups];
+      for (Index g = 0; g < count; g++) statistics[g] = group.statistics(x + first + g * floats);
+      for (Index g = 0, start = first; g < count; g++, start += floats) {
+        const Pair own = statistics[g];
+        means[g] = group.means([=](Index at, Index i, V& sum, V& products) ALWAYS {
+          V unit = (load<V>(x + start + at) - own.first) * own.second, gain = load<V>(scale + i);
+          V passed = unit * gain + load<V>(bias + i) > 0.f ? load<V>(dy + start + at) : V{};
+          store(dbias + i, load<V>(dbias + i) + passed);
+          store(dscale + i, load<V>(dscale + i) + passed * unit);
+          V dunit = passed * gain;
+          store(dx + start + at, dunit);
+          sum += dunit, products += dunit * unit;
+        });
+      }
+      for (Index g = 0, start = first; g < count; g++, start += floats)
+        group.for_vectors([=, own = statistics[g], mean = means[g]](Index at, Index) ALWAYS {
+          V unit = (load<V>(x + start + at) - own.first) * own.second;
+          V centred = load<V>(dx + start + at) - mean.first - unit * mean.second;
+          store(dx + start + at, centred * own.second);
+        });
     }
   });
 }
