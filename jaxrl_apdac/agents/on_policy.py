@@ -42,9 +42,9 @@ from jaxrl_apdac.ops.returns import (
     scale_rewards,
     standardize,
 )
-from jaxrl_apdac.ops.trees import mean_of_slices, rows_of, shuffled_minibatches
+from jaxrl_apdac.ops.trees import bytes_of, mean_of_slices, rows_of, shuffled_minibatches
 
-_SMALL_MINIBATCH = 256
+_SMALL_MINIBATCH, _MOST_KEPT_BYTES = 256, 30e6
 _LONGEST_SEQUENCE = 32  # the most steps that a gradient goes back through a memory
 POLICY_METRICS = ("loss/policy", "loss/entropy", "approx_kl", "clip_fraction")
 """The names that `policy_loss` reports."""
@@ -231,19 +231,21 @@ class Learner:
         """
         name, params = optimizer or group, self.members(group, state.params)
         rows, sequences = (pick(map(len, jax.tree.leaves(batch))) for pick in (max, min))
+        parts = batch, jax.random.split(jax.random.fold_in(key, _LOSS_KEYS), rows)
+
+        def minimised(own: Params, part: Tree) -> tuple[Array, tuple[Metrics, Params]]:
+            return self._minimised(loss, augmented, state.params | own, *part)
+
         # Batch statistics must not depend on how a device cuts up the minibatch.
         most = slice_rows() if sliced and STATISTICS not in state.params else None
-        if most and rows <= _SMALL_MINIBATCH and not self.has_memory:
+        if most == MOST_CPU_ROWS and most <= rows <= _SMALL_MINIBATCH and not self.has_memory:
             # Each call maps its working memory afresh if that passes 32 MB. A small minibatch has
             # too few slices to pay for that, so its slices are kept below the mark.
-            most = min(most, MOST_CPU_ROWS // 2)
-        gradient = jax.grad(
-            lambda own, part: self._minimised(loss, augmented, state.params | own, *part),
-            has_aux=True,
-        )
+            part = jax.tree.map(lambda x: x[:most], parts)
+            most //= 2 if _kept_bytes(minimised, params, part) > _MOST_KEPT_BYTES else 1
         grads, (metrics, statistics) = mean_of_slices(
-            lambda part: gradient(params, part),
-            (batch, jax.random.split(jax.random.fold_in(key, _LOSS_KEYS), rows)),
+            lambda part: jax.grad(minimised, has_aux=True)(params, part),
+            parts,
             most and max(most * sequences // rows, 1),
         )
         grads, separate = join_arrays(grads, Kernels.for_this_device())
@@ -424,6 +426,15 @@ class Learner:
         check_arrays("rollout.obs", rollout.obs, self.spec.obs, *shape)
         check_arrays("rollout.last_obs", rollout.last_obs, self.spec.obs, shape[1])
         self.config.check_batch(shape[0])
+
+
+def _kept_bytes(loss: Callable[..., tuple[Array, Tree]], params: Params, batch: Tree) -> int:
+    """What the backward pass keeps of the forward pass, which is nearly all the working memory."""
+
+    def backward(params: Params, batch: Tree) -> Tree:
+        return jax.vjp(lambda params: loss(params, batch), params, has_aux=True)[1]
+
+    return bytes_of(jax.eval_shape(backward, params, batch))
 
 
 def advantages(

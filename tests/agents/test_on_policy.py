@@ -130,3 +130,26 @@ def test_value_network_takes_no_step_between_its_turns(name):
         else:
             assert (after.params["value"]["kernel"] != state.params["value"]["kernel"]).all()
         state = after
+
+
+@pytest.mark.parametrize(("width", "rows"), [(8, 64), (200_000, 32)])
+def test_a_small_minibatch_is_sliced_finer_only_if_its_activations_are_large(width, rows):
+    seen = []
+
+    class Wide(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            seen.append(len(x))
+            outputs = nn.Dense(4)(nn.tanh(nn.Dense(width)(x)))
+            return outputs[:, :3], outputs[:, 3]
+
+    agent = ppo(PPOConfig(num_envs=8, minibatches=1), Wide(), SPEC)
+
+    def learn(key):
+        state = agent.init(key)
+        rollout = bandit(agent, state, key)
+        longer = jax.tree.map(lambda x: jnp.concatenate([x, x]), rollout)
+        return agent.update(state, longer._replace(last_obs=rollout.last_obs), key)
+
+    jax.eval_shape(learn, KEY)
+    assert seen[-1] == rows
