@@ -20,6 +20,7 @@ from experiments.benchmark.parts import (
     FREE_NETWORK,
     GAMES,
     LEARNER,
+    ONE_CORE,
     TRAINER,
     Part,
     Sizes,
@@ -94,7 +95,7 @@ def _time(parts: Sequence[Part], flags: _Flags) -> None:
         for result in summary:
             _print(result)
     speeds = {result.name: result.steps_per_second for result in summary}
-    print("", *_compare_trainer(speeds), *_compare_host(speeds), sep="\n")
+    print("", *_compare_trainer(speeds, setup.cores), *_compare_host(speeds), sep="\n")
 
 
 def _versions() -> str:
@@ -136,7 +137,7 @@ def _summary(results: Sequence[Result]) -> Result:
     )
 
 
-def _compare_trainer(speeds: dict[str, float]) -> Iterator[str]:
+def _compare_trainer(speeds: dict[str, float], cores: int) -> Iterator[str]:
     """The trainer's last row has the most seeds."""
     if not (trainers := [x for x in speeds if re.fullmatch(rf"{TRAINER}, \d+ seeds?", x)]):
         return
@@ -150,6 +151,8 @@ def _compare_trainer(speeds: dict[str, float]) -> Iterator[str]:
     for name, speed in others.items():
         if speed:
             yield f"{trainers[-1]}: {speeds[trainers[-1]] / speed:.2f} × {name}"
+    for name in trainers if speeds.get(ONE_CORE) else ():
+        yield f"{name}: {speeds[name] / (cores * speeds[ONE_CORE]):.2f} × the learner on every core"
 
 
 def _compare_host(speeds: dict[str, float]) -> Iterator[str]:

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from experiments.benchmark.isolation import Result
 from jaxrl_apdac.base.config import Config, Count
+from jaxrl_apdac.families.ppo.settings import PROCGEN
 from jaxrl_apdac.training import machine
 from jaxrl_apdac.training.execution import Execution
 
 GAMES, LEARNER = "EnvPool alone", "learner alone"
 """The names of a trainer's two ceilings."""
+ONE_CORE = "learner, one core"
 TRAINER, FREE_NETWORK = "trainer", "trainer with a free network"
 
 
@@ -25,6 +27,8 @@ class Setup(NamedTuple):
 class Sizes(Config):
     env: str = "bigfish"
     """The Procgen game."""
+    preset: Literal["paper", "fast"] = "paper"
+    """The preset on Procgen. fast keeps its own rollouts and minibatches on a CPU too."""
     seeds: Count = 10
     """The trainer is measured with one seed and with this many, or as many as fit at once."""
     iterations: Count | None = None
@@ -32,18 +36,24 @@ class Sizes(Config):
     num_envs: Count = 64
     """How many environments each seed plays in."""
     rollout_steps: Count | None = None
-    """Steps of each environment in an iteration. Default: 16 on a CPU, else the paper's 256."""
+    """Steps of each environment in an iteration. On a CPU, paper takes only 16."""
     minibatches: Count | None = None
-    """Minibatches in an epoch. Default: one per 16 rollout steps, which keeps the paper's size."""
+    """Minibatches in an epoch. By default they keep the preset's size."""
 
     def timed_iterations(self, setup: Setup) -> int:
         return self.iterations or (4 if setup.cpu else 62)
 
-    def batch(self, *, cpu: bool) -> dict[str, int]:
+    def batch(self, *, cpu: bool) -> dict[str, Any]:
         """The flags of training that size an iteration."""
-        steps = self.rollout_steps or (16 if cpu else 256)
-        minibatches = self.minibatches or max(1, steps // 16)
-        return {"num_envs": self.num_envs, "rollout_steps": steps, "minibatches": minibatches}
+        usual = PROCGEN.resolve(self.env, None, preset=self.preset).recorded
+        length, count = int(usual["rollout_steps"]), int(usual["minibatches"])
+        steps = self.rollout_steps or (16 if cpu and self.preset == "paper" else length)
+        return {
+            "preset": self.preset,
+            "num_envs": self.num_envs,
+            "rollout_steps": steps,
+            "minibatches": self.minibatches or max(1, steps * count // length),
+        }
 
 
 type Part = Callable[[Setup, Sizes], Iterator[Result]]

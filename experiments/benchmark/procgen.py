@@ -18,7 +18,16 @@ from experiments.benchmark.measurements import (
     whole_trainer,
 )
 from experiments.benchmark.one_core import share_of_peak
-from experiments.benchmark.parts import FREE_NETWORK, GAMES, LEARNER, TRAINER, Part, Setup, Sizes
+from experiments.benchmark.parts import (
+    FREE_NETWORK,
+    GAMES,
+    LEARNER,
+    ONE_CORE,
+    TRAINER,
+    Part,
+    Setup,
+    Sizes,
+)
 from jaxrl_apdac.families.ppo.settings import PROCGEN
 from jaxrl_apdac.training.execution import Execution
 from jaxrl_apdac.training.seeds import Batching
@@ -66,11 +75,10 @@ def peer(setup: Setup, sizes: Sizes) -> Iterator[Result]:
 
 
 def kernels(setup: Setup, sizes: Sizes) -> Iterator[Result]:
-    name = "learner, one core"
     if setup.cpu and sys.platform == "linux":
-        yield isolated(partial(share_of_peak, name, _settings(setup, sizes), setup.execution))
+        yield isolated(partial(share_of_peak, ONE_CORE, _settings(setup, sizes), setup.execution))
     else:
-        yield Result(name, 0, 0, note="this part is for a CPU under Linux")
+        yield Result(ONE_CORE, 0, 0, note="this part is for a CPU under Linux")
 
 
 def memory(setup: Setup, sizes: Sizes) -> Iterator[Result]:
@@ -153,7 +161,8 @@ def short_run(sizes: Sizes, seeds: int, iterations: int, *, cpu: bool) -> Settin
     """A short run that evaluates and saves at least as much, per step, as the default run."""
     batch = sizes.batch(cpu=cpu)
     steps = iterations * sizes.num_envs * batch["rollout_steps"]
-    curves = {"eval_every": 500_000, "curve_episodes": min(10, math.ceil(10 * steps / 500_000))}
+    every = PROCGEN.resolve(sizes.env, None, **batch).options.eval_every or 500_000
+    curves = {"eval_every": every, "curve_episodes": min(10, math.ceil(10 * steps / every))}
     return PROCGEN.resolve(sizes.env, None, **batch, **curves, seeds=seeds, steps=steps)
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from experiments.benchmark import atari, measurements
 from experiments.benchmark.isolation import Result
+from experiments.benchmark.parts import ONE_CORE
 from experiments.benchmark.procgen import PARTS
 from experiments.benchmark.timing import seeds_that_fit
 from jaxrl_apdac.training import machine
@@ -55,6 +56,16 @@ def test_parts_take_turns_and_are_compared_by_their_medians(command, monkeypatch
     assert re.search(r"trainer, 1 seed +600 .* 500 to 900", summary)
     assert re.search(r"peer, 1 process +200 .* 100 to 400", summary)
     assert "3.00 × the peer's best" in summary
+
+
+def test_each_trainer_is_compared_with_the_learner_on_every_core(command, monkeypatch):
+    rows = {"trainer": ("trainer, 1 seed", 450 * machine.cores()), "kernels": (ONE_CORE, 500)}
+    for part, row in rows.items():
+        monkeypatch.setitem(PARTS, part, lambda *_, row=row: [Result(*row, 10**9)])
+    monkeypatch.setattr("experiments.benchmark.command.isolated", lambda task: task())
+    out = command("benchmark", "--preset=fast", "--parts", *rows).out
+    assert "64 environments × 32 steps, 8 minibatches" in out
+    assert "trainer, 1 seed: 0.90 × the learner on every core" in out
 
 
 @pytest.fixture
