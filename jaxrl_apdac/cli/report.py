@@ -7,9 +7,7 @@ from pathlib import Path
 
 from jaxrl_apdac.cli.flags import parse
 from jaxrl_apdac.launch.messages import command_line
-from jaxrl_apdac.report.build import build
 from jaxrl_apdac.report.cohorts import Options
-from jaxrl_apdac.report.page import write
 
 _NOTES_SHOWN = 10
 
@@ -24,6 +22,9 @@ class _Flags(Options):
 
 def run(argv: Sequence[str]) -> int:
     flags = parse(_Flags, "report", argv)
+    from jaxrl_apdac.report.build import build  # Matplotlib is too slow an import for --help
+    from jaxrl_apdac.report.page import write
+
     report, wanted = build(flags.folder, flags), flags.folder / "report"
     page = write(report, wanted)
     notes = [*report.notes, *(note for chapter in report.chapters for note in chapter.notes)]
