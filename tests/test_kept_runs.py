@@ -15,7 +15,8 @@ DOCS = Path(__file__).parents[1] / "docs"
 def test_every_kept_seed_opens_whole():
     seeds, skipped = load(DOCS / "runs", {"procgen": ()})
     assert not skipped
-    assert {seed.env for seed in seeds} == {"bigfish", "bossfight", "starpilot"}
+    assert {seed.path for seed in seeds} == set(DOCS.glob("runs/*/*/seed-*"))
+    assert len(seeds) > 5
     for seed in seeds:
         assert not seed.flaws
         assert seed.curves.keys() == {"train/return", "test/return"}
