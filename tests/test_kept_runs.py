@@ -16,7 +16,10 @@ def test_every_kept_seed_opens_whole():
     seeds, skipped = load(DOCS / "runs", {"procgen": ()})
     assert not skipped
     assert {seed.path for seed in seeds} == set(DOCS.glob("runs/*/*/seed-*"))
-    assert len(seeds) > 5
+    assert {seed.env for seed in seeds} == {
+        *("bigfish", "bossfight", "caveflyer", "chaser", "climber"),
+        *("coinrun", "dodgeball", "miner", "starpilot"),
+    }
     for seed in seeds:
         assert not seed.flaws
         assert seed.curves.keys() == {"train/return", "test/return"}
