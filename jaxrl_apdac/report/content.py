@@ -51,8 +51,8 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     digits: int = 2
-    context: Mapping[str, str] = field(default_factory=dict)
-    """Extra columns for the CSV file, which has no caption. Each has one value in all rows."""
+    context: Mapping[str, str | list[str]] = field(default_factory=dict)
+    """Extra columns for the CSV file, which has no caption: one text for all rows, or a list."""
 
 
 @dataclass(frozen=True)

@@ -251,13 +251,14 @@ def to_csv(table: Table) -> str:
         for part in names
     ]
     rows: list[list[object]] = [[*header, *table.context]]
-    for row in table.rows:
+    for index, row in enumerate(table.rows):
         values = [
             getattr(cell, part, None) if part else cell
             for cell, names in zip(row, parts, strict=True)
             for part in names
         ]
-        rows.append([*values, *table.context.values()])
+        context = [x if isinstance(x, str) else x[index] for x in table.context.values()]
+        rows.append([*values, *context])
     text = io.StringIO()
     csv.writer(text).writerows(map(_escape_formula, row) for row in rows)
     return text.getvalue()

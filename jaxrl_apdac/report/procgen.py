@@ -313,14 +313,17 @@ def _normalised_ranking(comparison: _Comparison) -> Table:
         if 0 < len(tuning) < len(cohort.games):
             subsets |= {"tuning": tuning, "other": [x for x in cohort.games if x not in tuning]}
     rows: list[list[Cell]] = []
+    games_by_row: list[str] = []
     for kind, games in subsets.items():
         part = comparison._replace(cohort=cohort.only(games))
         ranks = [part.ppo_rank(*column) for column in _ppo_columns(cohort).items()]
         ranks += map(part.rank, part.cohort.methods)
         rows += [[f"{len(games)} {kind}", *rank.row] for rank in tables.ranked(ranks)]
+        games_by_row += [distinct(games)] * len(ranks)
     header = ["Over", "Method", "Seeds", "Test mean", "Test IQM", "Train mean"]
     caption += f" {PPO_SOURCE}" if _ppo_games(cohort) else ""
-    return comparison.table("ranking", caption, header, rows)
+    table = comparison.table("ranking", caption, header, rows)
+    return replace(table, context={"Games": games_by_row})
 
 
 def _mean_curves(comparison: _Comparison) -> list[Item]:

@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 
@@ -6,6 +7,7 @@ from matplotlib.colors import to_hex
 
 from jaxrl_apdac.families.methods import PROCGEN_METHODS
 from jaxrl_apdac.report.content import Spread
+from jaxrl_apdac.report.page import to_csv
 from jaxrl_apdac.report.published import RANGES
 from jaxrl_apdac.runs.policy_file import write_policy
 
@@ -572,6 +574,17 @@ def test_fast_is_scored_apart_on_the_games_that_it_was_tuned_on(add, report, dra
     assert {subset: mean.value for subset, (mean, _) in rows.items()} == pytest.approx(means)
     assert all(x.low < x.value < x.high for row in rows.values() for x in row)
     assert preset != "fast" or rows["12 other"][1].value == pytest.approx(0.4)
+
+
+def test_each_row_of_the_rankings_csv_names_its_own_games(add, report):
+    for game in ("bigfish", "miner", "maze"):
+        add(game, preset="fast")
+    rows = csv.DictReader(to_csv(report().table("ranking")).splitlines())
+    assert {(row["Over"], row["Games"]) for row in rows} == {
+        ("3 games", "bigfish, maze, miner"),
+        ("2 tuning", "bigfish, miner"),
+        ("1 other", "maze"),
+    }
 
 
 def test_the_main_curve_is_the_mean_of_the_games_normalised_curves(add, report, drawings):
