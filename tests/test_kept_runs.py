@@ -18,8 +18,8 @@ def test_every_kept_seed_opens_whole():
     assert {seed.path for seed in seeds} == set(DOCS.glob("runs/*/*/seed-*"))
     assert {seed.env for seed in seeds} == {
         *("bigfish", "bossfight", "caveflyer", "chaser", "climber"),
-        *("coinrun", "dodgeball", "fruitbot", "jumper", "leaper"),
-        *("miner", "ninja", "starpilot"),
+        *("coinrun", "dodgeball", "fruitbot", "heist", "jumper", "leaper"),
+        *("maze", "miner", "ninja", "starpilot"),
     }
     for seed in seeds:
         assert not seed.flaws

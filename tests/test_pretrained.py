@@ -19,9 +19,13 @@ def card_of(name):
     return json.loads((FOLDER / f"{name}.json").read_bytes())
 
 
-def test_the_policies_are_there_and_take_under_12_megabytes():
-    assert {"bigfish", "jaco", "navworld", "walker"} <= set(pretrained.names())
-    assert sum(file.stat().st_size for file in FOLDER.glob("*.safetensors")) < 12e6
+def test_the_policies_are_there_and_take_under_15_megabytes():
+    """That has room for one policy of each Procgen game, and keeps the wheel under 20 MB."""
+    assert set(pretrained.names()) == {
+        *("bigfish", "chaser", "coinrun", "fruitbot", "jumper", "leaper", "maze", "miner"),
+        *("ninja", "starpilot", "jaco", "navworld", "walker"),
+    }
+    assert sum(file.stat().st_size for file in FOLDER.glob("*.safetensors")) < 15e6
 
 
 @pytest.mark.parametrize("name", pretrained.names())
