@@ -19,7 +19,7 @@ def test_every_kept_seed_opens_whole():
     assert {seed.env for seed in seeds} == {
         *("bigfish", "bossfight", "caveflyer", "chaser", "climber"),
         *("coinrun", "dodgeball", "fruitbot", "heist", "jumper", "leaper"),
-        *("maze", "miner", "ninja", "starpilot"),
+        *("maze", "miner", "ninja", "plunder", "starpilot"),
     }
     for seed in seeds:
         assert not seed.flaws
