@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
 import flax.linen as nn
@@ -14,7 +14,9 @@ from flax import struct
 from jax import Array
 
 from jaxrl_apdac.agents.drac import AUGMENTATIONS, drac_terms
-from jaxrl_apdac.agents.optimizer import OptimizerConfig, adam, muon, rate_share
+from jaxrl_apdac.agents.inverse import inverse_loss, previous_steps
+from jaxrl_apdac.agents.optimizer import OptimizerConfig, adam, for_hidden_kernels, muon, rate_share
+from jaxrl_apdac.agents.soap import soap
 from jaxrl_apdac.base.checks import check_arrays, refuse_taken_metrics
 from jaxrl_apdac.base.config import Count, CountFromZero, Fraction, NonNegative, Positive
 from jaxrl_apdac.base.interface import (
@@ -68,12 +70,14 @@ class OnPolicyConfig(OptimizerConfig):
     """How many passes the policy makes over each rollout."""
     minibatches: Count = 16
     """How many minibatches a pass is cut into. Raileanu and Fergus (2021) use 8."""
-    optimizer: Literal["adam", "muon"] = "adam"
-    """Muon trains the hidden layers' kernels, and leaves the other weights to Adam."""
+    optimizer: Literal["adam", "muon", "soap"] = "adam"
+    """Muon and SOAP train the hidden layers' kernels, and leave the other weights to Adam."""
     learning_rate: NonNegative = 5e-4
     """Adam's step size."""
     muon_rate: NonNegative = 0.01
     """Muon's step size."""
+    soap_rate: NonNegative = 3e-3
+    """SOAP's step size."""
     ramp_steps: CountFromZero = 0
     """Raise the learning rates in a straight line over this many steps. Fine-tuning does."""
     adam_eps: float = 1e-5
@@ -95,6 +99,8 @@ class OnPolicyConfig(OptimizerConfig):
     """Add DrAC's loss, by which a randomly cropped frame keeps its policy and its value."""
     augment_coef: NonNegative = 0.1
     """Weight of that loss."""
+    inverse_coef: NonNegative = 0.0
+    """Weight of guessing the previous action, which teaches --pooling attention where to look."""
 
     def check_batch(self, rollout_steps: int) -> None:
         samples = self.num_envs * rollout_steps
@@ -162,10 +168,11 @@ class Learner:
     def optimizer(self) -> optax.GradientTransformation:
         if self.given_optimizer:
             return self.given_optimizer
-        rest = adam(self.config, self.config.learning_rate)
-        if self.config.optimizer == "muon":
-            return muon(self.config.muon_rate, rest, self.spec.num_actions)
-        return rest
+        name, rest = self.config.optimizer, adam(self.config, self.config.learning_rate)
+        if name == "adam":
+            return rest
+        hidden = muon(self.config.muon_rate) if name == "muon" else soap(self.config.soap_rate)
+        return for_hidden_kernels(name, hidden, rest, self.spec.num_actions)
 
     @cached_property
     def _model(self) -> Model:
@@ -234,7 +241,7 @@ class Learner:
         parts = batch, jax.random.split(jax.random.fold_in(key, _LOSS_KEYS), rows)
 
         def minimised(own: Params, part: Tree) -> tuple[Array, tuple[Metrics, Params]]:
-            return self._minimised(loss, augmented, state.params | own, *part)
+            return self._minimised(loss, group, augmented, state.params | own, *part)
 
         # Batch statistics must not depend on how a device cuts up the minibatch.
         most = slice_rows() if sliced and STATISTICS not in state.params else None
@@ -261,26 +268,36 @@ class Learner:
         return state, metrics | {f"grad_norm/{name}": norm}
 
     def _minimised(
-        self, loss: Loss, augmented: Sequence[str], params: Params, batch: Samples, keys: Array
+        self,
+        loss: Loss,
+        group: str,
+        augmented: Sequence[str],
+        params: Params,
+        batch: Samples,
+        keys: Array,
     ) -> tuple[Array, tuple[Metrics, Params]]:
-        """The loss with DrAC's terms, its metrics, and the network's new running averages."""
+        """The loss with any added terms, its metrics, and the network's new running averages."""
         memory = (batch.get("carry"), batch.get("begins")) if self.has_memory else (None, None)
-        own = (
-            self._model.run(params, batch["obs"], *memory, key=keys[0]) if "obs" in batch else None
-        )
+        guessing = bool(self.config.inverse_coef) and "previous_action" in batch
+        run = partial(self._model.run, key=keys[0], guessing=guessing)
+        own = run(params, batch["obs"], *memory) if "obs" in batch else None
 
         def predict(obs: Tree, carry: Array | None = None) -> Prediction:
             """Frames stand in the places of the batch's own, unless each has its `carry`."""
             if own and obs is batch["obs"] and carry is None:
                 return own.prediction
             context = memory if carry is None else (carry, None)
-            return self._model.run(params, obs, *context, key=keys[0]).prediction
+            return run(params, obs, *context).prediction
 
         total, metrics = loss(predict, params, batch)
         if augmented and (augment := AUGMENTATIONS.get(self.config.augment)):
             terms = drac_terms(augment, predict, batch["obs"], keys)
             total += self.config.augment_coef * sum(terms[name] for name in augmented)
             metrics = metrics | {f"loss/augmented_{name}": terms[name] for name in augmented}
+        if own and (guesses := [x for top, x in own.guesses if self.group_of(top) == group]):
+            inverse = inverse_loss(guesses, batch)
+            total += self.config.inverse_coef * inverse
+            metrics = metrics | {f"loss/inverse_{group}": inverse}
         return total, (metrics, own.statistics if own else {})
 
     def rate_share(self, state: OnPolicyState, rollout_size: int) -> Array | float:
@@ -305,12 +322,14 @@ class Learner:
         (logits, value, _), following = self._step(state.params, obs, carry)
         action = jax.random.categorical(key, logits).astype(jnp.int32)
         extras = {"log_prob": losses.log_probability(logits, action), "value": value}
+        extras |= {"logits": logits} if self.config.inverse_coef else {}
         return action, extras | ({"carry": following} if self.has_memory else {})
 
     def samples(self, state: OnPolicyState, rollout: Rollout) -> tuple[OnPolicyState, Samples]:
         value, memory, last_carry = rollout.extras["value"], {}, None
+        ended = rollout.terminated | rollout.truncated
         if self.has_memory:
-            ended, given = rollout.terminated | rollout.truncated, rollout.first_carry
+            given = rollout.first_carry
             after = jnp.where(ended[..., None], 0, required_extras(rollout, "carry")["carry"])
             first = jnp.zeros_like(after[0]) if given is None else given
             memory["carry"], last_carry = jnp.concatenate([first[None], after[:-1]]), after[-1]
@@ -324,6 +343,9 @@ class Learner:
             "target": advantage + value,
             "advantage": standardize(advantage),
         }
+        if self.config.inverse_coef:
+            logits = required_extras(rollout, "logits")["logits"]
+            samples |= previous_steps(rollout.action, logits, ended)
         return state.replace(reward_scale=scale), jax.tree.map(
             lambda x: x.reshape(-1, *x.shape[2:]), samples | memory
         )
@@ -349,8 +371,9 @@ class Learner:
             )
             samples |= annotate(rollout, annotate_key)
             metrics = self._rollout_metrics(state, samples)
+            adds_terms = self.config.augment in AUGMENTATIONS or self.config.inverse_coef
             for epochs, order in zip(schedule, orders, strict=True):
-                if (names := epochs.metrics) is None or self.config.augment in AUGMENTATIONS:
+                if (names := epochs.metrics) is None or adds_terms:
                     batch = self._minibatch(epochs, samples, rollout, order[0])
                     names = jax.eval_shape(epochs.step, state, batch, key)[1]
                     refuse_taken_metrics(names, metrics)

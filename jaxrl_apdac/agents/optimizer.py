@@ -14,7 +14,7 @@ from jaxrl_apdac.base.config import Config, Positive, Range
 from jaxrl_apdac.base.limits import LARGEST_COUNT
 
 _MUON_MOMENTUM = 0.9
-_NARROWEST_FOR_MUON = 8
+_NARROWEST_HIDDEN = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,28 +33,34 @@ def adam(config: OptimizerConfig, learning_rate: float) -> optax.GradientTransfo
     return optax.adam(learning_rate, config.adam_b1, config.adam_b2, config.adam_eps)
 
 
-def muon(
-    rate: float, rest: optax.GradientTransformation, num_actions: int
-) -> optax.GradientTransformation:
-    """Muon (Jordan et al. 2024) for the hidden layers' kernels, and `rest` for the other weights.
-
-    Muon moves a matrix equally far in every direction. That does not suit a head, whose outputs
-    each have their own meaning, nor a layer as narrow as an attention block's.
-    """
-
-    def label(weights: Array) -> str:
-        is_head = weights.ndim == 2 and weights.shape[-1] == num_actions
-        narrowest = min([math.prod(weights.shape[:-1]), *weights.shape[-1:]])
-        return "muon" if narrowest >= _NARROWEST_FOR_MUON and not is_head else "rest"
+def muon(rate: float) -> optax.GradientTransformation:
+    """Muon (Jordan et al. 2024), which moves a kernel equally far in every direction."""
 
     def as_matrices(kernels: optax.Params) -> optax.Params:
         axes = optax.contrib.MuonDimensionNumbers
         return jax.tree.map(lambda x: axes(tuple(range(x.ndim - 1)), x.ndim - 1), kernels)
 
-    orthogonal = optax.contrib.muon(
-        rate, beta=_MUON_MOMENTUM, muon_weight_dimension_numbers=as_matrices
-    )
-    return optax.partition({"muon": orthogonal, "rest": rest}, partial(jax.tree.map, label))
+    return optax.contrib.muon(rate, beta=_MUON_MOMENTUM, muon_weight_dimension_numbers=as_matrices)
+
+
+def for_hidden_kernels(
+    name: str,
+    hidden: optax.GradientTransformation,
+    rest: optax.GradientTransformation,
+    num_actions: int,
+) -> optax.GradientTransformation:
+    """Use `hidden` for the hidden layers' kernels, and `rest` for the other weights.
+
+    An optimiser that mixes a kernel's outputs does not suit a head, whose outputs each have their
+    own meaning, nor a layer as narrow as an attention block's. Checkpoints hold `name`.
+    """
+
+    def label(weights: Array) -> str:
+        is_head = weights.ndim == 2 and weights.shape[-1] == num_actions
+        narrowest = min([math.prod(weights.shape[:-1]), *weights.shape[-1:]])
+        return name if narrowest >= _NARROWEST_HIDDEN and not is_head else "rest"
+
+    return optax.partition({name: hidden, "rest": rest}, partial(jax.tree.map, label))
 
 
 def rate_share(config: OptimizerConfig, steps_played: Array) -> Array | float:

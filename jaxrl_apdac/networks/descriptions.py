@@ -42,7 +42,7 @@ type Change = Callable[[Any], Any]
 
 _OPTIONS = (
     *("shared_stages", "width", "pooling", "embedding"),
-    *("attention", "num_actions", "blocks", "memory"),
+    *("attention", "num_actions", "blocks", "memory", "frame_difference"),
 )
 _TOLERANCE = 0.01  # devices round differently, which moves an output by far less than this
 type Inputs = Sequence[jax.ShapeDtypeStruct | None]

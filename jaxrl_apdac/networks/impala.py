@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Literal
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -25,6 +26,8 @@ from jaxrl_apdac.networks.layers import ConvWeights, Memory, is_probed, linear
 _CHANNELS = (16, 32, 32)
 _STAGES = len(_CHANNELS)
 _REDUCTION = 8
+_SHARPNESS = 4  # multiplies the scores of places, so that small steps soon single one out
+_GUESS_UNITS = 64
 
 type Attention = bool | Callable[..., nn.Module]
 """True for squeeze-and-excitation, False for no attention, or what makes a block of the user's."""
@@ -122,11 +125,35 @@ class ImpalaStage(nn.Module):
         return x
 
 
+class _Focus(nn.Module):
+    """A feature map's mean, beside its features at the place that it attends to.
+
+    The previous action is guessed from that place alone, which draws the attention to the agent.
+    What is there then says where things lie from the agent, wherever in the frame that is.
+    """
+
+    num_actions: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "B H W C"]) -> Float[Array, "B 2*C"]:
+        places = jax.lax.collapse(x, 1, 3).astype(jnp.float32)
+        count, channels = places.shape[1:]
+        query = self.param("query", nn.initializers.normal(0.1 / channels**0.5), (channels,))
+        prior = self.param("prior", nn.initializers.zeros, (count,))
+        scores = (places * query[None, None]).sum(-1) + prior[None]
+        attended = (places * nn.softmax(_SHARPNESS * scores)[..., None]).sum(1)
+        hidden = nn.relu(dense(_GUESS_UNITS, math.sqrt(2), "hidden")(attended))
+        guess = dense(self.num_actions, 0.01, "guess_head")(hidden)
+        self.sow("intermediates", "previous_action", guess)
+        return jnp.concatenate([places.mean(1), attended], -1).astype(x.dtype)
+
+
 class _Tower(nn.Module):
     """Stages `start` up to `stop`, and the embedding if the last stage is among them."""
 
     start: int
     stop: int
+    num_actions: int
     attention: Attention
     width: float
     pooling: str
@@ -145,7 +172,10 @@ class _Tower(nn.Module):
         if self.stop < _STAGES:
             return x
         x = nn.relu(x)
-        x = x.mean((1, 2)) if self.pooling == "average" else x.reshape(x.shape[0], -1)
+        if self.pooling == "attention":
+            x = _Focus(self.num_actions, name="focus")(x)
+        else:
+            x = x.mean((1, 2)) if self.pooling == "average" else x.reshape(x.shape[0], -1)
         x = nn.relu(dense(self.embedding, math.sqrt(2), "fc", x.dtype)(x)).astype(jnp.float32)
         if self.memory == "gru":
             # With the skip, what needs no memory is learned as quickly as without one.
@@ -176,7 +206,7 @@ class ActorCritic(nn.Module):
     """
     width: float = 1
     """Multiplies the channels of every convolution."""
-    pooling: Literal["flatten", "average"] = "flatten"
+    pooling: Literal["flatten", "average", "attention"] = "flatten"
     embedding: int = 256
     dtype: DTypeLike = jnp.float32
     """Of the convolutions and the embedding. Weights, gates and heads stay float32."""
@@ -188,6 +218,8 @@ class ActorCritic(nn.Module):
     """How many residual blocks each stage has."""
     memory: Literal["none", "gru"] = "none"
     """A recurrent layer after each embedding."""
+    frame_difference: bool = False
+    """The channels hold two frames, and the older one is replaced by what has changed since."""
 
     def __post_init__(self) -> None:
         given: object = self.attention
@@ -209,6 +241,7 @@ class ActorCritic(nn.Module):
     def __call__(self, frames: UInt8[Array, "B H W C"]) -> Prediction:
         tower = partial(
             _Tower,
+            num_actions=self.num_actions,
             attention=self.attention,
             width=self.width,
             pooling=self.pooling,
@@ -219,8 +252,9 @@ class ActorCritic(nn.Module):
         )
         trunk = tower(0, self.shared_stages)
         nn.share_scope(self, trunk)
+        pixels = frames.astype(jnp.float32) / self._white(frames)
         policy = value = trunk(
-            (frames.astype(jnp.float32) / self._white(frames)).astype(self.dtype)
+            (_with_difference(pixels) if self.frame_difference else pixels).astype(self.dtype)
         )
         if self.shared_stages < _STAGES:
             policy = tower(self.shared_stages, _STAGES, name="policy")(policy)
@@ -237,6 +271,15 @@ class ActorCritic(nn.Module):
                 "network their scale, as in ActorCritic(..., white=1) for floats from 0 to 1."
             )
         return self.white
+
+
+def _with_difference(pixels: Float[Array, "B H W C"]) -> Float[Array, "B H W C"]:
+    if pixels.shape[-1] % 2:
+        raise SettingError(
+            "frame_difference", f"needs two frames, but got {pixels.shape[-1]} channels"
+        )
+    older, newer = jnp.split(pixels, 2, -1)
+    return jnp.concatenate([newer - older, newer], -1)
 
 
 class OrderClassifier(nn.Module):

@@ -101,6 +101,8 @@ class Output(NamedTuple):
     """The entry of the weights that learning has moved, if the network has one."""
     gates: dict[str, Array]
     """When probing, what was sown into `intermediates` as `gate` or `NAME_gate`, by its path."""
+    guesses: list[tuple[str, Array]]
+    """When guessing, each `previous_action` sown there, with the top-level submodule that did."""
 
 
 @dataclass(frozen=True)
@@ -144,6 +146,7 @@ class Model:
         *,
         key: Array | None = None,
         probing: bool = False,
+        guessing: bool = False,
     ) -> Output:
         """With a `key` the network is learning.
 
@@ -154,7 +157,7 @@ class Model:
             own = {name: weights[name] for name in declared}
             weights = jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), own, declared)
         variables = {"params": {name: x for name, x in weights.items() if name != STATISTICS}}
-        mutable = ["intermediates", PROBE] if probing else []
+        mutable = ["intermediates", PROBE] if probing else ["intermediates"] if guessing else []
         if STATISTICS in weights:
             variables[STATISTICS] = weights[STATISTICS]
             mutable += [] if key is None else [STATISTICS]
@@ -164,16 +167,28 @@ class Model:
         output, changed = apply_in_mode(self.module, variables, obs, key=key, mutable=mutable)
         carries = self._carries(changed)
         moved = {STATISTICS: changed[STATISTICS]} if STATISTICS in changed else {}
+        sown = [
+            (path, x)
+            for path, values in flatten_dict(changed.get("intermediates", {})).items()
+            for x in jax.tree.leaves(values)
+        ]
+        guesses = [(path[0], x) for path, x in sown if path[-1] == "previous_action"]
+        if guessing and not guesses:
+            raise InputError(
+                "inverse_coef needs a network that guesses the previous action. Ours does with "
+                '--pooling attention. Yours can call self.sow("intermediates", "previous_action", '
+                "logits)."
+            )
         return Output(
             as_prediction(output),
             jax.vmap(lambda x: ravel_pytree(x)[0].astype("float32"))(carries) if carries else None,
             jax.tree.map(_at_least_float32, moved),
             {
                 "/".join(path).removesuffix("/gate"): gate
-                for path, values in flatten_dict(changed.get("intermediates", {})).items()
-                for gate in jax.tree.leaves(values)
+                for path, gate in sown
                 if path[-1] == "gate" or path[-1].endswith("_gate")
             },
+            guesses if guessing else [],
         )
 
     @cached_property

@@ -51,7 +51,7 @@ def look_inside(
     differently. Their saliency is how much the outputs change when a patch is hidden.
     """
     model = Model(network, jax.ShapeDtypeStruct(frames.shape[1:], frames.dtype))
-    prediction, _, _, sown = model.run(weights, frames, carry, probing=True)
+    prediction, _, _, sown, _ = model.run(weights, frames, carry, probing=True)
     gates = {path: gate for path, gate in sown.items() if gate.shape[:-1] == (len(frames),)}
     likeliest = prediction.logits.argmax(-1, keepdims=True)
 

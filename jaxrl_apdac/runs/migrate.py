@@ -14,7 +14,7 @@ from jaxrl_apdac.ops.trees import Named
 UNKNOWN_LENGTH = -1
 """The length of an episode that began before checkpoints held lengths."""
 
-_IMPALA = {"blocks": "2,2,2", "memory": "none"}
+_IMPALA = {"blocks": "2,2,2", "memory": "none", "frame_difference": False}
 _DUELING = {"centre": False, "layer_norm": False}
 _PIXEL_ACTOR = {"mask_channel": False}
 

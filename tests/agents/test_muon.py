@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import optax
 
-from jaxrl_apdac.agents.optimizer import muon
+from jaxrl_apdac.agents.optimizer import for_hidden_kernels, muon
 
 
 def test_muon_takes_the_hidden_kernels_and_leaves_heads_biases_and_narrow_layers():
@@ -15,7 +15,7 @@ def test_muon_takes_the_hidden_kernels_and_leaves_heads_biases_and_narrow_layers
     }
     random = np.random.default_rng(0)
     grads = {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
-    optimizer = muon(0.1, optax.scale(7.0), num_actions=15)
+    optimizer = for_hidden_kernels("muon", muon(0.1), optax.scale(7.0), num_actions=15)
     steps, _ = jax.jit(optimizer.update)(grads, optimizer.init(grads), grads)
     for name in ("head", "gate", "bias"):
         np.testing.assert_allclose(steps[name], 7 * grads[name], rtol=1e-6)

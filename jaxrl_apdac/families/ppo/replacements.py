@@ -19,7 +19,15 @@ from jaxrl_apdac.training.settings import Settings
 
 _REPLACED = {
     "network": tuple(settings_of(NetworkConfig)),
-    "optimizer": ("optimizer", "learning_rate", "muon_rate", "adam_b1", "adam_b2", "adam_eps"),
+    "optimizer": (
+        "optimizer",
+        "learning_rate",
+        "muon_rate",
+        "soap_rate",
+        "adam_b1",
+        "adam_b2",
+        "adam_eps",
+    ),
 }
 
 

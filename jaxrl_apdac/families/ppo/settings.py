@@ -7,6 +7,7 @@ from functools import cache
 from typing import Annotated, Literal
 
 from jaxrl_apdac.agents.daac import DAACConfig
+from jaxrl_apdac.agents.on_policy import OnPolicyConfig
 from jaxrl_apdac.base.checks import match
 from jaxrl_apdac.base.config import Config, Count, Range, Value, Values, config_from
 from jaxrl_apdac.base.interface import InputError, SettingError
@@ -60,6 +61,8 @@ _PRESETS: dict[str, Values] = {
 }
 _ADDITIONS = {"memory": ("gru", "gru"), "level_replay": (True, "plr"), "augment": ("crop", "drac")}
 """The value of each setting that adds a word to a run's name, and that word."""
+_RATES = {"muon_rate": "muon", "soap_rate": "soap"}
+"""The step sizes that only one optimiser has."""
 _GYMNASIUM_ONLY = ("bootstrap_time_limits", "subprocesses")
 _MOST_CHOSEN_LEVELS = 10_000  # each choice reads them all
 _registered = cache(GymGame)
@@ -88,14 +91,16 @@ class NetworkConfig(Config):
     """How many of the three stages policy and value share."""
     width: Annotated[float, Range(0.25, 64)] = 1.0
     """Multiplies the channels of every convolution, in steps of 0.25."""
-    pooling: Literal["flatten", "average"] = "flatten"
-    """Whether the last feature map is flattened or averaged."""
+    pooling: Literal["flatten", "average", "attention"] = "flatten"
+    """Flatten the last feature map, average it, or add to that average the place it attends to."""
     embedding: Count = 256
     """Units of the dense layer before the heads."""
     blocks: str = "2,2,2"
     """How many residual blocks each of the three stages has."""
     memory: Literal["none", "gru"] = "none"
     """A recurrent layer after the embedding, which is cleared at the end of an episode."""
+    frame_difference: bool = False
+    """With --frame-stack 2, look at the newer frame and at what has changed since the older."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -166,8 +171,9 @@ class PPOFamily[Environment](Family[Environment]):
     named_settings: Collection[str] = tuple(_ADDITIONS)
 
     def refuse_idle(self, environment: Environment, values: Values, given: Values) -> None:
-        if "muon_rate" in given and values.get("optimizer") != "muon":
-            raise SettingError("muon_rate", "has no effect without --optimizer muon")
+        for rate, optimizer in _RATES.items():
+            if rate in given and values.get("optimizer") != optimizer:
+                raise SettingError(rate, f"has no effect without --optimizer {optimizer}")
         if "augment_coef" in given and values.get("augment") == "none":
             raise SettingError("augment_coef", "has no effect without --augment crop")
 
@@ -181,13 +187,14 @@ class PPOFamily[Environment](Family[Environment]):
         if values.get("init_from"):
             changes["ramp_steps"] = _FINE_TUNING_RAMP
             # A policy that was annealed loses much of its score at the rates that it began with.
-            for name in ("learning_rate", "muon_rate") if anneals else ():
-                if isinstance(rate := values.get(name), float) and rate == preset[name]:
+            for name in ("learning_rate", *_RATES) if anneals else ():
+                usual = preset.get(name, getattr(OnPolicyConfig, name))
+                if isinstance(rate := values.get(name), float) and rate == usual:
                     changes[name] = rate / 4
         return {name: x if name in given else changes.get(name, x) for name, x in values.items()}
 
     def record(self, environment: Environment, values: Values) -> SettingValues:
-        idle = [] if values.get("optimizer") == "muon" else ["muon_rate"]
+        idle = [rate for rate, optimizer in _RATES.items() if values.get("optimizer") != optimizer]
         idle += ["augment_coef"] if values.get("augment") == "none" else []
         return super().record(environment, {k: x for k, x in values.items() if k not in idle})
 
@@ -197,7 +204,10 @@ class PPOFamily[Environment](Family[Environment]):
 
     def check(self, settings: Settings[Environment]) -> None:
         config = settings.section(settings.method.config)
-        config.check_batch(settings.section(RolloutConfig).rollout_steps)
+        rollouts = settings.section(RolloutConfig)
+        config.check_batch(rollouts.rollout_steps)
+        if settings.section(NetworkConfig).frame_difference and rollouts.frame_stack != 2:
+            raise SettingError("frame_difference", "needs --frame-stack 2")
         if isinstance(config, DAACConfig) and settings.values.get("shared_stages"):
             raise InputError(
                 f"--algo {settings.method.name} trains policy and value apart, so --shared-stages "
