@@ -6,11 +6,26 @@ every step, long before rewards could teach it (Choi et al. 2019).
 
 from collections.abc import Mapping, Sequence
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from jaxrl_apdac.base.interface import EnvSpec, InputError, Tree
+from jaxrl_apdac.networks.running import Model
 from jaxrl_apdac.ops.losses import log_probability
+
+
+def check_guesses(model: Model, params: Tree, spec: EnvSpec) -> None:
+    def guesses(params: Tree) -> list[Array]:
+        return [x for _, x in model.run(params, spec.blank_obs(1), guessing=True).guesses]
+
+    if {x.shape for x in jax.eval_shape(guesses, params)} != {(1, spec.num_actions)}:
+        raise InputError(
+            "inverse_coef needs a network that guesses the previous action. Ours does with "
+            '--pooling attention. Yours can call self.sow("intermediates", "previous_action", '
+            f"logits), with logits of shape (batch, {spec.num_actions})."
+        )
 
 
 def previous_steps(

@@ -14,7 +14,7 @@ from flax import struct
 from jax import Array
 
 from jaxrl_apdac.agents.drac import AUGMENTATIONS, drac_terms
-from jaxrl_apdac.agents.inverse import inverse_loss, previous_steps
+from jaxrl_apdac.agents.inverse import check_guesses, inverse_loss, previous_steps
 from jaxrl_apdac.agents.optimizer import OptimizerConfig, adam, for_hidden_kernels, muon, rate_share
 from jaxrl_apdac.agents.soap import soap
 from jaxrl_apdac.base.checks import check_arrays, refuse_taken_metrics
@@ -186,6 +186,8 @@ class Learner:
         """New weights, and a prediction that shows the shapes of the network's outputs."""
         params = self._model.init(key)
         shapes = jax.eval_shape(self.predict, params, self.spec.blank_obs(1))
+        if self.config.inverse_coef:
+            check_guesses(self._model, params, self.spec)
         return params, jax.tree.map(jnp.zeros_like, shapes)
 
     def predict(self, params: Params, obs: Tree, carry: Array | None = None) -> Prediction:

@@ -60,12 +60,12 @@ def soap(rate: float) -> optax.GradientTransformation:
             # Under `vmap`, a `cond` would do the work at every step. A loop does not.
             _, kernels = jax.lax.while_loop(
                 lambda loop: loop[0],
-                lambda loop: (False, list(map(_turn, loop[1]))),
+                lambda loop: (jnp.bool_(False), list(map(_turn, loop[1]))),
                 (is_due, kernels),
             )
         return jax.tree.unflatten(structure, moves), SoapState(count, kernels)
 
-    return optax.GradientTransformation(init, update)  # type: ignore[arg-type]
+    return optax.GradientTransformation(init, update)
 
 
 def _matrix(x: Array) -> Array:

@@ -172,13 +172,6 @@ class Model:
             for path, values in flatten_dict(changed.get("intermediates", {})).items()
             for x in jax.tree.leaves(values)
         ]
-        guesses = [(path[0], x) for path, x in sown if path[-1] == "previous_action"]
-        if guessing and not guesses:
-            raise InputError(
-                "inverse_coef needs a network that guesses the previous action. Ours does with "
-                '--pooling attention. Yours can call self.sow("intermediates", "previous_action", '
-                "logits)."
-            )
         return Output(
             as_prediction(output),
             jax.vmap(lambda x: ravel_pytree(x)[0].astype("float32"))(carries) if carries else None,
@@ -188,7 +181,7 @@ class Model:
                 for path, gate in sown
                 if path[-1] == "gate" or path[-1].endswith("_gate")
             },
-            guesses if guessing else [],
+            [(path[0], x) for path, x in sown if path[-1] == "previous_action"],
         )
 
     @cached_property
