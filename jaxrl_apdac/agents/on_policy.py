@@ -99,7 +99,7 @@ class OnPolicyConfig(OptimizerConfig):
     """Add DrAC's loss, by which a randomly cropped frame keeps its policy and its value."""
     augment_coef: NonNegative = 0.1
     """Weight of that loss."""
-    inverse_coef: NonNegative = 0.0
+    inverse_coef: NonNegative | None = None
     """Weight of guessing the previous action, which teaches --pooling attention where to look."""
 
     def check_batch(self, rollout_steps: int) -> None:
@@ -182,11 +182,15 @@ class Learner:
     def has_memory(self) -> bool:
         return self._model.carry_size > 0
 
+    @property
+    def _is_guessing(self) -> bool:
+        return self.config.inverse_coef is not None
+
     def fresh_network(self, key: Array) -> tuple[Params, Prediction]:
         """New weights, and a prediction that shows the shapes of the network's outputs."""
         params = self._model.init(key)
         shapes = jax.eval_shape(self.predict, params, self.spec.blank_obs(1))
-        if self.config.inverse_coef:
+        if self._is_guessing:
             check_guesses(self._model, params, self.spec)
         return params, jax.tree.map(jnp.zeros_like, shapes)
 
@@ -280,7 +284,7 @@ class Learner:
     ) -> tuple[Array, tuple[Metrics, Params]]:
         """The loss with any added terms, its metrics, and the network's new running averages."""
         memory = (batch.get("carry"), batch.get("begins")) if self.has_memory else (None, None)
-        guessing = bool(self.config.inverse_coef) and "previous_action" in batch
+        guessing = self._is_guessing and "previous_action" in batch
         run = partial(self._model.run, key=keys[0], guessing=guessing)
         own = run(params, batch["obs"], *memory) if "obs" in batch else None
 
@@ -296,7 +300,8 @@ class Learner:
             terms = drac_terms(augment, predict, batch["obs"], keys)
             total += self.config.augment_coef * sum(terms[name] for name in augmented)
             metrics = metrics | {f"loss/augmented_{name}": terms[name] for name in augmented}
-        if own and (guesses := [x for top, x in own.guesses if self.group_of(top) == group]):
+        guesses = [x for top, x in own.guesses if self.group_of(top) == group] if own else []
+        if guesses and self.config.inverse_coef is not None:
             inverse = inverse_loss(guesses, batch)
             total += self.config.inverse_coef * inverse
             metrics = metrics | {f"loss/inverse_{group}": inverse}
@@ -324,7 +329,7 @@ class Learner:
         (logits, value, _), following = self._step(state.params, obs, carry)
         action = jax.random.categorical(key, logits).astype(jnp.int32)
         extras = {"log_prob": losses.log_probability(logits, action), "value": value}
-        extras |= {"logits": logits} if self.config.inverse_coef else {}
+        extras |= {"logits": logits} if self._is_guessing else {}
         return action, extras | ({"carry": following} if self.has_memory else {})
 
     def samples(self, state: OnPolicyState, rollout: Rollout) -> tuple[OnPolicyState, Samples]:
@@ -345,7 +350,7 @@ class Learner:
             "target": advantage + value,
             "advantage": standardize(advantage),
         }
-        if self.config.inverse_coef:
+        if self._is_guessing:
             logits = required_extras(rollout, "logits")["logits"]
             samples |= previous_steps(rollout.action, logits, ended)
         return state.replace(reward_scale=scale), jax.tree.map(
@@ -373,7 +378,7 @@ class Learner:
             )
             samples |= annotate(rollout, annotate_key)
             metrics = self._rollout_metrics(state, samples)
-            adds_terms = self.config.augment in AUGMENTATIONS or self.config.inverse_coef
+            adds_terms = self.config.augment in AUGMENTATIONS or self._is_guessing
             for epochs, order in zip(schedule, orders, strict=True):
                 if (names := epochs.metrics) is None or adds_terms:
                     batch = self._minibatch(epochs, samples, rollout, order[0])

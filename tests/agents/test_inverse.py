@@ -64,6 +64,19 @@ def test_each_of_idaacs_networks_learns_its_own_guess():
         assert not np.array_equal(old, new)
 
 
+def test_the_weight_and_soaps_rate_can_be_swept_under_vmap():
+    rollout = jax.device_put(random_rollout())
+
+    def learn(weight, rate):
+        sizes = {"num_envs": 4, "minibatches": 1, "epochs": 1}
+        config = rl.PPOConfig(**sizes, inverse_coef=weight, optimizer="soap", soap_rate=rate)
+        agent = rl.ppo(config, Guessing(), SPEC, loss=lambda *_: (0.0, {}))
+        return agent.update(agent.init(KEY), rollout, KEY)[1]["grad_norm/all"]
+
+    norms = jax.jit(jax.vmap(learn))(np.float32([0, 1, 3]), np.float32([0.1, 0.2, 0.3]))
+    np.testing.assert_allclose(norms / norms[1], [0, 1, 3], rtol=1e-5)
+
+
 def test_the_frame_difference_is_the_newer_frame_less_the_older_before_the_newer():
     frames = random_rollout().obs[0]
     older, newer = np.float32(frames).transpose(3, 0, 1, 2)
