@@ -4,7 +4,7 @@ The names in `__all__`, the module `jaxrl_apdac.environments` and the commands' 
 interface, which later releases keep. Every other submodule is private.
 """
 
-from jaxrl_apdac import losses, methods, rendering
+from jaxrl_apdac import losses, methods, parts, rendering
 from jaxrl_apdac.agents.april import april
 from jaxrl_apdac.agents.april_ddqn import april_ddqn, ddqn
 from jaxrl_apdac.agents.daac import DAACConfig, daac
@@ -87,6 +87,7 @@ __all__ = [
     "load_policy",
     "losses",
     "methods",
+    "parts",
     "ppg",
     "ppo",
     "prioritized_levels",

@@ -1,5 +1,6 @@
 """Losses, targets and attention targets, as functions of arrays. This module is public."""
 
+from jaxrl_apdac.agents.on_policy import policy_loss
 from jaxrl_apdac.agents.ppo import ppo_loss
 from jaxrl_apdac.ops.attention import alignment_loss, attention_target, mask_loss, object_weights
 from jaxrl_apdac.ops.losses import (
@@ -24,5 +25,6 @@ __all__ = [
     "log_probability",
     "mask_loss",
     "object_weights",
+    "policy_loss",
     "ppo_loss",
 ]

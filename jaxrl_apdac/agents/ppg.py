@@ -15,7 +15,6 @@ import optax
 from jax import Array
 
 from jaxrl_apdac.agents.on_policy import (
-    POLICY_METRICS,
     Epochs,
     Learner,
     OnPolicyConfig,
@@ -40,14 +39,12 @@ from jaxrl_apdac.base.interface import (
     Tree,
 )
 from jaxrl_apdac.networks.impala import ActorCritic
-from jaxrl_apdac.networks.layers import linear
 from jaxrl_apdac.ops.trees import rows_of, shuffled_minibatches
 
-_POLICY_PHASE = (*POLICY_METRICS, "loss/value", "grad_norm/all")
 _AUXILIARY_PHASE = ("auxiliary/head", "auxiliary/value", "auxiliary/kl", "grad_norm/auxiliary")
 _INITIAL_NORMS = {"conv": 1.0, "conv1": 0.639, "conv2": 0.639, "fc": 1.4}
 _HEAD_NORM = 0.1
-_HEAD = linear(1)
+_HEAD = nn.Dense(1, precision="highest")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,7 +139,7 @@ def ppg(
     def policy_step(state: OnPolicyState, batch: Samples, key: Array) -> Tree:
         return learner.descend(state, policy_phase_loss, batch, key)
 
-    epochs = Epochs(policy_step, _POLICY_PHASE, config.epochs, unbroken=True)
+    epochs = Epochs(policy_step, None, config.epochs, unbroken=True)
     agent = learner.agent(init, [epochs])
     policy_phase = agent.update
     assert isinstance(policy_phase, Stages)
