@@ -3,7 +3,7 @@
 from jaxrl_apdac.base.checks import flag
 from jaxrl_apdac.families.april.control_settings import CONTROL
 
-_TINY = {
+SIZES = {
     "num_envs": 4,
     "rollout_steps": 6,
     "updates": 2,
@@ -22,7 +22,7 @@ _TINY = {
 
 def tiny(algo="april", env="navworld", **changes):
     applies = CONTROL.declared(CONTROL.method(algo))
-    values = {name: value for name, value in _TINY.items() if name in applies}
+    values = {name: value for name, value in SIZES.items() if name in applies}
     return CONTROL.resolve(env, algo, preset="small", **values | changes)
 
 

@@ -8,8 +8,9 @@ import optuna
 import pytest
 
 import jaxrl_apdac
+from jaxrl_apdac import evaluate
 from jaxrl_apdac.runs.policy_file import read_policy
-from jaxrl_apdac.runs.records import read_metrics, read_scores
+from jaxrl_apdac.runs.records import read_metrics, read_run, read_scores
 from tests import april_tiny, tiny
 from tests.sweep.helpers import TINY_APDAC, assert_complete, write
 
@@ -89,15 +90,32 @@ def test_changed_loss(example):
     assert 0 < names["held"] < names["free"] / 3
 
 
-def test_mujoco_scene(example, monkeypatch):
-    train, sizes = jaxrl_apdac.train, april_tiny.tiny(env="jaco").recorded
-    sizes = {
-        name: value for name, value in sizes.items() if name not in ("env", "algo", "clip_values")
-    }
+def train_with(monkeypatch, sizes):
+    train = jaxrl_apdac.train
     monkeypatch.setattr(jaxrl_apdac, "train", lambda *own, **flags: train(*own, **flags | sizes))
+
+
+def test_mujoco_scene(example, monkeypatch):
+    sizes = april_tiny.tiny(env="jaco").recorded
+    train_with(monkeypatch, {k: sizes[k] for k in sizes.keys() - {"env", "algo", "clip_values"}})
     seed = example("mujoco_scene", 72)["run"] / "seed-000"
     assert read_metrics(seed)[0][-1].keys() > {"pixel/loss/attention", "attention/objects"}
     assert list(read_scores(seed)["returns"]) == ["train", "inter", "ext-4", "ext-8"]
+
+
+@pytest.mark.filterwarnings("ignore:the closest boxes")
+def test_kinova(example, monkeypatch):
+    """MuJoCo chooses its OpenGL once in a process, so `test_backdrops` plays the set `mujoco`."""
+    pytest.importorskip("dm_control")
+    sizes = {name: x for name, x in april_tiny.SIZES.items() if name != "entropy_delay"}
+    train_with(monkeypatch, sizes | {"steps": 72, "imitation_batch": 2, "eval_episodes": 2})
+    monkeypatch.setattr(
+        jaxrl_apdac, "evaluate", lambda run, **flags: evaluate(run, env=flags["env"], sets="inter")
+    )
+    names = example("kinova", 3)
+    seed = names["run"] / "seed-003"
+    assert names["played"].returns["inter"][3] == read_scores(seed)["returns"]["inter"]
+    assert read_run(seed)["settings"].items() >= {"clutter": 0.6, "blur": 0.8}.items()
 
 
 def test_play(example):

@@ -121,7 +121,7 @@ _STATE_AGENT = (
     *("scale_attention", "entropy_coef", "entropy_delay"),
 )
 _PIXEL_AGENT = (
-    *("image_size", "object_radius", "centre_images", "random_shift", "clutter"),
+    *("image_size", "object_radius", "centre_images", "random_shift", "clutter", "blur"),
     *("actor_layers", "actor_hidden", "actor_learning_rate", "saturation_coef"),
 )
 _PIXEL_ATTENTION = (

@@ -1,4 +1,4 @@
-"""Generated clutter and MuJoCo's own renderer change the images of an episode, and nothing else."""
+"""Clutter, blur and MuJoCo's own renderer change the images of an episode, and nothing else."""
 
 import os
 import subprocess
@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from scipy.ndimage import convolve
 
 from jaxrl_apdac import InputError
 from jaxrl_apdac.envs.control.tasks import BUILT_IN
@@ -34,9 +35,28 @@ def test_clutter_moves_behind_the_robot_in_its_share_of_the_episodes():
     assert skies[0].mean((1, 2)).std(0).min() > 30
 
 
-def test_only_a_scene_with_a_sky_takes_clutter():
-    with pytest.raises(InputError, match="--clutter does not apply to --env navworld"):
-        tiny(clutter=0.5)
+def test_blur_spills_up_to_a_quarter_of_a_pixel_each_way_in_its_share_of_the_frames():
+    plain, blurred = (played("cartpole-swingup", 25, 16, blur=share) for share in (0, 0.6))
+    for name in ("state", "labels"):
+        np.testing.assert_array_equal(plain[name], blurred[name])
+    sharp, soft = (
+        np.float32(x["image"][..., -3:]).reshape(-1, 16, 16, 3) for x in (plain, blurred)
+    )
+    spills = np.linspace(0, 0.25, 251)
+    kernels = [np.outer(*2 * [[x, 1 - 2 * x, x]])[None, ..., None] for x in spills]
+    errors = np.array(
+        [abs(convolve(sharp, k, mode="nearest") - soft).max((1, 2, 3)) for k in kernels]
+    )
+    assert errors.min(0).max() < 1
+    found = spills[errors.argmin(0)]
+    assert 45 < np.count_nonzero(found) < 75
+    assert found.max() > 0.2
+
+
+@pytest.mark.parametrize("name", ["clutter", "blur"])
+def test_only_a_mujoco_scene_takes_clutter_and_blur(name):
+    with pytest.raises(InputError, match=f"--{name} does not apply to --env navworld"):
+        tiny(**{name: 0.5})
 
 
 def compare_renderers(task):

@@ -31,6 +31,7 @@ from jaxrl_apdac.raycast.scene import (
 )
 
 _STEPS_PER_CLUTTER = 25
+_MOST_SPILL = 0.25  # the share of a pixel's light that blur gives to each neighbour along an axis
 _MAX_REPEAT = 3.0
 _MAX_SPECULAR = 0.6
 _MAX_REFLECTANCE = 0.3
@@ -166,10 +167,22 @@ def draw_rows(
             shown = (labels == 0) & (extra_labels > 0)
             image = jnp.where(shown[..., None], extra_image, image)
             labels = jnp.where(shown, extra_labels, labels)
+        if view.blur:
+            key = jax.random.fold_in(jax.random.fold_in(clock.keys()[0], 3), clock.step)
+            chance, strength = jax.random.uniform(key, (2,), jnp.float32)
+            image = _blurred(image, (chance < view.blur) * strength * _MOST_SPILL)
         return image, labels
 
     frames: Frames = map_rows(draw_row, rows, (clock, poses, backdrops))
     return frames
+
+
+def _blurred(image: Array, spill: Array) -> Array:
+    """One ray a pixel gives harder edges than any camera, and a mask would come to rely on them."""
+    x = jnp.pad(image, ((1, 1), (1, 1), (0, 0)), "edge").astype(jnp.float32)
+    x = (1 - 2 * spill) * x[1:-1] + spill * (x[:-2] + x[2:])
+    x = (1 - 2 * spill) * x[:, 1:-1] + spill * (x[:, :-2] + x[:, 2:])
+    return x.round().astype(jnp.uint8)
 
 
 def _draw_distractors(clock: Clock, view: View, first_label: int) -> Frames:

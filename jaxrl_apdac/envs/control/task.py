@@ -28,6 +28,8 @@ class View(NamedTuple):
     """Colour clips that take the place of the sky and the floor."""
     clutter: float = 0.0
     """The share of the episodes in which generated clutter does."""
+    blur: float = 0.0
+    """The share in which the images are blurred."""
     stock: bool = False
     """Let MuJoCo draw the images, in the model's own look."""
 
@@ -81,6 +83,7 @@ class Task(ABC):
         first_episode: NDArray[np.int32] | None = None,
         clips: Clips | None = None,
         clutter: float = 0.0,
+        blur: float = 0.0,
         stock: bool = False,
     ) -> VectorEnv:
         """Make one environment for each integer in `streams`.
@@ -104,7 +107,8 @@ class Task(ABC):
         if clips is not None and not self.has_backdrop:
             raise InputError(f"{self.name} has no sky or floor that clips could replace")
         view = self.view(image_size, object_radius, extra_distractors)
-        return self._batch(clock, view._replace(clips=clips, clutter=clutter, stock=stock), threads)
+        view = view._replace(clips=clips, clutter=clutter, blur=blur, stock=stock)
+        return self._batch(clock, view, threads)
 
     def view(self, image_size: int, radius: float | None, extra: int) -> View:
         """Check the settings for drawing, and fill in the task's default radius."""

@@ -93,14 +93,13 @@ def control_trainer(
 ) -> tuple[AprilActors, ReplayTrainer]:
     task, spec, standard = settings.environment, env_spec(settings), _describe_network(settings)
     network, agent = assemble(settings, execution, standard, spec, partial(_agent, settings))
+    look = settings.section(TaskConfig)
     return network, replay_trainer(
         settings,
         execution,
         network,
         agent,
-        partial(
-            env_maker(settings, execution.threads), clutter=settings.section(TaskConfig).clutter
-        ),
+        partial(env_maker(settings, execution.threads), clutter=look.clutter, blur=look.blur),
         obs=spec.obs,
         action=jax.ShapeDtypeStruct((spec.num_actions,), np.float32),
         depths={"state": 1, "labels": 1, "image": task.frames},

@@ -155,6 +155,7 @@ _BY_TASK: dict[tuple[str, str], Values] = {
     },
     # On Walker2D, imitation scores less than half as much as a critic of the pixel agent's own.
     ("strong", "suite"): _IMITATION,
+    ("strong", "own"): {"clutter": 0.6, "blur": 0.8},
 }
 _CURVE_STEPS = 1000  # for each seed and set, which keeps the curves a small share of a run
 _OF_THE_TARGET = ("rescale_target", "saturate_target")
@@ -185,6 +186,8 @@ class TaskConfig(Config):
     """Clip the critic's estimate of the next step's value to the returns that the task can give."""
     clutter: Fraction = 0.0
     """The share of training in which generated, moving clutter replaces a MuJoCo sky and floor."""
+    blur: Fraction = 0.0
+    """The share of training in which a MuJoCo scene's edges are softened, as a camera's are."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -230,7 +233,7 @@ def preset_values(task: Task, preset: str) -> Values:
         values |= {**_PAPERS_WALKER, "steps": 1_000_000}
     for kind in _kinds(task):
         values |= _BY_TASK.get((preset, kind), {})
-    values |= {} if task.has_backdrop else {"clutter": 0.0}
+    values |= {} if task.has_backdrop else {"clutter": 0.0, "blur": 0.0}
     return values | ({"image_size": task.image_size} if task.image_shape else {})
 
 
@@ -240,7 +243,7 @@ def _kinds(task: Task) -> list[str]:
         return [task.name]
     # Any other task takes the values of the paper's task whose episodes are more like its own.
     like = "jaco" if task.time_limit <= 50 else "walker"
-    return [like, "suite", task.name] if isinstance(task, SuiteTask) else [like]
+    return [like, "suite", task.name] if isinstance(task, SuiteTask) else [like, "own"]
 
 
 class _Control(Family[Task]):
@@ -300,8 +303,9 @@ class _Control(Family[Task]):
         values, task = settings.values, settings.environment
         if values.get("object_radius") and task.object_radius is None:
             raise InputError(f"--object-radius does not apply to --env {task.name}")
-        if values.get("clutter") and not task.has_backdrop:
-            raise InputError(f"--clutter does not apply to --env {task.name}, which has no sky")
+        for name in ("clutter", "blur"):
+            if values.get(name) and not task.has_backdrop:
+                raise InputError(f"--{name} does not apply to --env {task.name}, which has no sky")
         for name in {"critic_hidden", "state_hidden", "actor_hidden"} & values.keys():
             widths(values, name)
         check_replay(settings, stack=2, time_limit=task.time_limit)
