@@ -1,4 +1,4 @@
-"""The README's commands need no package that they do not install."""
+"""The commands that set up and check a checkout name only packages and files that they have."""
 
 import os
 import re
@@ -72,3 +72,14 @@ def test_uv_resolves_a_checkout_although_an_extra_names_a_package_that_does_not_
     assert not [
         name for name in names if name.startswith(("libtpu", "nvidia", "torch", "jax-cuda"))
     ]
+
+
+def test_every_test_that_a_script_or_a_page_names_exists():
+    """Some scripts run late in CI or only once a week, so a renamed test would go unnoticed."""
+    files = [*ROOT.glob(".ci/*"), *ROOT.glob(".github/**/*.yml"), *ROOT.glob("*.md")]
+    text = "\n".join(file.read_text() for file in (*files, *ROOT.glob("docs/*.md")))
+    named = set(re.findall(r"\b(tests/[\w/]+(?:\.\w+)?)(?:::(\w+))?", text))
+    assert named
+    for path, function in named:
+        assert (ROOT / path).exists(), path
+        assert not function or f"def {function}(" in (ROOT / path).read_text(), function

@@ -127,8 +127,8 @@ class Epochs(NamedTuple):
     metrics: Sequence[str] | None
     """The names that `step` reports.
 
-    It is None where the loss is a user's. The names are then found by tracing `step`, and each
-    minibatch also holds its rows of the rollout's extras.
+    With None, the names are found by tracing `step`, and each minibatch also holds its rows of the
+    rollout's extras.
     """
     passes: int
     every: int = 1
