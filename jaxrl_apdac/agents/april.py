@@ -34,7 +34,7 @@ from jaxrl_apdac.base.interface import (
     Transition,
     Tree,
 )
-from jaxrl_apdac.networks.control import Actor, AprilNetworks
+from jaxrl_apdac.networks.control import Actor, AprilNetworks, joined
 from jaxrl_apdac.ops.attention import alignment_loss, entropy, object_weights, saturated_weights
 from jaxrl_apdac.ops.images import random_shift
 from jaxrl_apdac.ops.returns import Moments
@@ -169,7 +169,7 @@ class _DDPGPair(Pair):
         groups = {"target/objects": objects, "target/distractors": distractors}
         means = {group: values.mean() for group, values in groups.items() if values.size}
         loss = jax.vmap(partial(alignment_loss, background_weight=self.config.background_weight))
-        return lambda mask: loss(mask, obs["labels"], weights).mean(), means
+        return lambda mask: loss(joined(mask), obs["labels"], weights).mean(), means
 
 
 def shift_images(batch: Transition, key: Array, most: int) -> Transition:

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 from jaxtyping import Float
 
@@ -17,6 +18,8 @@ from jaxrl_apdac.agents.off_policy import (
     OffPolicyConfig,
     Params,
 )
+from jaxrl_apdac.agents.optimizer import for_hidden_kernels
+from jaxrl_apdac.agents.soap import soap
 from jaxrl_apdac.base.config import CountFromZero, NonNegative, Positive, Range
 from jaxrl_apdac.base.interface import Metrics, Transition, Tree
 from jaxrl_apdac.networks.layers import checked_output, weights_only
@@ -71,6 +74,8 @@ class AprilConfig(OffPolicyConfig):
     """Shift replayed images by up to this many pixels; 0 turns it off."""
     imitation_batch: CountFromZero = 0
     """Unless 0, the pixel agent has no critic, and copies the state agent on so many of a batch."""
+    attention_optimizer: Literal["adam", "soap"] = "adam"
+    """What trains the hidden kernels of the pixel attention."""
 
 
 class DDPGState(LearnerState):
@@ -103,6 +108,15 @@ class DDPG(Learner[DDPGState]):
         if self.name == "state":
             return c.state_learning_rate
         return c.actor_learning_rate if network == "actor" else c.attention_learning_rate
+
+    def own_optimizer(self, network: str) -> optax.GradientTransformation:
+        usual, is_mask = (
+            super().own_optimizer(network),
+            (self.name, network) == ("pixel", "attention"),
+        )
+        if is_mask and self.config.attention_optimizer == "soap":
+            return for_hidden_kernels("soap", soap(self.learning_rate(network)), usual, 0)
+        return usual
 
     def polyak(self, network: str) -> float:
         """With a `trust_radius`, the policy's target network is also its anchor."""

@@ -81,6 +81,9 @@ class Learner[State: LearnerState](ABC):
     ) -> tuple[Params, Metrics]:
         """Return each network's gradient, all at the weights from before the step."""
 
+    def own_optimizer(self, network: str) -> optax.GradientTransformation:
+        return adam(self.config, self.learning_rate(network))
+
     def polyak(self, network: str) -> float:
         return self.config.polyak
 
@@ -116,4 +119,4 @@ class Learner[State: LearnerState](ABC):
         return state.replace(params=params, target=target, opt_state=opt_state)
 
     def _optimizer(self, network: str) -> optax.GradientTransformation:
-        return self.given_optimizer or adam(self.config, self.learning_rate(network))
+        return self.given_optimizer or self.own_optimizer(network)

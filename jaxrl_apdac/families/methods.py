@@ -126,7 +126,8 @@ _PIXEL_AGENT = (
 )
 _PIXEL_ATTENTION = (
     *("attention_layers", "local_norm", "attention_learning_rate", "attention_value_coef"),
-    *("rescale_target", "saturate_target", "known_objects", "background_weight", "mask_channel"),
+    *("rescale_target", "saturate_target", "known_objects", "background_weight"),
+    *("mask_channel", "silhouettes", "attention_optimizer"),
 )
 
 _APRIL = AprilMethod(

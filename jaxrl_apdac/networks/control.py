@@ -114,9 +114,17 @@ class PixelAttention(nn.Module):
     dtype: DTypeLike = jnp.float32
     """Of the hidden layers. Weights, statistics and outputs stay float32."""
     kernels: Kernels | None = None
+    frames: int = 1
+    """Above 1, each of so many stacked frames is seen alone, and has its mask along a last axis."""
 
     @nn.compact
-    def __call__(self, image: UInt8[Array, "B H W C"]) -> Float[Array, "B H W"]:
+    def __call__(self, image: UInt8[Array, "B H W C"]) -> Float[Array, "B H W ..."]:
+        if self.frames == 1:
+            return self._mask(image)
+        masks = self._mask(jnp.concatenate(jnp.split(image, self.frames, axis=-1)))
+        return jnp.stack(jnp.split(masks, self.frames), axis=-1)
+
+    def _mask(self, image: UInt8[Array, "B H W C"]) -> Float[Array, "B H W"]:
         block = math.prod(stride for _, _, stride in self.layers)
         x = scaled_pixels(image, centre=self.centre)
         features = _convolve(self, x, "same", self.local_norm)
@@ -125,6 +133,11 @@ class PixelAttention(nn.Module):
         blocks = computed_once(nn.sigmoid(logits), kernels)
         mask = depth_to_space(blocks, block)[:, : image.shape[1], : image.shape[2], 0]
         return computed_once(mask, kernels)
+
+
+def joined(attention: Array) -> Array:
+    """Where frames have masks of their own, make one that shows whatever any of them shows."""
+    return attention.max(-1) if attention.ndim == 4 else attention
 
 
 def _last_product(block: int, kernels: Kernels) -> Callable[..., Array] | None:
@@ -145,14 +158,18 @@ class PixelActor(nn.Module):
     kernels: Kernels | None = None
     mask_channel: bool = False
     """Also read the mask itself, which shows an object's outline whatever its colour."""
+    silhouettes: bool = False
+    """Read the masks alone, and nothing of the image."""
 
     @nn.compact
     def __call__(
-        self, image: UInt8[Array, "B H W C"], attention: Float[Array, "B H W"] | None
+        self, image: UInt8[Array, "B H W C"], attention: Float[Array, "B H W ..."] | None
     ) -> Float[Array, "B A"]:
         x = scaled_pixels(image, centre=self.centre)
-        if attention is not None:
-            x = masked(x, attention, append_mask=self.mask_channel)
+        if attention is not None and self.silhouettes:
+            x = attention.reshape(*image.shape[:3], -1)
+        elif attention is not None:
+            x = masked(x, joined(attention), append_mask=self.mask_channel)
         # A local norm would amplify what the mask has dimmed.
         x = _convolve(self, x, "valid", local=False).reshape(x.shape[0], -1)
         return output_layer(_hidden(x, self.hidden, self.dtype), self.num_actions)
@@ -164,7 +181,7 @@ class AprilNetworks(NamedTuple):
     pixel_actor: nn.Module | None = None
     """(uint8 images, their attention or None) -> actions before tanh."""
     pixel_attention: nn.Module | None = None
-    """(uint8 images) -> (batch, height, width), from 0 to 1."""
+    """(uint8 images) -> (batch, height, width), from 0 to 1, or that for each stacked frame."""
     state_actor: nn.Module | None = None
     """(normalised states, their attention) -> actions before tanh."""
     state_attention: nn.Module = StateAttention()
@@ -192,7 +209,10 @@ class Actor:
         if self.attention is None:
             return None
         attention = apply(self.attention, {"params": params["attention"]}, inputs)
-        return checked_output("the attention", attention, inputs.shape[:3])
+        frames = inputs.shape[-1] // 3  # only colour frames are stacked
+        is_per_frame = frames > 1 and getattr(attention, "ndim", 0) == inputs.ndim == 4
+        shape = (*inputs.shape[:3], frames) if is_per_frame else inputs.shape[:3]
+        return checked_output("the attention", attention, shape)
 
     def output(self, params: Tree, inputs: Array, attention: Array | None) -> Float[Array, "B A"]:
         """The actor's output, from which `act` makes actions."""

@@ -149,19 +149,19 @@ def _control(standard: Description, dtype: DTypeLike, kernels: Kernels | None) -
     if pixel := standard.get("pixel"):
         sizes = standard["num_actions"], _layers(pixel["layers"]), tuple(pixel["hidden"])
         parts["pixel_actor"] = PixelActor(
-            *sizes, pixel["centre"], dtype, kernels, pixel["mask_channel"]
+            *sizes, pixel["centre"], dtype, kernels, pixel["mask_channel"], pixel["silhouettes"] > 0
         )
-        parts["pixel_attention"] = _attention(pixel, dtype, kernels)
+        parts["pixel_attention"] = _attention(pixel, dtype, kernels, pixel["silhouettes"] or 1)
     return AprilNetworks(**parts)
 
 
 def _attention(
-    pixel: Description, dtype: DTypeLike, kernels: Kernels | None
+    pixel: Description, dtype: DTypeLike, kernels: Kernels | None, frames: int = 1
 ) -> PixelAttention | None:
     if not pixel["attention"]:
         return None
     layers, centre = _layers(pixel["attention"]), pixel["centre"]
-    return PixelAttention(layers, centre, pixel["local_norm"], dtype, kernels)
+    return PixelAttention(layers, centre, pixel["local_norm"], dtype, kernels, frames)
 
 
 def _layers(rows: list[list[int]]) -> tuple[Layer, ...]:

@@ -15,7 +15,7 @@ from jaxrl_apdac.base.config import Values, config_from
 from jaxrl_apdac.base.interface import Agent, EnvSpec, InputError, Prediction, Tree
 from jaxrl_apdac.base.method import Method, built_in_ancestor
 from jaxrl_apdac.kernels.choices import Kernels
-from jaxrl_apdac.networks.control import Actor, normalize_state
+from jaxrl_apdac.networks.control import Actor, joined, normalize_state
 from jaxrl_apdac.networks.descriptions import (
     Change,
     Description,
@@ -188,7 +188,7 @@ class AprilActors:
         mask = self.actors[agent].attend(weights[agent], self._normalized(agent, weights, inputs))
         if mask is None:
             raise InputError("this policy has no attention: its actor sees the whole frame")
-        return mask
+        return joined(mask)
 
     def _normalized(self, agent: str, weights: Tree, inputs: Array) -> Array:
         if agent == "state" and self._has_moments:

@@ -16,7 +16,7 @@ UNKNOWN_LENGTH = -1
 
 _IMPALA = {"blocks": "2,2,2", "memory": "none", "frame_difference": False}
 _DUELING = {"centre": False, "layer_norm": False}
-_PIXEL_ACTOR = {"mask_channel": False}
+_PIXEL_ACTOR = {"mask_channel": False, "silhouettes": 0}
 
 
 def complete_network(entry: Any) -> None:

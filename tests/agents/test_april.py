@@ -13,6 +13,7 @@ from jaxrl_apdac.base.interface import Rollout, Transition
 from jaxrl_apdac.families.april.control import control_trainer
 from jaxrl_apdac.networks.control import Critic, normalize_state
 from jaxrl_apdac.ops.attention import alignment_loss, entropy
+from jaxrl_apdac.ops.trees import to_named
 from jaxrl_apdac.training.execution import Execution
 from tests.april_tiny import tiny
 
@@ -376,3 +377,30 @@ def test_an_imitating_pixel_agent_copies_the_state_agent_on_the_first_rows_and_h
     gradients, usual = own.gradients(), variant("april").gradients()
     assert gradients.keys() == NETWORKS - {"pixel.critic"}
     chex.assert_trees_all_close(gradients["state.actor"], usual["state.actor"], atol=1e-6)
+
+
+def test_silhouettes_are_taught_by_the_labels_that_two_frames_share():
+    pytest.importorskip("dm_control")
+    own = variant("april", env="reacher-easy", silhouettes=True, known_objects=True)
+    obs = own.trainer.make_env(np.arange(4, dtype=np.int32)).reset().obs
+    obs["image"] = np.random.default_rng(0).integers(0, 256, (4, 12, 12, 6), np.uint8)
+    batch, state = transitions()._replace(obs=obs, next_obs=obs), own.state()
+    alone = own.network.modules.pixel_attention.clone(frames=1)
+    weights = {"params": state.learners["pixel"].params["attention"]}
+    masks = np.maximum(*(alone.apply(weights, x) for x in np.split(obs["image"], 2, -1)))
+    losses = jax.vmap(alignment_loss, (0, 0, None))(masks, obs["labels"], np.ones(3, np.float32))
+    np.testing.assert_allclose(
+        own.step(state, batch)[1]["pixel/loss/attention"], losses.mean(), 1e-4
+    )
+    shown = own.network.attention(own.trainer.policy_of(state), obs["image"])
+    np.testing.assert_allclose(shown, masks, atol=1e-5)
+
+
+def test_soap_changes_only_the_steps_of_the_pixel_attentions_hidden_kernels():
+    def stepped(optimizer):
+        own = variant("april", attention_layers="8x3", attention_optimizer=optimizer)
+        return to_named({name: x.params for name, x in own.step()[0].learners.items()})
+
+    adam, soap = stepped("adam"), stepped("soap")
+    changed = [name for name in adam if not np.allclose(adam[name], soap[name], atol=1e-5)]
+    assert changed == ["pixel.attention.conv1.kernel"]

@@ -200,12 +200,19 @@ def test_a_run_from_before_its_task_had_ext_sets_stays_finished_and_can_be_exten
 
 
 @pytest.mark.slow
-def test_a_dm_control_task_trains_on_several_steps_resumes_exactly_and_is_scored_again(tmp_path):
+@pytest.mark.parametrize(
+    ("algo", "flags"),
+    [
+        ("baseline", "--return-steps=3"),
+        ("april", "--silhouettes --attention-optimizer=soap --attention-layers=8x3"),
+    ],
+)
+def test_a_dm_control_task_trains_resumes_exactly_and_is_scored_again(tmp_path, algo, flags):
     pytest.importorskip("dm_control")
-    again = partial(train, algo="baseline", env="reacher-easy")
-    whole = again(tmp_path / "whole", "--return-steps=3", "--steps=192")
+    again = partial(train, algo=algo, env="reacher-easy")
+    whole = again(tmp_path / "whole", *flags.split(), "--steps=192")
     for steps in ("96", "192"):
-        resumed = again(tmp_path / "resumed", "--return-steps=3", f"--steps={steps}")
+        resumed = again(tmp_path / "resumed", *flags.split(), f"--steps={steps}")
     assert curves(resumed) == curves(whole)
     assert list(read_scores(whole)["returns"]) == SETS
     replayed = evaluate(whole, sets="ext-8", quiet=True).returns["ext-8"][0]

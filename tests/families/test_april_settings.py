@@ -100,7 +100,7 @@ def test_strong_keeps_what_lean_chose_for_the_task_and_trains_longer(env):
 @pytest.mark.parametrize("env", ["walker-walk", "cartpole-balance"])
 def test_strong_imitates_behind_clutter_on_the_suite_and_lean_does_neither(env):
     lean, strong = (resolved(env=env, preset=preset).values for preset in ("lean", "strong"))
-    for name in ("clutter", "imitation_batch", "known_objects"):
+    for name in ("clutter", "imitation_batch", "known_objects", "silhouettes"):
         assert strong[name] > lean[name] == 0
     assert (strong["gamma"], strong["image_size"]) == (lean["gamma"], lean["image_size"])
 

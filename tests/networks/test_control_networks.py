@@ -1,13 +1,18 @@
+from functools import partial
+
 import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.families.april.control import control_trainer
 from jaxrl_apdac.families.april.control_settings import CONTROL
 from jaxrl_apdac.kernels.choices import Kernels
 from jaxrl_apdac.networks.control import (
+    Actor,
     Layer,
     PixelActor,
     PixelAttention,
@@ -71,10 +76,10 @@ def test_only_a_mask_channel_shows_an_object_that_has_the_backgrounds_colour(mas
     assert np.allclose(first, second) != mask_channel
 
 
-@pytest.mark.parametrize("option", ["mask_channel", "centre", "layer_norm"])
+@pytest.mark.parametrize("option", ["mask_channel", "silhouettes", "centre", "layer_norm"])
 def test_a_network_that_does_not_record_a_later_option_does_not_have_it(option):
     def entry(**options):
-        if option == "mask_channel":
+        if option in ("mask_channel", "silhouettes"):
             return {"standard": {"kind": "control", "pixel": options}}
         return {"standard": {"kind": "dueling", **options}}
 
@@ -97,3 +102,32 @@ def test_the_mask_and_its_gradient_on_a_cpu_equal_those_of_plain_jax(stride):
 
     results = [jax.jit(mask_and_gradient, static_argnums=0)(module) for module in (plain, tuned)]
     chex.assert_trees_all_close(*results, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("frames", [2, 3])
+def test_each_stacked_frame_gets_the_mask_that_it_would_get_alone(frames):
+    images = np.random.default_rng(0).integers(0, 256, (frames, 5, 9, 9, 3), np.uint8)
+    single = PixelAttention((Layer(4, 4, 2),))
+    weights = random_weights(single, images[0])
+    masks = jax.jit(single.clone(frames=frames).apply)(weights, np.concatenate(images, -1))
+    expected = [jax.jit(single.apply)(weights, image) for image in images]
+    np.testing.assert_allclose(masks, np.stack(expected, -1), atol=1e-5)
+
+
+def test_an_actor_of_silhouettes_sees_which_frame_is_which_and_nothing_of_the_image():
+    rng, actor = np.random.default_rng(0), PixelActor(2, (Layer(4, 3),), (8,), silhouettes=True)
+    image, other = rng.integers(0, 256, (2, 1, 6, 6, 6), np.uint8)
+    masks = rng.random((1, 6, 6, 2), np.float32)
+    act = partial(jax.jit(actor.apply), random_weights(actor, image, masks))
+    np.testing.assert_array_equal(act(image, masks), act(other, masks))
+    assert not np.allclose(act(image, masks), act(image, masks[..., ::-1]))
+
+
+@pytest.mark.parametrize(("channels", "masks"), [(3, 1), (4, 1), (6, 1), (6, 3)])
+def test_masks_along_a_last_axis_are_refused_unless_there_is_one_for_each_frame(channels, masks):
+    class Stray(nn.Module):
+        def __call__(self, images):
+            return jnp.ones((*images.shape[:3], masks))
+
+    with pytest.raises(InputError, match="the attention"):
+        Actor(PixelActor(1), Stray()).attend({"attention": {}}, jnp.zeros((2, 5, 5, channels)))

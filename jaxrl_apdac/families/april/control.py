@@ -29,7 +29,7 @@ from jaxrl_apdac.families.april.settings import (
     widths,
 )
 from jaxrl_apdac.families.build import as_it_acts, assemble
-from jaxrl_apdac.networks.control import normalize_state
+from jaxrl_apdac.networks.control import joined, normalize_state
 from jaxrl_apdac.networks.descriptions import Description
 from jaxrl_apdac.networks.rebuilding import AprilActors
 from jaxrl_apdac.ops.attention import REGIONS, attention_by_region, attention_target
@@ -152,6 +152,7 @@ def _describe_network(settings: Settings[Task]) -> Description:
             "attention": layers(values, "attention_layers") or None,
             "local_norm": values.get("local_norm"),
             "mask_channel": values.get("mask_channel", False),
+            "silhouettes": settings.environment.frames if values.get("silhouettes") else 0,
         }
     if "state" in agents:
         description["state"] = {
@@ -321,7 +322,7 @@ class ControlSets(Sets):
         objects = self._teacher.weights(actors["state"], weights["state"], state)
         attend = partial(actors["pixel"].attend, weights["pixel"])
         target = jax.vmap(attention_target)(objects, obs["labels"])
-        return Maps(map_slices(attend, obs["image"], _ROWS), target)
+        return Maps(joined(map_slices(attend, obs["image"], _ROWS)), target)
 
     def _by_region(self, weights: Tree, obs: Tree) -> tuple[Array, Array]:
         measure = partial(attention_by_region, task_objects=self._settings.environment.task_objects)

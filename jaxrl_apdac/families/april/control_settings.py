@@ -111,7 +111,9 @@ _IMITATION: Values = {
     "eval_every": 50_000,
     "updates": 100,
     "batch_size": 128,
-    "imitation_batch": 24,
+    "imitation_batch": 16,
+    "silhouettes": True,
+    "attention_optimizer": "soap",
     "critic_hidden": "256,256",
     "state_hidden": "256,256",
     "state_learning_rate": 5e-4,
@@ -162,13 +164,14 @@ _OF_THE_TARGET = ("rescale_target", "saturate_target")
 _IDLE_WITH = {
     ("known_objects", True): _OF_THE_TARGET,
     ("saturate_target", True): ("rescale_target",),
+    ("silhouettes", True): ("mask_channel",),
     ("entropy_coef", 0): ("entropy_delay",),
     ("noise_start", 0): ("noise_rate", "noise_target"),
     ("noise_rate", 1): ("noise_target",),
     ("gamma", 0): ("polyak", "clip_values"),
     ("state_learning_rate", 0): ("entropy_coef", "entropy_delay", "state_saturation_coef"),
     ("attention_learning_rate", 0): (
-        *("attention_value_coef", "background_weight", "known_objects"),
+        *("attention_value_coef", "background_weight", "known_objects", "attention_optimizer"),
         *_OF_THE_TARGET,
     ),
 }
@@ -214,6 +217,8 @@ class NetworkConfig(Config):
     """Subtract each image's median colour."""
     mask_channel: bool = False
     """Give the pixel actor the mask as a further channel, beside the masked image."""
+    silhouettes: bool = False
+    """Mask each stacked frame alone, and give the pixel actor those masks in place of the image."""
     actor_layers: str = "18x7,32x5,32x3"
     """The pixel actor's convolutions, written like --attention-layers."""
     actor_hidden: str = "256"
