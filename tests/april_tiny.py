@@ -28,5 +28,6 @@ def tiny(algo="april", env="navworld", **changes):
 
 def tiny_flags(algo="april", env="navworld", **changes):
     recorded = tiny(algo, env, **changes).recorded
-    values = {name: value for name, value in recorded.items() if name != "action_repeat"}
+    left_out = ("action_repeat", "mask_channel")  # --silhouettes would refuse the second
+    values = {name: value for name, value in recorded.items() if name not in left_out}
     return [word for name, value in values.items() for word in (flag(name), str(value))]
