@@ -89,6 +89,18 @@ def test_a_run_keeps_its_defaults_and_budget_when_ours_change(out, monkeypatch, 
         train(out, with_loss(), clip=0.3)
 
 
+def test_a_run_from_before_a_setting_existed_shows_the_value_that_it_keeps(
+    out, monkeypatch, capsys
+):
+    seed = out / "Dial/small/seed-000"
+    run = read_run(seed)
+    del run["settings"]["optimizer"]
+    (seed / "run.json").write_text(json.dumps(run))
+    monkeypatch.setitem(FAMILIES["gymnasium"].presets, "paper", {"optimizer": "soap"})
+    train(out, with_loss(), quiet=False)
+    assert "optimizer=adam (a new run: soap)" in capsys.readouterr().out
+
+
 def test_a_flag_or_a_methods_default_is_never_taken_over_from_the_run(tmp_path):
     train(tmp_path, clip=0.1)
     with pytest.raises(InputError, match=r"--clip was 0\.1, now 0\.2"):

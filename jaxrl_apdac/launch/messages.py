@@ -5,19 +5,19 @@ import shlex
 import sys
 import textwrap
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
-from jaxrl_apdac.base.config import Values
 from jaxrl_apdac.launch.display import mean_with_interval
 from jaxrl_apdac.runs.records import read_scores, seed_path
 from jaxrl_apdac.training import machine
 from jaxrl_apdac.training.experiment import Plan
 from jaxrl_apdac.training.machine import installation_advice
+from jaxrl_apdac.training.settings import Settings
 
 
-def announce(plan: Plan, adopted: Values) -> None:
-    """`adopted` holds today's defaults of the settings in which the stored run keeps others."""
+def announce(plan: Plan, settings: Settings[Any]) -> None:
     options, record, seeds = plan.options, plan.record, plan.seeds
     host = f"{plan.host.number}/{plan.host.total}"
     if not seeds:
@@ -25,7 +25,8 @@ def announce(plan: Plan, adopted: Values) -> None:
         return
     departures, devices = record["departures"].items(), record["device_count"]
     waves = f"{len(plan.waves):,}, of up to {len(plan.waves[0]):,} seeds: no more fit at once"
-    kept = {**record["settings"], "steps": record["steps"]}
+    # A run that began before a setting existed does not record it.
+    kept = {**settings.values, **record["settings"], "steps": record["steps"]}
     lines = {
         "Run": f"{plan.folder}",
         "Host": f"{host}, with {len(seeds)} of {options.seeds} seeds"
@@ -40,7 +41,7 @@ def announce(plan: Plan, adopted: Values) -> None:
         "Disk": "up to {} more, of {} free".format(*map(machine.gigabytes, plan.disk)),
         "Settings": " ".join(f"{name}={value}" for name, value in record["settings"].items()),
         "Changed": ", ".join(f"{k}={v['value']} (paper: {v['paper']})" for k, v in departures),
-        "Kept": ", ".join(f"{k}={kept.get(k, 'off')} (a new run: {x})" for k, x in adopted.items()),
+        "Kept": ", ".join(f"{k}={kept[k]} (a new run: {x})" for k, x in settings.adopted.items()),
     }
     for label, text in lines.items():
         wrapped = [text] if label == "Run" else textwrap.wrap(text, 88)

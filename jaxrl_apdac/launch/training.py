@@ -28,7 +28,7 @@ def train_as_command(settings: Settings[Any], build: Builder, command: Sequence[
     if not settings.options.dry_run:
         cache_compilations()  # counting the memory may compile the update
     experiment, plan = prepare_run(settings, build, command)
-    announce(plan, settings.adopted)
+    announce(plan, settings)
     if risk := _tight_memory(experiment, plan):
         print(f"Warning: {risk}", flush=True)
     if caveat := _untrained(experiment, plan):
@@ -62,7 +62,7 @@ def train_in_program(
     """Unlike a command, this handles no signals and leaves the compilation cache as it is."""
     (experiment, plan), status = prepare_run(settings, build, ()), Status()
     if not quiet:
-        announce(plan, settings.adopted)
+        announce(plan, settings)
     if risk := _tight_memory(experiment, plan):
         warnings.warn(risk, stacklevel=4)  # at the call of `train`
     if not plan.options.dry_run:
