@@ -31,13 +31,11 @@ def test_the_policies_are_there_and_take_under_15_megabytes():
 @pytest.mark.parametrize("name", pretrained.names())
 def test_the_stated_command_has_the_settings_that_trained_the_policy(name):
     _, _, module, *words = card_of(name)["command"].split()
-    flags = dict(zip(words[::2], words[1::2], strict=True))
-    assert flags.keys() <= {"--env", "--preset", "--first-seed"}
-    preset = {"preset": flags["--preset"]} if "--preset" in flags else {}
-    now = resolve(module.removeprefix("experiments."), flags["--env"], None, preset)
+    flags = {k[2:].replace("-", "_"): x for k, x in zip(words[::2], words[1::2], strict=True)}
+    now = resolve(module.removeprefix("experiments."), flags.pop("env"), None, flags)
     header = read_header(FOLDER / f"{name}.safetensors")
     assert header["settings"].items() <= now.recorded.items()
-    assert (header["seed"], header["step"]) == (int(flags.get("--first-seed", 0)), now.budget)
+    assert (header["seed"], header["step"]) == (now.options.first_seed, now.budget)
 
 
 def test_a_policy_loads_by_its_name_in_any_letter_case():

@@ -1,4 +1,4 @@
-"""Optuna tunes Muon's rate, and prunes the trials that fall behind. It needs `optuna`."""
+"""Optuna tunes SOAP's rate, and prunes the trials that fall behind. It needs `optuna`."""
 
 from statistics import fmean
 
@@ -18,7 +18,7 @@ def objective(trial: optuna.Trial) -> float:
         "starpilot",
         preset="fast",
         steps="500k",
-        muon_rate=trial.suggest_float("muon_rate", 0.002, 0.03, log=True),
+        soap_rate=trial.suggest_float("soap_rate", 0.0005, 0.01, log=True),
         name=f"trial-{trial.number}",
         first_seed=100,  # Keep the seeds that you tune on apart from those that you report.
         callback=report,

@@ -11,21 +11,24 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxrl_apdac.base.interface import EnvSpec, InputError, Tree
+from jaxrl_apdac.base.interface import EnvSpec, InputError
 from jaxrl_apdac.networks.running import Model
 from jaxrl_apdac.ops.losses import log_probability
 
 
-def check_guesses(model: Model, params: Tree, spec: EnvSpec) -> None:
-    def guesses(params: Tree) -> list[Array]:
+def makes_guesses(model: Model, spec: EnvSpec, *, required: bool = False) -> bool:
+    def guesses() -> list[Array]:
+        params = model.init(jax.random.key(0))
         return [x for _, x in model.run(params, spec.blank_obs(1), guessing=True).guesses]
 
-    if {x.shape for x in jax.eval_shape(guesses, params)} != {(1, spec.num_actions)}:
+    shapes = {x.shape for x in jax.eval_shape(guesses)}
+    if (shapes or required) and shapes != {(1, spec.num_actions)}:
         raise InputError(
             "inverse_coef needs a network that guesses the previous action. Ours does with "
             '--pooling attention. Yours can call self.sow("intermediates", "previous_action", '
             f"logits), with logits of shape (batch, {spec.num_actions})."
         )
+    return bool(shapes)
 
 
 def previous_steps(

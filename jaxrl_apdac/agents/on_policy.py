@@ -14,7 +14,7 @@ from flax import struct
 from jax import Array
 
 from jaxrl_apdac.agents.drac import AUGMENTATIONS, drac_terms
-from jaxrl_apdac.agents.inverse import check_guesses, inverse_loss, previous_steps
+from jaxrl_apdac.agents.inverse import inverse_loss, makes_guesses, previous_steps
 from jaxrl_apdac.agents.optimizer import OptimizerConfig, adam, for_hidden_kernels, muon, rate_share
 from jaxrl_apdac.agents.soap import soap
 from jaxrl_apdac.base.checks import check_arrays, refuse_taken_metrics
@@ -182,16 +182,15 @@ class Learner:
     def has_memory(self) -> bool:
         return self._model.carry_size > 0
 
-    @property
+    @cached_property
     def _is_guessing(self) -> bool:
-        return self.config.inverse_coef is not None
+        """A preset may set the weight for a user's network, which need not make a guess."""
+        return self.config.inverse_coef is not None and makes_guesses(self._model, self.spec)
 
     def fresh_network(self, key: Array) -> tuple[Params, Prediction]:
         """New weights, and a prediction that shows the shapes of the network's outputs."""
         params = self._model.init(key)
         shapes = jax.eval_shape(self.predict, params, self.spec.blank_obs(1))
-        if self._is_guessing:
-            check_guesses(self._model, params, self.spec)
         return params, jax.tree.map(jnp.zeros_like, shapes)
 
     def predict(self, params: Params, obs: Tree, carry: Array | None = None) -> Prediction:
@@ -351,7 +350,8 @@ class Learner:
             "advantage": standardize(advantage),
         }
         if self._is_guessing:
-            logits = required_extras(rollout, "logits")["logits"]
+            # A user's own `act` need not give its logits. The guesses then start from even odds.
+            logits = rollout.extras.get("logits", jnp.zeros((*ended.shape, self.spec.num_actions)))
             samples |= previous_steps(rollout.action, logits, ended)
         return state.replace(reward_scale=scale), jax.tree.map(
             lambda x: x.reshape(-1, *x.shape[2:]), samples | memory

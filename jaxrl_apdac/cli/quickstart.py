@@ -21,10 +21,7 @@ from jaxrl_apdac.training.machine import cores
 from jaxrl_apdac.training.seeds import streams_for
 
 _GAME, _NAME = "starpilot", "quickstart"
-# In so short a run, the paper's residual blocks gain more than further steps do.
-_RECIPE = (
-    f"--env {_GAME} --preset fast --blocks 2,2,2 --name {_NAME} --steps 220k --eval-episodes 300"
-)
+_RECIPE = f"--env {_GAME} --preset fast --name {_NAME} --steps 220k --eval-episodes 300"
 _RANDOM_EPISODES = 300
 
 

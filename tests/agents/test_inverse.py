@@ -9,6 +9,7 @@ from scipy.special import log_softmax
 import jaxrl_apdac as rl
 from jaxrl_apdac.runs.records import read_metrics, read_scores
 from tests import tiny
+from tests.my_methods import dial, small
 
 KEY = jax.random.key(0)
 SPEC = rl.EnvSpec(jax.ShapeDtypeStruct((16, 16, 2), np.uint8), 3)
@@ -100,6 +101,35 @@ def test_a_setting_that_lacks_its_partner_is_refused(flags, cause, tmp_path):
     with pytest.raises(rl.InputError, match=cause):
         rl.train(**tiny.SETTINGS, **flags, steps=tiny.STRIDE, out=tmp_path, quiet=True)
     assert not list(tmp_path.iterdir())
+
+
+def without_logits(config, network, spec):
+    agent = rl.ppo(config, network, spec)
+
+    def act(state, obs, key, *, explore):
+        action, extras = agent.act(state, obs, key, explore=explore)
+        return action, {name: extras[name] for name in ("log_prob", "value")}
+
+    return agent._replace(act=act)
+
+
+GUESSING = small.derive("guessing", network=lambda config, standard: Guessing())
+
+
+@pytest.mark.parametrize(
+    ("method", "guesses"),
+    [(small, False), (GUESSING, True), (GUESSING.derive("acting", agent=without_logits), True)],
+    ids=["silent", "guessing", "own act"],
+)
+def test_fast_trains_the_guess_of_a_users_network_if_it_makes_one(method, guesses, tmp_path):
+    sizes = {"steps": 8, "eval_episodes": 1, "curve_episodes": 1, "out": tmp_path, "quiet": True}
+    run = rl.train(dial, method, preset="fast", **sizes)
+    assert any("loss/inverse_all" in row for row in read_metrics(run / "seed-000")[0]) == guesses
+
+
+def test_a_weight_that_was_asked_for_needs_a_guess_under_fast_too(tmp_path):
+    with pytest.raises(rl.InputError, match="needs a network that guesses"):
+        rl.train(dial, small, preset="fast", inverse_coef=0.2, out=tmp_path, quiet=True)
 
 
 @pytest.mark.slow

@@ -88,7 +88,22 @@ def test_exploration_trains_and_tests_on_its_one_level():
 def test_fast_is_one_setting_for_all_games_with_one_pass(algo):
     first, *others = (resolve(env=game, algo=algo, preset="fast").recorded for game in GAMES)
     assert all(other | {"env": GAMES[0]} == first for other in others)
-    assert (first["epochs"], first.get("value_epochs", 1), first["optimizer"]) == (1, 1, "muon")
+    assert (first["epochs"], first.get("value_epochs", 1), first["optimizer"]) == (1, 1, "soap")
+
+
+@pytest.mark.parametrize(
+    ("flags", "difference", "weight"),
+    [
+        ({}, True, 0.2),
+        ({"frame_stack": 1}, False, None),
+        ({"frame_stack": 4, "difficulty": "hard"}, False, 0.2),
+        ({"pooling": "average"}, True, None),
+        ({"frame_stack": 1, "inverse_coef": 0.5}, False, 0.5),
+    ],
+)
+def test_fast_gives_up_what_a_flag_leaves_no_use_for(flags, difference, weight):
+    recorded = resolve(preset="fast", **flags).recorded
+    assert (recorded["frame_difference"], recorded.get("inverse_coef")) == (difference, weight)
 
 
 def test_a_users_defaults_replace_those_of_fast_even_where_they_repeat_the_papers():

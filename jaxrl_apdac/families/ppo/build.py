@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from jaxrl_apdac.agents.idaac import IDAACConfig
+from jaxrl_apdac.agents.inverse import makes_guesses
 from jaxrl_apdac.agents.level_replay import prioritized_levels
 from jaxrl_apdac.base.config import settings_of
 from jaxrl_apdac.base.interface import (
@@ -32,6 +33,7 @@ from jaxrl_apdac.families.ppo.settings import (
 from jaxrl_apdac.networks.descriptions import describe_actor_critic
 from jaxrl_apdac.networks.impala import ActorCritic
 from jaxrl_apdac.networks.rebuilding import PolicyNetwork
+from jaxrl_apdac.networks.running import Model
 from jaxrl_apdac.ops.trees import size_of
 from jaxrl_apdac.runs.records import EvaluationRecord
 from jaxrl_apdac.training.costs import rollout_costs
@@ -126,6 +128,8 @@ def ppo_trainer(
         papers: dict[str, Any] = {name: settings.departures[name]["paper"]}
         if change(standard.clone(**papers)) == change(standard):
             raise SettingError(name, f"makes no difference to the network of {method.name}")
+    if "inverse_coef" in settings.chosen and "inverse_coef" in settings.recorded:
+        makes_guesses(Model(network.module, spec.obs), spec, required=True)
     trainer = RolloutTrainer(
         carrying_agent(agent) if network.carry_size else agent,
         network.policy_of,

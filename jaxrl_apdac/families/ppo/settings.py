@@ -35,15 +35,19 @@ _FAST: Values = {
     "steps": 2_000_000,
     "anneal_steps": 2_000_000,
     "eval_every": 100_000,  # a good policy's episodes are long, so more points would take a while
-    "optimizer": "muon",
+    "optimizer": "soap",
     "muon_rate": 0.012,
     "learning_rate": 1e-3,
-    "rollout_steps": 32,
+    "num_envs": 32,
+    "rollout_steps": 64,
     "minibatches": 8,
     "gamma": 0.99,
-    "gae_lambda": 0.9,
-    "pooling": "average",
     "blocks": "0,1,1",  # the first stage's blocks cost the most, and more steps gain more
+    # The network finds the agent by what its actions move, and looks at the game from there.
+    "frame_stack": 2,
+    "frame_difference": True,
+    "pooling": "attention",
+    "inverse_coef": 0.2,
     # Every method makes one pass over a rollout, and has the same settings on every game.
     "epochs": 1,
     "value_epochs": 1,
@@ -170,6 +174,15 @@ class PPOFamily[Environment](Family[Environment]):
     configs: tuple[type, ...] = (RolloutConfig, NetworkConfig)
     named_settings: Collection[str] = tuple(_ADDITIONS)
 
+    def implied(self, values: Values) -> Values:
+        """A preset gives up the parts that the user's stack or pooling leaves no use for."""
+        stack, changes = values.get("frame_stack", 1), dict[str, Value]()
+        if stack != 2:
+            changes["frame_difference"] = False
+        if stack == 1 or values.get("pooling", "attention") != "attention":
+            changes["inverse_coef"] = None
+        return {name: x for name, x in changes.items() if name in values}
+
     def refuse_idle(self, environment: Environment, values: Values, given: Values) -> None:
         for rate, optimizer in _RATES.items():
             if rate in given and values.get("optimizer") != optimizer:
@@ -267,9 +280,10 @@ class _Procgen(PPOFamily[str]):
 
     def implied(self, values: Values) -> Values:
         if match(values["difficulty"], ["hard"]) is None:
-            return {}
+            return super().implied(values)
         keeps_budget = "steps" in self.presets[str(values["preset"])]
-        return {"num_levels": 500} | ({} if keeps_budget else {"steps": 200_000_000})
+        budget = {} if keeps_budget else {"steps": 200_000_000}
+        return {**super().implied(values), "num_levels": 500, **budget}
 
     def inherited(self, environment: str, values: Values, source: SettingValues) -> SettingValues:
         first = first_test_level(source)
