@@ -32,6 +32,7 @@ def test_the_policies_are_there_and_take_under_15_megabytes():
 def test_the_stated_command_has_the_settings_that_trained_the_policy(name):
     _, _, module, *words = card_of(name)["command"].split()
     flags = {k[2:].replace("-", "_"): x for k, x in zip(words[::2], words[1::2], strict=True)}
+    flags |= {name: float(x) for name, x in flags.items() if x[0].isdigit()}
     now = resolve(module.removeprefix("experiments."), flags.pop("env"), None, flags)
     header = read_header(FOLDER / f"{name}.safetensors")
     assert header["settings"].items() <= now.recorded.items()
