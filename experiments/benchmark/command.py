@@ -78,7 +78,8 @@ def _time(parts: Sequence[Part], flags: _Flags) -> None:
     settings = resolve("apdac", flags.env, None, batch)
     print(f"{setup.device}, {setup.execution.precision}; {_versions()}")
     print(
-        f"APDAC on {settings.env}: {flags.num_envs} environments × {batch['rollout_steps']} steps, "
+        f"APDAC on {settings.env}: {batch['num_envs']} environments × "
+        f"{batch['rollout_steps']} steps, "
         f"{batch['minibatches']} minibatches, {flags.timed_iterations(setup)} iterations"
     )
     rows: dict[str, list[Result]] = {}

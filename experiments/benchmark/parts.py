@@ -33,8 +33,8 @@ class Sizes(Config):
     """The trainer is measured with one seed and with this many, or as many as fit at once."""
     iterations: Count | None = None
     """Timed iterations of the trainer. Default: 4 on a CPU, else 62, which is 1M steps."""
-    num_envs: Count = 64
-    """How many environments each seed plays in."""
+    num_envs: Count | None = None
+    """How many environments each seed plays in. By default, as many as the preset has."""
     rollout_steps: Count | None = None
     """Steps of each environment in an iteration. On a CPU, paper takes only 16."""
     minibatches: Count | None = None
@@ -50,7 +50,7 @@ class Sizes(Config):
         steps = self.rollout_steps or (16 if cpu and self.preset == "paper" else length)
         return {
             "preset": self.preset,
-            "num_envs": self.num_envs,
+            "num_envs": self.num_envs or usual["num_envs"],
             "rollout_steps": steps,
             "minibatches": self.minibatches or max(1, steps * count // length),
         }

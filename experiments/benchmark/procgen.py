@@ -160,7 +160,7 @@ def _trainer(setup: Setup, sizes: Sizes, name: str, seeds: int, execution: Execu
 def short_run(sizes: Sizes, seeds: int, iterations: int, *, cpu: bool) -> Settings[str]:
     """A short run that evaluates and saves at least as much, per step, as the default run."""
     batch = sizes.batch(cpu=cpu)
-    steps = iterations * sizes.num_envs * batch["rollout_steps"]
+    steps = iterations * batch["num_envs"] * batch["rollout_steps"]
     every = PROCGEN.resolve(sizes.env, None, **batch).options.eval_every or 500_000
     curves = {"eval_every": every, "curve_episodes": min(10, math.ceil(10 * steps / every))}
     return PROCGEN.resolve(sizes.env, None, **batch, **curves, seeds=seeds, steps=steps)

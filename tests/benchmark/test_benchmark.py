@@ -64,7 +64,7 @@ def test_each_trainer_is_compared_with_the_learner_on_every_core(command, monkey
         monkeypatch.setitem(PARTS, part, lambda *_, row=row: [Result(*row, 10**9)])
     monkeypatch.setattr("experiments.benchmark.command.isolated", lambda task: task())
     out = command("benchmark", "--preset=fast", "--parts", *rows).out
-    assert "64 environments × 32 steps, 8 minibatches" in out
+    assert "32 environments × 64 steps, 8 minibatches" in out
     assert "trainer, 1 seed: 0.90 × the learner on every core" in out
 
 
