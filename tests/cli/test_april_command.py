@@ -7,6 +7,7 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 from jaxrl_apdac import evaluate, load_policy
 from jaxrl_apdac.base.interface import InputError
@@ -217,6 +218,10 @@ def test_a_dm_control_task_trains_resumes_exactly_and_is_scored_again(tmp_path, 
     assert list(read_scores(whole)["returns"]) == SETS
     replayed = evaluate(whole, sets="ext-8", quiet=True).returns["ext-8"][0]
     assert replayed == read_scores(whole)["returns"]["ext-8"]
+    evaluate(whole, sets="inter", episodes=1, video=True, videos=1, video_steps=2, quiet=True)
+    with Image.open(whole / "evaluation/inter-0.gif") as film:
+        # An actor of silhouettes sees no masked frame, so its film has no such panel.
+        assert film.width == (3 if algo == "april" else 1) * 196 - 4
 
 
 @pytest.mark.slow

@@ -289,7 +289,10 @@ class ControlSets(Sets):
         frames = newest_in_colour(obs["image"])
         if not self.has_attention:
             return {"frame": frames}
-        return attention_panels(frames, *in_batches(partial(self.maps, weights), obs))
+        panels = attention_panels(frames, *in_batches(partial(self.maps, weights), obs))
+        if self._settings.values.get("silhouettes"):
+            del panels["masked frame"]  # Such an actor never sees it.
+        return panels
 
     def curve(
         self, seeds: Sequence[int], step: int, weights: Sequence[Named], tick: Tick
