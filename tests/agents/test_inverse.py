@@ -149,3 +149,22 @@ def test_a_run_with_soap_and_the_inverse_model_resumes_exactly_and_is_filmed(tmp
     assert ".gif" in [file.suffix for file in played.files]
     policy, frames = rl.load_policy(seed), np.ones((5, 64, 64, 6), np.uint8)
     np.testing.assert_array_equal(policy.export(["cpu"]).call(frames, KEY), policy(frames, KEY))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"algo": "ppg", "auxiliary_every": 2, "auxiliary_minibatches": 1},
+        {"algo": "idaac", "level_replay": True, "num_levels": 4},
+        {"algo": "ppo", "augment": "crop", "memory": "gru"},
+    ],
+    ids=lambda flags: flags["algo"],
+)
+def test_every_kind_of_method_learns_to_guess_under_fast(flags, tmp_path):
+    settings = tiny.SETTINGS | SMALL | {"env": "bossfight", "steps": 2 * tiny.STRIDE} | flags
+    settings |= {"preset": "fast", "eval_episodes": 1, "curve_episodes": 1}
+    last = read_metrics(rl.train(**settings, out=tmp_path, quiet=True) / "seed-000")[0][-1]
+    losses = [x for name, x in last.items() if name.startswith("loss/inverse_")]
+    assert len(losses) == (2 if flags["algo"] == "idaac" else 1)  # one for each optimiser
+    assert all(0 < loss < 2 * np.log(15) for loss in losses)
