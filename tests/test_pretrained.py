@@ -22,18 +22,20 @@ def card_of(name):
 def test_the_policies_are_there_and_take_under_15_megabytes():
     """That has room for one policy of each Procgen game, and keeps the wheel under 20 MB."""
     assert set(pretrained.names()) == {
-        *("bigfish", "chaser", "coinrun", "fruitbot", "jumper", "leaper", "maze", "miner"),
-        *("ninja", "starpilot", "jaco", "navworld", "walker"),
+        *("bigfish", "chaser", "climber", "coinrun", "fruitbot", "jumper", "leaper", "maze"),
+        *("miner", "ninja", "starpilot", "jaco", "navworld", "walker"),
     }
     assert sum(file.stat().st_size for file in FOLDER.glob("*.safetensors")) < 15e6
 
 
 @pytest.mark.parametrize("name", pretrained.names())
 def test_the_stated_command_has_the_settings_that_trained_the_policy(name):
-    _, _, module, *words = card_of(name)["command"].split()
-    flags = {k[2:].replace("-", "_"): x for k, x in zip(words[::2], words[1::2], strict=True)}
-    flags |= {name: float(x) for name, x in flags.items() if x[0].isdigit()}
-    now = resolve(module.removeprefix("experiments."), flags.pop("env"), None, flags)
+    command, *given = card_of(name)["command"].removeprefix("python -m experiments.").split(" --")
+    flags = {
+        flag.replace("-", "_"): float(value) if value[:1].isdigit() else value or True
+        for flag, _, value in (words.partition(" ") for words in given)
+    }
+    now = resolve(command, flags.pop("env"), None, flags)
     header = read_header(FOLDER / f"{name}.safetensors")
     assert header["settings"].items() <= now.recorded.items()
     assert (header["seed"], header["step"]) == (now.options.first_seed, now.budget)

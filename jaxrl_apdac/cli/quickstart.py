@@ -21,7 +21,7 @@ from jaxrl_apdac.training.machine import cores
 from jaxrl_apdac.training.seeds import streams_for
 
 _GAME, _NAME = "starpilot", "quickstart"
-_RECIPE = f"--env {_GAME} --preset fast --name {_NAME} --steps 220k --eval-episodes 300"
+_RECIPE = f"--env {_GAME} --preset fast --name {_NAME} --steps 300k --eval-episodes 300"
 _RANDOM_EPISODES = 300
 
 
