@@ -78,6 +78,23 @@ def test_every_film_is_ready_before_the_scoring_begins(command, tmp_path):
     assert out.index("inter-0.gif") < out.index("ext-4-0.gif") < out.index("on inter:")
 
 
+def test_fine_tuning_names_the_settings_in_which_a_policys_network_differs(tmp_path):
+    with pytest.raises(InputError, match="with pooling=attention, frame_difference=True, frame_st"):
+        train(
+            "climber",
+            preset="fast",
+            pooling="average",
+            frame_stack=1,
+            init_from="pretrained:climber",
+            out=tmp_path,
+        )
+
+
+def test_a_policy_of_stacked_frames_says_so_when_it_is_given_single_ones():
+    with pytest.raises(InputError, match=r"the latest 2, with the newest last.*64, 64, 6"):
+        load_policy("pretrained:climber")(np.zeros((3, 64, 64, 3), np.uint8), greedy=True)
+
+
 def test_fine_tuning_starts_from_a_pretrained_policy_and_records_its_name(tmp_path):
     brief = {"steps": 12, "num_envs": 2, "replay_size": 40, "eval_episodes": 2, "curve_episodes": 2}
     brief |= {"init_from": "pretrained:navworld", "out": tmp_path, "quiet": True}

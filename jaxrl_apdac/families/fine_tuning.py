@@ -82,16 +82,24 @@ def starting_from_initial[State, Batch](
     if (initial := settings.initial) is None:
         return agent
     if not same_networks(initial.network, network.description):
-        preset = initial.settings.get("preset")
-        other_preset = preset not in (None, settings.values["preset"])
         raise SettingError(
             "init_from",
             f"names a policy of {initial.record['algo']} on {initial.record['env']} whose network "
             "is not this run's. The two need the same layers, image size and number of actions."
-            + (f" It was trained with --preset {preset}." if other_preset else ""),
+            + _what_differs(initial, settings),
         )
     weights = replace(network, own_act=None).weights(initial.weights)
     return agent._replace(init=lambda key: with_policy_weights(agent.init(key), weights))
+
+
+def _what_differs(initial: InitialWeights, settings: Settings[Any]) -> str:
+    """A sentence on the policy's preset, or else on its settings of the PPO family's network."""
+    source = {**settings.declared_defaults, **initial.settings}
+    if (preset := source.get("preset")) not in (None, settings.values["preset"]):
+        return f" It was trained with --preset {preset}."
+    names = [*initial.network.get("options", ()), "frame_stack"]
+    found = [f"{x}={source[x]}" for x in names if source.get(x) != settings.values.get(x)]
+    return f" It was trained with {', '.join(found)}." if found else ""
 
 
 def with_policy_weights(state: Tree, weights: Tree) -> Tree:

@@ -55,6 +55,7 @@ class Policy:
 
         self._build, built = build, build()
         self._samples = isinstance(built, PolicyNetwork)
+        self._stack = header["settings"].get("frame_stack", 1)
         self._input, self._weights = built.input, jax.device_put(built.weights(weights))
         self._step, self._carry_size = jax.jit(built.step), built.carry_size
         self._predict, self._attention = jax.jit(built.predict), jax.jit(built.attention)
@@ -151,7 +152,10 @@ class Policy:
         batch = jnp.asarray(frames)
         if batch.shape[:1] == (0,):
             raise InputError("the batch is empty, but a policy needs at least one observation")
-        check_arrays("frames" if self._input.ndim == 3 else "states", batch, self._input, "batch")
+        what = "frames" if self._input.ndim == 3 else "states"
+        if self._stack != 1:
+            what += f" (the latest {self._stack}, with the newest last in the channels)"
+        check_arrays(what, batch, self._input, "batch")
         return batch
 
 
