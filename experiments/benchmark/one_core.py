@@ -36,7 +36,8 @@ def _operations_per_step(settings: Settings[str], execution: Execution) -> float
     )
 
     def outputs(weights: Tree) -> Any:
-        prediction: Any = network.module.apply({"params": weights}, SPEC.blank_obs(1))
+        frames = SPEC._replace(obs=network.input).blank_obs(1)
+        prediction: Any = network.module.apply({"params": weights}, frames)
         return prediction.logits.sum() + prediction.value.sum()
 
     counts: list[Any] = [

@@ -39,6 +39,14 @@ def test_the_trainer_with_a_free_network_is_compared_with_the_games_alone(comman
     assert share == pytest.approx(trainer / games, abs=0.02)
 
 
+@pytest.mark.slow
+def test_the_learner_of_stacked_frames_is_compared_with_the_peak_of_a_core(command):
+    sizes = "--preset=fast --repeats=1 --num-envs=4 --rollout-steps=4"
+    outcome = command("benchmark", *sizes.split(), "--parts", "kernels")
+    assert outcome.status == 0
+    assert re.search(rf"{ONE_CORE} .* [1-9]\d* GFLOP/s", outcome.out)
+
+
 def test_bad_sizes_are_named(command):
     outcome = command("benchmark", "--seeds=0")
     assert outcome.status == 2
