@@ -14,9 +14,9 @@ from jaxrl_apdac.report.loading import load
 
 _HERE = Path(__file__).parent
 _LINES = {
-    "fast": ("apdac-fast", 1052, 400_000, VERMILION),
-    "paper": ("apdac", 535, 3_000_000, BLUE),
-    "paper, at Stable-Baselines3's speed": ("apdac", 143, 3_000_000, GREY),
+    "fast": ("apdac-fast", 2010, 400_000, VERMILION),
+    "paper": ("apdac", 1385, 3_000_000, BLUE),
+    "paper, at Stable-Baselines3's speed": ("apdac", 271, 3_000_000, GREY),
 }
 """Each line's run, measured steps a second, smoothing in steps, and colour."""
 
