@@ -51,10 +51,11 @@ class OnOriginal:
 
 def episode_return(policy, game, levels):
     frame, key = game.begin(levels), jax.random.key(levels.numbers.start)
-    total, ended = 0.0, False
+    total, ended, stack = 0.0, False, [frame] * (policy.input_shape[-1] // frame.shape[-1])
     while not ended:
         key, action_key = jax.random.split(key)
-        frame, reward, ended = game.step(int(policy(frame, action_key)[0]))
+        frame, reward, ended = game.step(int(policy(np.concatenate(stack, -1), action_key)[0]))
+        stack = [*stack[1:], frame]
         total += reward
     return total
 

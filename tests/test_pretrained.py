@@ -22,8 +22,8 @@ def card_of(name):
 def test_the_policies_are_there_and_take_under_15_megabytes():
     """That has room for one policy of each Procgen game, and keeps the wheel under 20 MB."""
     assert set(pretrained.names()) == {
-        *("bigfish", "chaser", "climber", "coinrun", "fruitbot", "jumper", "leaper", "maze"),
-        *("miner", "ninja", "starpilot", "jaco", "navworld", "walker"),
+        *("bigfish", "chaser", "climber", "coinrun", "fruitbot", "heist", "jumper", "leaper"),
+        *("maze", "miner", "ninja", "starpilot", "jaco", "navworld", "walker"),
     }
     assert sum(file.stat().st_size for file in FOLDER.glob("*.safetensors")) < 15e6
 
