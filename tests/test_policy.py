@@ -55,6 +55,7 @@ class Counting(nn.Module):
 
 def test_a_users_network_acts_greedily_without_a_key_and_has_no_gates_to_show():
     header = {"network": {"kind": "own", "class": "Counting", "frame_shape": [1, 1, 1]}}
+    header |= {"settings": {}}
     policy = Policy({"gain": np.float32(0.01)}, header, Counting())
     frames = np.uint8([3, 0, 2]).reshape(3, 1, 1, 1)
     assert policy(frames, greedy=True).tolist() == [3, 0, 2]
