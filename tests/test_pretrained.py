@@ -122,4 +122,6 @@ def test_a_policy_still_earns_its_stated_score(name, tmp_path):
     [returns] = played.returns[held_out].values()
     assert len(returns) == card["episodes"]
     error = np.std(returns) / np.sqrt(len(returns))
-    assert np.mean(returns) == pytest.approx(card["mean_returns"][held_out], abs=0.01 + 2 * error)
+    # Walking is chaotic, so on another kind of CPU both means are of independent episodes.
+    margin = 0.01 + error * (3 * np.sqrt(2) if name == "walker" else 2)
+    assert np.mean(returns) == pytest.approx(card["mean_returns"][held_out], abs=margin)
