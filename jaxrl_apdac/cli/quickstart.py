@@ -45,7 +45,7 @@ def run(argv: Sequence[str]) -> int:
     print("\nPlaying at random for comparison, and filming the policy.", flush=True)
     film = _film(folder)
     _compare(folder)
-    print("\nNext, give it the preset's whole budget, which takes half an hour of one core:")
+    print("\nNext, give it the preset's whole budget, which takes a recent core 20 minutes:")
     print(f"  {command_line('apdac', '--env', _GAME, '--preset', 'fast')}")
     print(
         f"\nWatch it play a level that it never saw, beside the pixels that it reacts to:\n  {film}"
