@@ -20,7 +20,7 @@ def card_of(name):
 
 
 def test_the_policies_are_there_and_take_under_15_megabytes():
-    """That has room for one policy of each Procgen game, and keeps the wheel under 20 MB."""
+    """That keeps the wheel under 20 MB."""
     assert set(pretrained.names()) == {
         *("bigfish", "chaser", "climber", "coinrun", "fruitbot", "heist", "jumper", "leaper"),
         *("maze", "miner", "ninja", "starpilot", "jaco", "navworld", "walker"),
