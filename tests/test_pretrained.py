@@ -35,7 +35,9 @@ def test_the_stated_command_has_the_settings_that_trained_the_policy(name):
         flag.replace("-", "_"): float(value) if value[:1].isdigit() else value or True
         for flag, _, value in (words.partition(" ") for words in given)
     }
-    now = resolve(command, flags.pop("env"), None, flags)
+    now = resolve(command, env := flags.pop("env"), None, flags)
+    preset = {"preset": flags["preset"]} if "preset" in flags else {}
+    assert now.recorded == resolve(command, env, None, preset).recorded  # flags only repeat it
     header = read_header(FOLDER / f"{name}.safetensors")
     assert header["settings"].items() <= now.recorded.items()
     assert (header["seed"], header["step"]) == (now.options.first_seed, now.budget)
