@@ -279,11 +279,12 @@ class _Procgen(PPOFamily[str]):
             raise SettingError("level_replay", f"needs 1 to {_MOST_CHOSEN_LEVELS:,} --num-levels")
 
     def implied(self, values: Values) -> Values:
-        if match(values["difficulty"], ["hard"]) is None:
-            return super().implied(values)
-        keeps_budget = "steps" in self.presets[str(values["preset"])]
-        budget = {} if keeps_budget else {"steps": 200_000_000}
-        return {**super().implied(values), "num_levels": 500, **budget}
+        changes = dict(super().implied(values))
+        if match(values["difficulty"], ["hard"]) is not None:
+            changes["num_levels"] = 500
+            if "steps" not in self.presets[str(values["preset"])]:
+                changes["steps"] = 200_000_000
+        return changes
 
     def inherited(self, environment: str, values: Values, source: SettingValues) -> SettingValues:
         first = first_test_level(source)
