@@ -46,7 +46,8 @@ from jaxrl_apdac.ops.returns import (
 )
 from jaxrl_apdac.ops.trees import bytes_of, mean_of_slices, rows_of, shuffled_minibatches
 
-_SMALL_MINIBATCH, _MOST_KEPT_BYTES = 256, 30e6
+_SMALL_MINIBATCH = 256
+_MOST_KEPT_BYTES = 22e6  # a step's frames and gradients take about 10 MB beside these
 _LONGEST_SEQUENCE = 32  # the most steps that a gradient goes back through a memory
 POLICY_METRICS = ("loss/policy", "loss/entropy", "approx_kl", "clip_fraction")
 """The names that `policy_loss` reports."""
@@ -459,7 +460,7 @@ class Learner:
 
 
 def _kept_bytes(loss: Callable[..., tuple[Array, Tree]], params: Params, batch: Tree) -> int:
-    """What the backward pass keeps of the forward pass, which is nearly all the working memory."""
+    """What the backward pass keeps of the forward pass, which is most of the working memory."""
 
     def backward(params: Params, batch: Tree) -> Tree:
         return jax.vjp(lambda params: loss(params, batch), params, has_aux=True)[1]

@@ -65,9 +65,8 @@ class _FrameStack:
 
 
 def _joined_channels(frames: Sequence[NDArray[np.uint8]]) -> NDArray[np.uint8]:
-    """NumPy copies whole pixels several times as fast as their few channels."""
-    pixels = [np.ascontiguousarray(x).view(f"V{x.shape[-1]}") for x in frames]
-    return np.concatenate(pixels, -1).view(np.uint8)
+    """NumPy copies a channel at a time several times as fast as `concatenate` copies pixels."""
+    return np.stack([channel for x in frames for channel in np.moveaxis(x, -1, 0)], -1)
 
 
 class InProcesses:

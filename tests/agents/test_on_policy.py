@@ -132,7 +132,7 @@ def test_value_network_takes_no_step_between_its_turns(name):
         state = after
 
 
-@pytest.mark.parametrize(("width", "rows"), [(8, 64), (200_000, 32)])
+@pytest.mark.parametrize(("width", "rows"), [(8, 64), (40_000, 64), (50_000, 32)])
 def test_a_small_minibatch_is_sliced_finer_only_if_its_activations_are_large(width, rows):
     seen = []
 
