@@ -16,6 +16,7 @@ from jaxrl_apdac.ops.trees import Named
 from jaxrl_apdac.runs.folder import SeedFolder
 from jaxrl_apdac.runs.records import Row
 from jaxrl_apdac.training.experiment import Collector, Experiment, Plan
+from jaxrl_apdac.training.machine import reuse_freed_memory
 from jaxrl_apdac.training.status import Status, Stopped, Tick
 
 SPEED = "speed/steps_per_second_per_seed"
@@ -27,6 +28,7 @@ def train(
     experiment: Experiment, plan: Plan, folders: Sequence[SeedFolder], status: Status
 ) -> None:
     """Train and score every seed, or save and return early once `status.stop` is set."""
+    reuse_freed_memory()
     saved: dict[int, Named | None] = {}
     for folder in folders:
         saved[folder.seed] = folder.resume(status.say, experiment.trainer.weights)

@@ -1,8 +1,10 @@
 """What this process may use: cores, memory, accelerators and disk."""
 
+import ctypes
 import logging
 import math
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -20,6 +22,7 @@ from jaxrl_apdac.runs.records import seed_path
 
 _CGROUP, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _MOST_LOG_RECORDS = 1000
+_MALLOC_BYTES = {-1: 2**28, -2: 2**26, -3: 2**26}  # M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD
 # XLA's own status, and those that it passes on from the CUDA driver, cuBLAS and cuDNN.
 _STATUS = re.compile(r"RESOURCE_EXHAUSTED|CUDA_ERROR_OUT_OF_MEMORY|CU[A-Z]+_STATUS_ALLOC_FAILED")
 
@@ -40,6 +43,17 @@ def cores() -> int:
     allowed = len(process.cpu_affinity()) if psutil.LINUX else psutil.cpu_count() or 1
     shares = _limits("", "cpu.max") + _limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
     return min([allowed, *(math.ceil(quota / period) for quota, period in shares)])
+
+
+def reuse_freed_memory() -> None:
+    """Let glibc keep freed blocks of up to 64 MB, for the rest of this process's life.
+
+    XLA frees its working memory after each call on a CPU. Past 32 MB, glibc would hand it back to
+    the system, and mapping it afresh takes up to a tenth of the time.
+    """
+    if on_cpu() and platform.libc_ver()[0] == "glibc":
+        for option, size in _MALLOC_BYTES.items():
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def describe_device() -> str:

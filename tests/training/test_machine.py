@@ -1,4 +1,7 @@
+import platform
 import resource
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -47,3 +50,17 @@ def test_a_wave_leaves_open_files_for_saving(monkeypatch, files, held, seeds):
     limit(monkeypatch, resource.RLIMIT_NOFILE, files)
     monkeypatch.setattr(psutil.Process, "num_fds", lambda self: held)
     assert seeds_at_once(10, 1, lambda count: Memory(0, 0)) == seeds
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is told")
+def test_a_freed_block_of_fifty_megabytes_is_used_again_without_being_mapped_afresh():
+    script = """
+import resource
+from jaxrl_apdac.training.machine import reuse_freed_memory
+reuse_freed_memory()
+for _ in range(2):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    b"x" * 50_000_000
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", script])) < 20  # of 12,207 pages
