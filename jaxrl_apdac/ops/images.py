@@ -1,6 +1,7 @@
 """Augmenting, masking and centring images, and putting a new background behind a game."""
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -28,9 +29,20 @@ def masked(
     images: Float[Array, "B H W C"], mask: Float[Array, "B H W"], *, append_mask: bool = False
 ) -> Float[Array, "B H W _"]:
     """Multiply each channel by the mask. With `append_mask`, the mask is one more channel."""
-    # A broadcast's gradient is a sum over a short last axis, which takes a CPU many times longer.
-    channels = [mask * channel for channel in jnp.unstack(images, axis=-1)]
-    return jnp.stack([*channels, mask] if append_mask else channels, -1)
+    if append_mask:
+        images = jnp.pad(images, [(0, 0)] * 3 + [(0, 1)], constant_values=1)
+    return images * _for_each_channel(mask, images.shape[-1])
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _for_each_channel(mask: Float[Array, "B H W"], channels: int) -> Float[Array, "B H W C"]:
+    return jnp.broadcast_to(mask[..., None], (*mask.shape, channels))
+
+
+@_for_each_channel.defjvp
+def _stacked_tangent(channels: int, mask: tuple[Array], tangent: tuple[Array]) -> tuple[Array, ...]:
+    """On a CPU a broadcast is several times as fast as a stack, but its gradient is the slower."""
+    return _for_each_channel(*mask, channels), jnp.stack(tangent * channels, -1)
 
 
 def scaled_pixels(images: UInt8[Array, "B H W C"], *, centre: bool) -> Float[Array, "B H W C"]:
@@ -48,9 +60,7 @@ def median_colour(images: UInt8[Array, "B H W C"]) -> UInt8[Array, "B 1 1 C"]:
     """
     batch, *_, channels = images.shape
     samples = images[:, ::4, ::4].reshape(batch, -1, channels).swapaxes(1, 2)
-    # Without the barrier, a CPU picks the samples out of the images again for every bit.
-    barrier = jax.lax.optimization_barrier
-    samples = jax.lax.platform_dependent(samples, cpu=barrier, default=lambda x: x)
+    samples = _stored_on_cpu(samples)
     median = jnp.zeros((batch, channels), jnp.uint8)
     # Finding the median one bit at a time is much faster than sorting.
     for bit in reversed(range(8)):
@@ -62,11 +72,18 @@ def median_colour(images: UInt8[Array, "B H W C"]) -> UInt8[Array, "B 1 1 C"]:
 
 def foreground(frame: UInt8[Array, "H W"]) -> Bool[Array, "H W"]:
     """Mark the pixels that differ from the commonest grey level, counted on one pixel in twelve."""
-    samples = frame[::3, ::4].ravel()
-    # Entry (i, j) of the product counts the level 16i + j. A scatter's writes would all collide.
-    high, low = (jax.nn.one_hot(half, 16, dtype=jnp.float32) for half in divmod(samples, 16))
-    counts = jnp.matmul(high.T, low, precision="highest")
-    return frame != counts.argmax().astype(frame.dtype)
+
+    def by_product(samples: Array) -> Array:
+        """Entry (i, j) counts the level 16i + j. An accelerator's scatters would all collide."""
+        high, low = (jax.nn.one_hot(half, 16, dtype=jnp.float32) for half in divmod(samples, 16))
+        return jnp.matmul(high.T, low, precision="highest").argmax()
+
+    commonest: Array = jax.lax.platform_dependent(
+        frame[::3, ::4].ravel(),
+        cpu=lambda samples: jnp.zeros(256, jnp.int32).at[samples].add(1).argmax(),
+        default=by_product,
+    )
+    return frame != commonest.astype(frame.dtype)
 
 
 def noise(key: Array, shape: tuple[int, int]) -> UInt8[Array, "H W"]:
@@ -90,10 +107,16 @@ def shrink(frame: Shaped[Array, "H W"], side: int) -> UInt8[Array, "side side"]:
     """Shrink a frame so that each new pixel is the mean of its area, like OpenCV's INTER_AREA."""
     height, width = frame.shape
     down, across = _shares(height, side), _shares(width, side)
-    blocks = frame.astype(jnp.float32).reshape(-1, len(down), width)
+    blocks = _stored_on_cpu(frame).astype(jnp.float32).reshape(-1, len(down), width)
     rows = sum(blocks[:, i, None] * share[None, :, None] for i, share in enumerate(down))
     small = jnp.matmul(jnp.reshape(rows, (-1, len(across))), across, precision="highest")
     return jnp.round(small).astype(jnp.uint8).reshape(side, side)
+
+
+def _stored_on_cpu(x: Array) -> Array:
+    """A CPU would otherwise work `x` out again for each reader, one number at a time."""
+    barrier = jax.lax.optimization_barrier
+    return jnp.asarray(jax.lax.platform_dependent(x, cpu=barrier, default=lambda x: x))
 
 
 def _shares(length: int, side: int) -> NDArray[np.float32]:
