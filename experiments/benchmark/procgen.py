@@ -58,6 +58,9 @@ def peer(setup: Setup, sizes: Sizes) -> Iterator[Result]:
     if not importlib.util.find_spec("stable_baselines3"):
         yield Result("peer", 0, 0, note="not installed: uv run --with stable-baselines3 ...")
         return
+    if sizes.preset != "paper":
+        yield Result("peer", 0, 0, note="left out: it has only paper's network and optimiser")
+        return
     most = min(setup.cores, sizes.seeds)
     iterations = (
         1 if setup.cpu else min(sizes.timed_iterations(setup), 3)

@@ -5,7 +5,7 @@ import pytest
 
 from experiments.benchmark import atari, measurements
 from experiments.benchmark.isolation import Result
-from experiments.benchmark.parts import ONE_CORE
+from experiments.benchmark.parts import ONE_CORE, Sizes
 from experiments.benchmark.procgen import PARTS
 from experiments.benchmark.timing import seeds_that_fit
 from jaxrl_apdac.training import machine
@@ -64,6 +64,13 @@ def test_parts_take_turns_and_are_compared_by_their_medians(command, monkeypatch
     assert re.search(r"trainer, 1 seed +600 .* 500 to 900", summary)
     assert re.search(r"peer, 1 process +200 .* 100 to 400", summary)
     assert "3.00 × the peer's best" in summary
+
+
+def test_the_peer_is_not_timed_with_a_network_other_than_the_presets(monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: True)
+    [result] = PARTS["peer"](None, Sizes(preset="fast"))
+    assert not result.steps_per_second
+    assert "only paper's network" in result.note
 
 
 def test_each_trainer_is_compared_with_the_learner_on_every_core(command, monkeypatch):
