@@ -185,7 +185,7 @@ class Learner:
 
     @cached_property
     def _is_guessing(self) -> bool:
-        """A preset may set the weight for a user's network, which need not make a guess."""
+        """A network that makes no guess may still act, whatever weight its run records."""
         return self.config.inverse_coef is not None and makes_guesses(self._model, self.spec)
 
     def fresh_network(self, key: Array) -> tuple[Params, Prediction]:
@@ -354,6 +354,8 @@ class Learner:
             # A user's own `act` need not give its logits. The guesses then start from even odds.
             logits = rollout.extras.get("logits", jnp.zeros((*ended.shape, self.spec.num_actions)))
             samples |= previous_steps(rollout.action, logits, ended)
+        elif self.config.inverse_coef is not None:
+            makes_guesses(self._model, self.spec, required=True)
         return state.replace(reward_scale=scale), jax.tree.map(
             lambda x: x.reshape(-1, *x.shape[2:]), samples | memory
         )

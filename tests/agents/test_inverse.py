@@ -53,6 +53,13 @@ def test_the_loss_and_its_gradient_are_those_of_the_posterior_within_episodes():
     np.testing.assert_allclose(found, [loss, 0.3 * np.linalg.norm(slope)], rtol=1e-4)
 
 
+def test_an_agent_that_is_built_directly_refuses_to_learn_without_the_guess():
+    config = rl.PPOConfig(num_envs=4, minibatches=1, inverse_coef=0.3)
+    agent = rl.ppo(config, rl.ActorCritic(3, **SMALL), SPEC)
+    with pytest.raises(rl.InputError, match="needs a network that guesses"):
+        jax.eval_shape(agent.update, jax.eval_shape(agent.init, KEY), random_rollout(), KEY)
+
+
 def test_each_of_idaacs_networks_learns_its_own_guess():
     config = rl.IDAACConfig(num_envs=4, minibatches=1, inverse_coef=0.2, value_epochs=1)
     network = rl.ActorCritic(3, shared_stages=0, attention=False, **SMALL, **LOOKING)

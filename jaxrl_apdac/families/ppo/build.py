@@ -1,7 +1,7 @@
 """From the settings of a run of the PPO family to an experiment."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -121,15 +121,13 @@ def ppo_trainer(
     standard = ActorCritic(spec.num_actions, **asdict(settings.section(NetworkConfig)))
     change = partial(method.network, config)
     description = describe_actor_critic(standard, spec.obs.shape)
-    network, agent = assemble(settings, execution, description, spec, _agent)
+    network, agent = assemble(settings, execution, description, spec, partial(_agent, settings))
     # `fast` has more to it than its network, so it also serves a user's.
     asked = settings.flags if settings.values["preset"] == "fast" else settings.departures
     for name in settings_of(NetworkConfig).keys() & settings.departures.keys() & set(asked):
         papers: dict[str, Any] = {name: settings.departures[name]["paper"]}
         if change(standard.clone(**papers)) == change(standard):
             raise SettingError(name, f"makes no difference to the network of {method.name}")
-    if "inverse_coef" in settings.chosen and "inverse_coef" in settings.recorded:
-        makes_guesses(Model(network.module, spec.obs), spec, required=True)
     trainer = RolloutTrainer(
         carrying_agent(agent) if network.carry_size else agent,
         network.policy_of,
@@ -143,5 +141,13 @@ def ppo_trainer(
     return network, trainer
 
 
-def _agent(network: PolicyNetwork, spec: EnvSpec, method: Method, config: Any) -> Agent[Any, Any]:
+def _agent(
+    settings: Settings[Any], network: PolicyNetwork, spec: EnvSpec, method: Method, config: Any
+) -> Agent[Any, Any]:
+    """A preset's inverse model is left out for a user's network that makes no guess."""
+    is_chosen = "inverse_coef" in settings.chosen
+    if "inverse_coef" in settings.recorded and (is_chosen or method.users_code):
+        model = Model(network.module, spec.obs)
+        if not makes_guesses(model, spec, required=is_chosen):
+            config = replace(config, inverse_coef=None)
     return method.agent(config, network.module, spec)
