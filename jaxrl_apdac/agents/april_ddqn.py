@@ -20,6 +20,7 @@ from jaxrl_apdac.base.interface import Agent, EnvSpec, InputError, Metrics, Tree
 from jaxrl_apdac.networks.dueling import Greedy
 from jaxrl_apdac.ops.attention import mask_loss
 from jaxrl_apdac.ops.exploration import epsilon_greedy
+from jaxrl_apdac.ops.images import median_colour
 
 
 def ddqn(
@@ -35,7 +36,8 @@ def ddqn(
     `network` maps images scaled to [0, 1] to each action's value. An `attention` maps the uint8
     images to a mask for them, and learns from the same loss. An `optimizer` replaces Adam.
     """
-    learner = DDQN("pixel", config, optimizer, Greedy(network, attention, config.centre_images))
+    policy = Greedy(network, attention, config.centre_images)
+    learner = DDQN("pixel", config, optimizer, policy, spec.num_actions)
     return _DDQNPair(config, {"pixel": learner}, spec, None).agent()
 
 
@@ -54,7 +56,9 @@ def april_ddqn(
     if not isinstance(spec.obs, Mapping) or not spec.obs.keys() >= needed:
         raise InputError(f"spec.obs must hold {' and '.join(sorted(needed))}, got {spec.obs}")
     policy = Greedy(network, attention, config.centre_images)
-    learners = {name: DDQN(name, config, optimizer, policy) for name in ("state", "pixel")}
+    learners = {
+        name: DDQN(name, config, optimizer, policy, spec.num_actions) for name in ("state", "pixel")
+    }
     return _DDQNPair(config, learners, spec, teacher).agent()
 
 
@@ -77,7 +81,7 @@ class _DDQNPair(Pair):
         self, name: str, state: PairState, obs: Tree
     ) -> tuple[AttentionLoss | None, Metrics]:
         if name == "state":
-            return lambda attention: self.config.sparsity_coef * attention.mean(), {}
+            return partial(self._state_attention_cost, self.learners[name].view(obs)), {}
         if self.teacher is None:
             return None, {}
         if self.teacher == "foreground":
@@ -87,3 +91,12 @@ class _DDQNPair(Pair):
             learner = self.learners["state"]
             target = learner.policy.attend(state.learners["state"].params, learner.view(obs))
         return partial(mask_loss, target=target), {}
+
+    def _state_attention_cost(self, frames: Array, attention: Array) -> Array:
+        """Behind a layer norm, the Q-network hardly objects when the whole mask darkens.
+
+        So the cost of sparsity alone dims the sprites too, until the network's biases drown them.
+        """
+        is_sprite = (frames != median_colour(frames)).any(-1)
+        hidden = jnp.mean(is_sprite * (1 - attention))
+        return self.config.sparsity_coef * attention.mean() + self.config.sprite_coef * hidden

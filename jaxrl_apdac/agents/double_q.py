@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +16,14 @@ from jaxrl_apdac.agents.off_policy import (
     OffPolicyConfig,
     Params,
 )
+from jaxrl_apdac.agents.optimizer import for_hidden_kernels
+from jaxrl_apdac.agents.soap import soap
 from jaxrl_apdac.base.config import CountFromZero, Fraction, NonNegative
 from jaxrl_apdac.base.interface import Metrics, Transition, Tree
 from jaxrl_apdac.networks.layers import checked_output
 from jaxrl_apdac.ops.losses import discounted_reward, double_q_target
+
+_LONGEST_SOAP_SIDE = 300  # A batch is small, so its gradient takes little time.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +32,10 @@ class DDQNConfig(OffPolicyConfig):
 
     learning_rate: NonNegative = 1e-4
     """Adam's step size for the Q-networks."""
+    optimizer: Literal["adam", "soap"] = "adam"
+    """SOAP trains the hidden layers' kernels, and leaves the other weights to Adam."""
+    soap_rate: NonNegative = 2e-3
+    """SOAP's step size for the Q-networks. The attention has --attention-learning-rate."""
     epsilon: Fraction = 0.01
     """Chance of a random action while exploring."""
     epsilon_steps: CountFromZero = 0
@@ -35,6 +44,8 @@ class DDQNConfig(OffPolicyConfig):
     """Learn from rewards clipped to [-1, 1]. Scores stay raw."""
     sparsity_coef: NonNegative = 0.0
     """Weight of a cost on the state agent's mean attention."""
+    sprite_coef: NonNegative = 0.0
+    """Weight of a cost on what that attention hides of the clean frames' sprites."""
     centre_images: bool = False
     """Subtract each image's median colour."""
 
@@ -44,10 +55,18 @@ class DDQN(Learner[LearnerState]):
     """A learner of discrete actions from uint8 images. Its `actor` is the Q-network."""
 
     config: DDQNConfig
+    num_actions: int
 
     def learning_rate(self, network: str) -> float:
         c = self.config
         return c.learning_rate if network == "actor" else c.attention_learning_rate
+
+    def own_optimizer(self, network: str) -> optax.GradientTransformation:
+        usual = super().own_optimizer(network)
+        if self.config.optimizer == "adam":
+            return usual
+        rate = self.config.soap_rate if network == "actor" else self.learning_rate(network)
+        return for_hidden_kernels("soap", soap(rate, _LONGEST_SOAP_SIDE), usual, self.num_actions)
 
     def view(self, obs: Tree) -> Array:
         return view(self.name, obs)

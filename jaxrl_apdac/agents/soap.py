@@ -17,7 +17,6 @@ from jaxrl_apdac.base.interface import Tree
 
 _MOMENTUM, _DECAY, _EPSILON = 0.9, 0.99, 1e-8
 _STEPS_BETWEEN_TURNS = 16
-_LONGEST_SIDE = 1024  # The axes of a longer side would take more time than the gradient.
 
 
 class _Side(NamedTuple):
@@ -40,11 +39,15 @@ class SoapState(NamedTuple):
     kernels: list[_Kernel]
 
 
-def soap(rate: float) -> optax.GradientTransformation:
-    """Each array is taken as a matrix whose columns are its last axis."""
+def soap(rate: float, longest_side: int = 1024) -> optax.GradientTransformation:
+    """Each array is taken as a matrix whose columns are its last axis.
+
+    A side beyond `longest_side` is not turned, as its axes would take more time than the gradient.
+    """
 
     def init(params: Tree) -> SoapState:
-        return SoapState(jnp.int32(0), [_start(_matrix(x)) for x in jax.tree.leaves(params)])
+        kernels = [_start(_matrix(x), longest_side) for x in jax.tree.leaves(params)]
+        return SoapState(jnp.int32(0), kernels)
 
     def update(grads: Tree, state: SoapState, params: Tree = None) -> tuple[Tree, SoapState]:
         leaves, structure = jax.tree.flatten(grads)
@@ -72,11 +75,11 @@ def _matrix(x: Array) -> Array:
     return x.reshape(-1, x.shape[-1])
 
 
-def _start(weights: Array) -> _Kernel:
+def _start(weights: Array, longest_side: int) -> _Kernel:
     sides = {
         axis: _Side(jnp.zeros((size, size), weights.dtype), jnp.eye(size, dtype=weights.dtype))
         for axis, size in enumerate(weights.shape)
-        if size <= _LONGEST_SIDE
+        if size <= longest_side
     }
     return _Kernel(jnp.zeros_like(weights), jnp.zeros_like(weights), sides)
 

@@ -174,14 +174,14 @@ _ATTENTION_ONLY = AprilMethod(
     config=DDQNConfig,
     agent=ddqn,
     agents=("pixel",),
-    omits=("sparsity_coef",),
+    omits=("sparsity_coef", "sprite_coef"),
 )
 _ATARI_BASELINE = replace(
     _ATTENTION_ONLY,
     name="baseline",
     label="Baseline",
     style=Style(BLUE, "s"),
-    omits=("sparsity_coef", *_ATARI_ATTENTION),
+    omits=(*_ATTENTION_ONLY.omits, *_ATARI_ATTENTION),
 )
 
 ATARI_METHODS = {

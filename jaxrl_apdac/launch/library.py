@@ -35,7 +35,7 @@ def train(
         algo: Whatever `--algo` takes, or a `Method`. By default it is `april` on control tasks and
             Atari, and otherwise `apdac`.
         network: For the PPO family, in place of `ActorCritic`.
-        optimizer: For the PPO family, whatever `--optimizer` takes, or one of Optax's.
+        optimizer: Whatever `--optimizer` takes. The PPO family also takes one of Optax's.
         callback: Is given a seed's number and each row of its metrics. If it returns true or
             raises, the run is saved and stops.
         quiet: Print neither settings nor progress.

@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import pytest
 
-from jaxrl_apdac.agents.april_ddqn import april_ddqn
+from jaxrl_apdac.agents.april_ddqn import april_ddqn, ddqn
 from jaxrl_apdac.agents.double_q import DDQNConfig
 from jaxrl_apdac.base.interface import EnvSpec, Rollout, Transition
 from jaxrl_apdac.families.april.atari import AtariGames, atari_trainer
@@ -17,6 +17,7 @@ from jaxrl_apdac.networks.dueling import DuelingNetwork
 from jaxrl_apdac.networks.rebuilding import rebuild
 from jaxrl_apdac.ops.attention import mask_loss
 from jaxrl_apdac.ops.losses import double_q_target
+from jaxrl_apdac.ops.trees import to_named
 from jaxrl_apdac.training.execution import Execution
 from tests.atari_tiny import tiny
 
@@ -113,6 +114,43 @@ def test_unclipped_errors_meet_hubers_slope_and_sparsity_costs_only_the_state_ag
     gates = {name: float(own.params["attention"]["g"]) for name, own in state.learners.items()}
     assert float(metrics["pixel/loss/q"]) == pytest.approx(6.75 - 0.5)
     assert gates == pytest.approx({"pixel": 0.5 + 1, "state": 0.5 + 0.04 - 0.5 * 0.2})
+
+
+def test_the_state_attention_pays_for_what_it_shows_and_for_the_sprites_that_it_hides():
+    class Blind(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return jnp.zeros((len(x), 2)) + self.param("q", nn.initializers.zeros, (1, 2))
+
+    class Stencil(nn.Module):
+        @nn.compact
+        def __call__(self, image):
+            return self.param("mask", nn.initializers.constant(0.5), image.shape[:3])
+
+    # The second pixel is darker in one frame, the third brighter in the other.
+    clean = jnp.array([[[[80, 80], [10, 80], [80, 200], [80, 80]]]], jnp.uint8)
+    obs = {"clean": clean, "image": clean[:, :, ::-1] // 2 + 1}
+    spec = EnvSpec(jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), obs), 2)
+    config = DDQNConfig(sparsity_coef=0.4, sprite_coef=1.2)
+    agent = april_ddqn(config, Blind(), Stencil(), spec, optimizer=optax.sgd(1.0))
+    batch = Transition(obs, jnp.array([0]), jnp.array([0.0]), jnp.array([False]), obs)
+    state, metrics = agent.update(agent.init(KEY), batch, KEY)
+    mask = state.learners["state"].params["attention"]["mask"]
+    assert mask.ravel().tolist() == pytest.approx([0.4, 0.7, 0.7, 0.4])
+    assert float(metrics["state/loss/attention"]) == pytest.approx(0.4 * 0.5 + 1.2 * 0.25)
+
+
+def test_soap_rate_moves_only_the_hidden_kernels_of_a_q_network_with_many_actions():
+    images = jax.random.randint(KEY, (8, 4, 4, 2), 0, 256).astype(jnp.uint8)
+    spec = EnvSpec(jax.ShapeDtypeStruct(images.shape[1:], images.dtype), 18)
+    config = DDQNConfig(optimizer="soap", learning_rate=0)
+    agent = ddqn(config, DuelingNetwork(18, layers=[(8, 2, 2)], hidden=[16]), spec)
+    batch = Transition(images, jnp.arange(8), jnp.ones(8), jnp.ones(8, bool), images)
+    start, update = agent.init(KEY), jax.jit(agent.update)
+    end = update(update(start, batch, KEY)[0], batch, KEY)[0]
+    before, after = (to_named(x.learners["pixel"].params["actor"]) for x in (start, end))
+    moved = {name for name in before if (before[name] != after[name]).any()}
+    assert moved == {"conv1.kernel", "value1.kernel", "advantage1.kernel"}
 
 
 def test_each_of_several_steps_has_its_reward_clipped_and_discounted():

@@ -49,6 +49,7 @@ def test_fine_tuning_plays_its_policy_from_the_start_and_takes_small_steps():
     values = settings(preset="lean", init_from="pretrained:navworld").values
     assert (values["warmup_steps"], values["epsilon_steps"]) == (5 * 64, 0)
     assert (values["learning_rate"], values["attention_learning_rate"]) == (4e-5, 4e-4)
+    assert values["soap_rate"] == 2e-4
 
 
 def test_a_lost_life_can_end_an_episode_in_a_game_that_has_lives():
@@ -80,6 +81,8 @@ def test_replay_stores_each_frame_once(given, kinds):
         ({"env": "jaco", "background": "none"}, "--background does not apply to --env jaco"),
         ({"episodic_life": True}, "--episodic-life has no effect on pong"),
         ({"epsilon": 1, "epsilon_steps": 9}, "--epsilon-steps has no effect with --epsilon 1"),
+        ({"soap_rate": 0.01}, "--soap-rate has no effect with --optimizer adam"),
+        ({"algo": "baseline", "sprite_coef": 1.0}, "--sprite-coef does not apply to --algo base"),
         ({"noop_max": 0}, "noop_max must be at least 1"),
         ({"epsilon": 2}, "epsilon must be at least 0 and at most 1"),
         ({"num_envs": 3}, "num_envs must be even"),

@@ -55,6 +55,7 @@ _SMALL = _FAST | {
 _LEAN: Values = {
     **_FULL,
     "steps": 400_000,
+    "anneal_steps": 420_000,
     "eval_every": 40_000,
     "eval_episodes": 10,
     "curve_episodes": 2,
@@ -67,6 +68,7 @@ _LEAN: Values = {
     "epsilon_steps": 60_000,
     "polyak": 0.99,
     "adam_eps": 1e-5,
+    "optimizer": "soap",
     "learning_rate": 4e-4,
     "centre_images": True,
     "q_layers": "16x4/4,32x3/2,32x3/2",
@@ -75,13 +77,15 @@ _LEAN: Values = {
     "attention_layers": "8x2/2,8x4/2,8x3",
     "attention_learning_rate": 4e-3,
     "sparsity_coef": 0.03,
+    "sprite_coef": 0.05,
 }
 PRESETS: dict[str, Values] = {"lean": _LEAN, "full": _FULL, "fast": _FAST, "small": _SMALL}
 _OF_CLIPS = {"videos", "video_frames"}
 _IDLE_WITH = {
     ("epsilon", 1): ("epsilon_steps",),
     ("gamma", 0): ("polyak",),
-    ("attention_learning_rate", 0): ("attention_value_coef", "sparsity_coef"),
+    ("attention_learning_rate", 0): ("attention_value_coef", "sparsity_coef", "sprite_coef"),
+    ("optimizer", "adam"): ("soap_rate",),
 }
 
 

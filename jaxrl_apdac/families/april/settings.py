@@ -16,6 +16,7 @@ from jaxrl_apdac.training.settings import Settings
 
 _POLICY_RATES = (
     "learning_rate",
+    "soap_rate",
     "state_learning_rate",
     "actor_learning_rate",
     "attention_learning_rate",
@@ -86,7 +87,7 @@ def for_fine_tuning(values: Values, given: Values) -> Values:
 
 
 def refuse_idle(
-    values: Values, given: Values, idle: Mapping[tuple[str, int], Iterable[str]]
+    values: Values, given: Values, idle: Mapping[tuple[str, object], Iterable[str]]
 ) -> None:
     """Refuse a flag that does nothing. `idle` lists those that a setting's value turns off."""
     for (switch, value), names in idle.items():
@@ -119,7 +120,8 @@ def feature_maps(values: Values, actor: str, side: int, channels: int) -> tuple[
     They are those of the attention, and of the setting that `actor` names.
     """
     outputs = products = 0
-    for name in (actor, "attention_layers"):
+    masks = channels // 3 if values.get("silhouettes") else 1
+    for name in (actor, *["attention_layers"] * masks):
         width, before = side, channels
         for layer in layers(values, name):
             width = math.ceil(width / layer.stride)
