@@ -40,7 +40,9 @@ def _for_each_channel(mask: Float[Array, "B H W"], channels: int) -> Float[Array
 
 
 @_for_each_channel.defjvp
-def _stacked_tangent(channels: int, mask: tuple[Array], tangent: tuple[Array]) -> tuple[Array, ...]:
+def _stacked_tangent(
+    channels: int, mask: tuple[Array], tangent: tuple[Array]
+) -> tuple[Array, Array]:
     """On a CPU a broadcast is several times as fast as a stack, but its gradient is the slower."""
     return _for_each_channel(*mask, channels), jnp.stack(tangent * channels, -1)
 

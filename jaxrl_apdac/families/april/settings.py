@@ -87,7 +87,7 @@ def for_fine_tuning(values: Values, given: Values) -> Values:
 
 
 def refuse_idle(
-    values: Values, given: Values, idle: Mapping[tuple[str, object], Iterable[str]]
+    values: Values, given: Values, idle: Mapping[tuple[str, Any], Iterable[str]]
 ) -> None:
     """Refuse a flag that does nothing. `idle` lists those that a setting's value turns off."""
     for (switch, value), names in idle.items():
