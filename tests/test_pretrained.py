@@ -19,13 +19,14 @@ def card_of(name):
     return json.loads((FOLDER / f"{name}.json").read_bytes())
 
 
-def test_the_policies_are_there_and_take_under_15_megabytes():
+def test_the_policies_are_there_and_take_under_17_megabytes():
     """That keeps the wheel under 20 MB."""
     assert set(pretrained.names()) == {
         *("bigfish", "chaser", "climber", "coinrun", "fruitbot", "heist", "jumper", "leaper"),
         *("maze", "miner", "ninja", "starpilot", "jaco", "navworld", "walker"),
+        *("caveflyer", "dodgeball"),
     }
-    assert sum(file.stat().st_size for file in FOLDER.glob("*.safetensors")) < 15e6
+    assert sum(file.stat().st_size for file in FOLDER.glob("*.safetensors")) < 17e6
 
 
 @pytest.mark.parametrize("name", pretrained.names())
