@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from jaxrl_apdac import InputError, evaluate, load_policy, train
+from jaxrl_apdac.envs.procgen import GAMES
 from jaxrl_apdac.families.registry import resolve
 from jaxrl_apdac.policies import pretrained
 from jaxrl_apdac.runs.policy_file import read_header, read_policy, write_policy
@@ -21,11 +22,7 @@ def card_of(name):
 
 def test_the_policies_are_there_and_take_under_17_megabytes():
     """That keeps the wheel under 20 MB."""
-    assert set(pretrained.names()) == {
-        *("bigfish", "chaser", "climber", "coinrun", "fruitbot", "heist", "jumper", "leaper"),
-        *("maze", "miner", "ninja", "starpilot", "jaco", "navworld", "walker"),
-        *("caveflyer", "dodgeball"),
-    }
+    assert set(pretrained.names()) == {*GAMES, "jaco", "navworld", "walker"}
     assert sum(file.stat().st_size for file in FOLDER.glob("*.safetensors")) < 17e6
 
 
