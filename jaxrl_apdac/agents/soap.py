@@ -5,6 +5,9 @@ variance. Adam scales each weight alone, so those directions take most of every 
 principal axes, the quiet directions learn as quickly as the loud ones.
 """
 
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import jax
@@ -37,6 +40,7 @@ class _Kernel(NamedTuple):
 class SoapState(NamedTuple):
     steps: Array
     kernels: list[_Kernel]
+    """Kernels of one shape are stacked, which saves calls."""
 
 
 def soap(rate: float, longest_side: int = 1024) -> optax.GradientTransformation:
@@ -46,33 +50,49 @@ def soap(rate: float, longest_side: int = 1024) -> optax.GradientTransformation:
     """
 
     def init(params: Tree) -> SoapState:
-        kernels = [_start(_matrix(x), longest_side) for x in jax.tree.leaves(params)]
-        return SoapState(jnp.int32(0), kernels)
+        stacks, _ = _stack_by_shape(params)
+        return SoapState(jnp.int32(0), _each(partial(_start, longest_side=longest_side), stacks))
 
     def update(grads: Tree, state: SoapState, params: Tree = None) -> tuple[Tree, SoapState]:
-        leaves, structure = jax.tree.flatten(grads)
+        stacks, unstack = _stack_by_shape(grads)
         count = state.steps + 1
         with jax.default_matmul_precision("highest"):
-            kernels = list(map(_observe, state.kernels, map(_matrix, leaves)))
-            moves = [
-                -rate * _direction(kernel, count).reshape(like.shape)
-                for kernel, like in zip(kernels, leaves, strict=True)
-            ]
+            kernels = _each(_observe, state.kernels, stacks)
+            moves = _each(lambda kernel: -rate * _direction(kernel, count), kernels)
             # The first axes come from few gradients, so they turn after 1, 2, 4 and 8 steps too.
             is_due = (count % _STEPS_BETWEEN_TURNS == 0) | (_STEPS_BETWEEN_TURNS % count == 0)
             # Under `vmap`, a `cond` would do the work at every step. A loop does not.
             _, kernels = jax.lax.while_loop(
                 lambda loop: loop[0],
-                lambda loop: (jnp.bool_(False), list(map(_turn, loop[1]))),
+                lambda loop: (jnp.bool_(False), _each(_turn, loop[1])),
                 (is_due, kernels),
             )
-        return jax.tree.unflatten(structure, moves), SoapState(count, kernels)
+        return unstack(moves), SoapState(count, kernels)
 
     return optax.GradientTransformation(init, update)
 
 
-def _matrix(x: Array) -> Array:
-    return x.reshape(-1, x.shape[-1])
+def _stack_by_shape(tree: Tree) -> tuple[list[Array], Callable[[Sequence[Array]], Tree]]:
+    """A stack of matrices for each shape in the tree, and a function that gives the tree back."""
+    leaves, structure = jax.tree.flatten(tree)
+    places: dict[tuple[int, ...], list[int]] = {}
+    for place, leaf in enumerate(leaves):
+        places.setdefault(leaf.shape, []).append(place)
+
+    def unstack(stacks: Sequence[Array]) -> Tree:
+        matrices = dict(zip(chain(*places.values()), chain(*stacks), strict=True))
+        arrays = [matrices[place].reshape(leaf.shape) for place, leaf in enumerate(leaves)]
+        return jax.tree.unflatten(structure, arrays)
+
+    return [
+        jnp.stack([leaves[place].reshape(-1, shape[-1]) for place in group])
+        for shape, group in places.items()
+    ], unstack
+
+
+def _each[T](function: Callable[..., T], *stacks: Sequence[Tree]) -> list[T]:
+    """Apply a function of one kernel to every kernel of every stack."""
+    return list(map(jax.vmap(function), *stacks))
 
 
 def _start(weights: Array, longest_side: int) -> _Kernel:

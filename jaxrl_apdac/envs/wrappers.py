@@ -35,38 +35,51 @@ class _FrameStack:
 
     def __init__(self, env: VectorEnv, frames: int) -> None:
         self._env, self._count = env, frames
-        self._frames: list[NDArray[np.uint8]] = []
+        self._stack: NDArray[np.uint8]
 
     def reset(self) -> TimeStep:
         step = self._env.reset()
-        return self._stacked(step, [step.obs] * (self._count - 1))
+        return self._stacked(step, np.tile(step.obs, self._count))
 
     def step(self, actions: NDArray[Any], active: NDArray[np.bool_] | None = None) -> TimeStep:
-        return self._stacked(self._env.step(actions, active), self._frames[1:])
+        return self._stacked(self._env.step(actions, active), self._stack, active)
 
     def snapshot(self) -> Named:
-        return self._env.snapshot() | {"earlier_frames": np.stack(self._frames[:-1], 1)}
+        earlier = np.split(self._stack, self._count, -1)[:-1]
+        return self._env.snapshot() | {"earlier_frames": np.stack(earlier, 1)}
 
     def restore(
         self, snapshot: Mapping[str, NDArray[Any]], progress: Callable[[float], None]
     ) -> TimeStep:
-        earlier = list(snapshot["earlier_frames"].swapaxes(0, 1))
-        return self._stacked(self._env.restore(snapshot, progress), earlier)
+        step, earlier = self._env.restore(snapshot, progress), snapshot["earlier_frames"]
+        return self._stacked(step, np.concatenate([step.obs, *earlier.swapaxes(0, 1)], -1))
 
-    def _stacked(self, step: TimeStep, earlier: list[NDArray[np.uint8]]) -> TimeStep:
+    def _stacked(
+        self, step: TimeStep, before: NDArray[np.uint8], active: NDArray[np.bool_] | None = None
+    ) -> TimeStep:
+        if active is None or active.all():
+            self._stack = _pushed(before, step.obs)
+        else:
+            self._stack = np.zeros(before.shape, before.dtype)
+            self._stack[active] = _pushed(before[active], step.obs[active])
+        for row in np.flatnonzero(step.terminated | step.truncated):
+            self._stack[row] = np.tile(step.obs[row], self._count)
         is_cut = step.final_obs is not None and step.truncated.any()
-        final = _joined_channels([*earlier, step.final_obs]) if is_cut else None
-        if (ended := step.terminated | step.truncated).any():
-            earlier = [frame.copy() for frame in earlier]
-            for frame in earlier:
-                frame[ended] = step.obs[ended]
-        self._frames = [*earlier, step.obs]
-        return step._replace(obs=_joined_channels(self._frames), final_obs=final)
+        final = _pushed(before, step.final_obs) if is_cut else None
+        return step._replace(obs=self._stack, final_obs=final)
 
 
-def _joined_channels(frames: Sequence[NDArray[np.uint8]]) -> NDArray[np.uint8]:
-    """NumPy copies a channel at a time several times as fast as `concatenate` copies pixels."""
-    return np.stack([channel for x in frames for channel in np.moveaxis(x, -1, 0)], -1)
+def _pushed(stack: NDArray[np.uint8], frame: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Drop the oldest frame and add this one.
+
+    One straight copy moves all the kept channels. NumPy then writes a channel at a time several
+    times as fast as a pixel at a time.
+    """
+    channels, pushed = frame.shape[-1], np.empty(stack.shape, stack.dtype)
+    pushed.ravel()[:-channels] = stack.ravel()[channels:]
+    for channel in range(-channels, 0):
+        pushed[..., channel] = frame[..., channel]
+    return pushed
 
 
 class InProcesses:

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
+_STEPS_A_TURN = 8  # each turn of a loop costs a GPU several launches, however little it does
+
 
 class Moments(NamedTuple):
     count: Float[Array, ""]  # type: ignore[assignment]  # hides tuple.count
@@ -60,7 +62,7 @@ def scale_rewards(
         sums = gamma * sums + reward
         return jnp.where(done, 0, sums), sums
 
-    sums, history = jax.lax.scan(accumulate, scale.sums, (rewards, dones))
+    sums, history = jax.lax.scan(accumulate, scale.sums, (rewards, dones), unroll=_STEPS_A_TURN)
     # Pooling the rollout first keeps one step's share from vanishing in float32 late in a run.
     recent = jax.lax.associative_scan(Moments.merge, jax.vmap(Moments.of)(history))
     moments = scale.moments.merge(recent)
@@ -86,7 +88,8 @@ def generalized_advantages(
         advantage = error + discount * gae_lambda * later
         return advantage, advantage
 
-    return jax.lax.scan(look_back, jnp.zeros_like(last_value), (errors, discounts), reverse=True)[1]
+    at_the_end, steps = jnp.zeros_like(last_value), (errors, discounts)
+    return jax.lax.scan(look_back, at_the_end, steps, reverse=True, unroll=_STEPS_A_TURN)[1]
 
 
 def standardize(advantages: Float[Array, "..."]) -> Float[Array, "..."]:

@@ -65,7 +65,7 @@ def rollout_costs(
         arrays = (3 * state + frames + kept) * (2 if execution.stacked else 1)
         learners = seeds if execution.learning.mode == "vmap" else min(seeds, execution.groups)
         # Evaluation acts while training goes on.
-        evaluating = working.acting * (execution.evaluation_rows or episodes) // trainer.num_envs
+        evaluating = working.acting * execution.evaluation_rows // trainer.num_envs
         device = seeds * (arrays + evaluating) + learners * max(working)
         host = seeds * ((trainer.num_envs + episodes) * game + state)
         # One seed at a time saves its kept frames, which copies them and reads them back.
@@ -104,7 +104,7 @@ def replay_costs(
         else:
             # One group at a time saves, which copies a seed, and meanwhile it does not learn.
             busy = (min(seeds, execution.groups) - 1) * max(working) + max(*working, arrays)
-        evaluating = working.acting * (execution.evaluation_rows or episodes) // num_envs
+        evaluating = working.acting * execution.evaluation_rows // num_envs
         # Checkpoints pass through the host, where Orbax copies each.
         host, shared = (0, 2) if is_large else (seeds + 1, 0)
         return Memory(

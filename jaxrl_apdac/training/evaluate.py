@@ -53,7 +53,7 @@ class Evaluator:
             return jnp.asarray(jax.vmap(act_once)(obs, episodes))
 
         self._batching = execution.acting
-        self._rows = execution.evaluation_rows and max(execution.evaluation_rows, rows)
+        self._rows = max(execution.evaluation_rows, rows)
         self._act = self._batching.jit(act, shared=4)
 
     def play(
@@ -111,7 +111,7 @@ class Evaluator:
     ) -> NDArray[Any]:
         """Act on a few unfinished episodes at a time, so that finished ones cost nothing."""
         (seeds, episodes), obs = live.shape, jax.device_get(obs)
-        width = min(self._rows or episodes, episodes)
+        width = min(self._rows, episodes)
         unfinished_first = np.argsort(~live, axis=1, kind="stable")
         chosen = []
         for start in range(0, live.sum(1).max(), width):

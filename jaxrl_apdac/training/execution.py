@@ -34,8 +34,8 @@ class Execution:
     """Sets of seeds on a device, with a thread and a pool each: one simulates as another learns."""
     threads: int
     """Of each pool of environments."""
-    evaluation_rows: int | None
-    """Act on this many unfinished episodes a call, or on all episodes at once."""
+    evaluation_rows: int
+    """Act on this many unfinished episodes of each seed in a call."""
 
     @property
     def stacked(self) -> bool:
@@ -62,7 +62,7 @@ class Execution:
             learning=Batching("map"),
             groups=min(cores(), 8) if cpu else 3,
             threads=cores(),
-            evaluation_rows=4 if cpu else None,
+            evaluation_rows=4 if cpu else 32,
         )
 
     @staticmethod

@@ -35,7 +35,7 @@ def soap_steps(grads):
     def step(state, gradient):
         return soap(0.1).update(gradient, state)[::-1]
 
-    return jax.lax.scan(step, soap(0.1).init(grads[0]), grads)[1]
+    return jax.lax.scan(step, soap(0.1).init(jax.tree.map(lambda x: x[0], grads)), grads)[1]
 
 
 def test_soap_is_adam_along_axes_that_stay_where_they_are():
@@ -62,6 +62,14 @@ def test_soaps_steps_turn_with_the_channels_whatever_the_gradients_scale():
     np.testing.assert_allclose(plain, soap_steps(np.float32(grads)), atol=2e-3)
     # The loudest gradient is 256 times the quietest.
     assert np.ptp(np.log2(plain[100:].std(0))) < 1
+
+
+def test_soap_moves_each_kernel_of_a_tree_as_it_would_alone():
+    random = np.random.default_rng(0)
+    shapes = {"a": (4, 4), "b": (2, 3, 6), "c": (4, 4), "d": (2, 3, 6), "e": (4, 4)}
+    grads = {name: random.standard_normal((20, *x), np.float32) for name, x in shapes.items()}
+    for name, steps in soap_steps(grads).items():
+        np.testing.assert_allclose(steps, soap_steps(grads[name]), atol=1e-3)
 
 
 @pytest.mark.parametrize("shape", [(3, 3, 2, 8), (1025, 8)])

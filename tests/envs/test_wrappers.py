@@ -34,6 +34,16 @@ def test_a_stack_of_frames_is_gymnasiums_and_goes_on_from_a_snapshot(limit):
             np.testing.assert_array_equal(our.final_obs, their.final_obs)
 
 
+def test_stacked_games_play_on_alike_while_others_drop_out():
+    stacked = stack_frames(partial(Procgen, Levels("bossfight", "easy", range(200))), 3)
+    whole, thinning = stacked(STREAMS), stacked(STREAMS)
+    whole.reset(), thinning.reset()
+    for time, actions in enumerate(np.random.default_rng(0).integers(15, size=(150, 3))):
+        active = time < np.array([5, 150, 80])
+        expected = whole.step(actions).obs[active]
+        np.testing.assert_array_equal(thinning.step(actions, active).obs[active], expected)
+
+
 def test_chosen_levels_play_as_procgen_does_on_those_levels():
     levels, script = Levels("bossfight", "easy", range(200)), np.random.default_rng(0)
     usual = Procgen(levels, STREAMS)

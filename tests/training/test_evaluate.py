@@ -62,7 +62,7 @@ def test_evaluation_ends_for_a_policy_that_never_finishes_a_level():
     assert played.returns.tolist() == [[0] * 3]
 
 
-@pytest.mark.parametrize(("batching", "rows"), [("map", 4), ("vmap", 4), ("vmap", None)])
+@pytest.mark.parametrize(("batching", "rows"), [("map", 4), ("vmap", 4), ("vmap", 32)])
 def test_an_episode_does_not_depend_on_its_company(batching, rows):
     alone = Evaluator(at_random, Execution.choose()).play(BIGFISH, "test", [3], 64, [1], 3)
     execution = replace(Execution.choose(batching=batching), evaluation_rows=rows)
