@@ -25,7 +25,7 @@ def _draw() -> Figure:
     figure = Figure(figsize=(5.5, 2.8), layout="constrained")
     axes = figure.subplots()
     for label, (run, speed, window, colour) in _LINES.items():
-        (seed,), _ = load(_HERE / "bigfish" / run, {"procgen": ()})
+        (seed, *_), _ = load(_HERE / "bigfish" / run, {"procgen": ()})
         curve = smooth(seed.curves["test/return"], window)
         axes.plot(curve.steps / speed / 60, curve.values, color=colour, label=label)
         axes.plot(seed.budget / speed / 60, seed.scores["test"], "o", color=colour)
