@@ -125,6 +125,7 @@ _PAPERS_WALKER: Values = {
     "critic_hidden": "400,300",
     "actor_layers": "18x8/2,32x5,16x3,4x3",
 }
+_LIKE_A_CAMERA: Values = {"clutter": 0.6, "blur": 0.8}
 _LONG_EPISODES: Values = {"gamma": 0.99, "replay_size": 200_000}
 _BY_TASK: dict[tuple[str, str], Values] = {
     ("full", "walker"): _LONG_EPISODES,
@@ -148,6 +149,7 @@ _BY_TASK: dict[tuple[str, str], Values] = {
         "anneal_steps": 450_000,
         "updates": 100,
         "image_size": 128,  # at 96, the mask takes the target for a distractor
+        **_LIKE_A_CAMERA,
     },
     ("strong", "walker"): {
         "steps": 600_000,
@@ -157,7 +159,7 @@ _BY_TASK: dict[tuple[str, str], Values] = {
     },
     # On Walker2D, imitation scores less than half as much as a critic of the pixel agent's own.
     ("strong", "suite"): _IMITATION,
-    ("strong", "own"): {"clutter": 0.6, "blur": 0.8},
+    ("strong", "own"): _LIKE_A_CAMERA,
 }
 _CURVE_STEPS = 1000  # for each seed and set, which keeps the curves a small share of a run
 _OF_THE_TARGET = ("rescale_target", "saturate_target")
