@@ -92,8 +92,9 @@ def test_a_presets_annealing_stretches_to_a_longer_run_but_a_given_one_does_not(
 def test_strong_keeps_what_lean_chose_for_the_task_and_trains_longer(env):
     lean, strong = (resolved(env=env, preset=preset) for preset in ("lean", "strong"))
     changed = {name for name, value in strong.values.items() if value != lean.values[name]}
-    sizes = {"attention_layers", "image_size", "updates", "clutter", "blur", "background_weight"}
-    assert changed - sizes == {"preset", "known_objects", "entropy_coef", "anneal_steps"}
+    sizes = {"attention_layers", "image_size", "updates", "clutter", "background_weight"}
+    blur = {"blur"} if env == "jaco" else set()
+    assert changed - sizes == {"preset", "known_objects", "entropy_coef", "anneal_steps", *blur}
     assert strong.budget > lean.budget
 
 
