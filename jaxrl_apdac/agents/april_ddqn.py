@@ -36,7 +36,7 @@ def ddqn(
     `network` maps images scaled to [0, 1] to each action's value. An `attention` maps the uint8
     images to a mask for them, and learns from the same loss. An `optimizer` replaces Adam.
     """
-    policy = Greedy(network, attention, config.centre_images)
+    policy = Greedy(network, attention, config.centre_images, config.mask_channel)
     learner = DDQN("pixel", config, optimizer, policy, spec.num_actions)
     return _DDQNPair(config, {"pixel": learner}, spec, None).agent()
 
@@ -55,7 +55,7 @@ def april_ddqn(
     needed = {"image", "foreground"} if teacher == "foreground" else {"image"}
     if not isinstance(spec.obs, Mapping) or not spec.obs.keys() >= needed:
         raise InputError(f"spec.obs must hold {' and '.join(sorted(needed))}, got {spec.obs}")
-    policy = Greedy(network, attention, config.centre_images)
+    policy = Greedy(network, attention, config.centre_images, config.mask_channel)
     learners = {
         name: DDQN(name, config, optimizer, policy, spec.num_actions) for name in ("state", "pixel")
     }

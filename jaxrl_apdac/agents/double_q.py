@@ -48,6 +48,8 @@ class DDQNConfig(OffPolicyConfig):
     """Weight of a cost on what that attention hides of the clean frames' sprites."""
     centre_images: bool = False
     """Subtract each image's median colour."""
+    mask_channel: bool = False
+    """Give the Q-network the mask as a further channel, beside the masked frames."""
 
 
 @dataclass(frozen=True)

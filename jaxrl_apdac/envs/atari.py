@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 
 from jaxrl_apdac.base.config import Config, Fraction, Range
 from jaxrl_apdac.base.interface import EnvSpec, TimeStep
+from jaxrl_apdac.envs.control.clutter import clutter
 from jaxrl_apdac.envs.pool import Pool, PoolStep, checked_choices
 from jaxrl_apdac.envs.videos.bank import Clips
 from jaxrl_apdac.ops import images
 
 SCREEN, SIDE, STACK = (210, 160), 84, 4
+_STEPS_OF_A_SCENE = 50  # for so long, a game shows either its clip or one piece of clutter
 
 type Stacks = dict[str, Array]
 """Frames by view (`image`, `clean`, `foreground`), as (environment, 84, 84, 4), oldest first."""
@@ -157,10 +159,13 @@ class Atari:
         streams: NDArray[np.int32],
         views: tuple[str, ...] = ("image",),
         threads: int = 1,
+        clutter: float = 0.0,
     ) -> None:
+        """`clutter` is the share of the time in which generated shapes replace the clips."""
         self._rules, self._pool, self._streams = rules, rules.pool(streams, threads), streams
         self._playheads = Playheads(background, streams) if isinstance(background, Clips) else None
-        self._push = partial(_push, kind="natural" if self._playheads else background)
+        kind = "natural" if self._playheads else background
+        self._push = partial(_push, kind=kind, clutter_share=clutter)
         blank = jnp.zeros((len(streams), SIDE, SIDE, STACK), jnp.uint8)
         self._stacks = dict.fromkeys(views, blank)
         self._lives = self._game_steps = np.zeros(len(streams), np.int32)
@@ -211,7 +216,7 @@ class Atari:
         return stacks
 
 
-@partial(jax.jit, static_argnames="kind")
+@partial(jax.jit, static_argnames=("kind", "clutter_share"))
 def _push(
     stacks: Stacks,
     screens: Array,
@@ -221,17 +226,18 @@ def _push(
     time: Array,
     *,
     kind: str,
+    clutter_share: float,
 ) -> Stacks:
     def push_for_one_env(
         stacks: Stacks, screen: Array, backdrop: Array | None, restart: Array, stream: Array
     ) -> Stacks:
         if kind in ("noise", "added-noise"):
-            words = jnp.stack([stream.astype(jnp.uint32), time])
-            key = jax.random.wrap_key_data(words, impl="threefry2x32")
-            backdrop = images.noise(key, (len(screen), SCREEN[1]))
+            backdrop = images.noise(_key(stream, time), (len(screen), SCREEN[1]))
             if kind == "added-noise":
                 backdrop = images.add_noise(screen, backdrop)
-        elif backdrop is not None and backdrop.shape != screen.shape:
+        elif backdrop is not None:
+            if clutter_share:
+                backdrop = _cluttered(backdrop, clutter_share, stream, time)
             backdrop = jax.image.resize(backdrop, screen.shape, "nearest")
         views = {
             "image": screen if backdrop is None else images.swap_background(screen, backdrop),
@@ -246,6 +252,21 @@ def _push(
         return {name: push(name) for name in stacks}
 
     return jax.vmap(push_for_one_env)(stacks, screens[:, 0], video, restart, streams)
+
+
+def _key(stream: Array, time: Array) -> Array:
+    words = jnp.stack([stream.astype(jnp.uint32), time])
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def _cluttered(video: Array, share: float, stream: Array, time: Array) -> Array:
+    """Clutter is drawn at half the screen's size, which is still finer than the agent's frames."""
+    scene, step = divmod(time + stream.astype(jnp.uint32), _STEPS_OF_A_SCENE)
+    chance_key, clutter_key = jax.random.split(_key(stream, scene))
+    shapes = clutter(clutter_key, step, SCREEN[0] // 2)[:, : SCREEN[1] // 2, 0]
+    return jnp.where(
+        jax.random.bernoulli(chance_key, share), shapes.repeat(2, 0).repeat(2, 1), video
+    )
 
 
 class Playheads:

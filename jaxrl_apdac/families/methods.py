@@ -160,6 +160,7 @@ CONTROL_METHODS = {row.name: row for row in (_BASELINE, *_ABLATIONS, _APRIL, _ST
 _ATARI_ATTENTION = (
     "attention_layers",
     "local_norm",
+    "mask_channel",
     "attention_learning_rate",
     "attention_value_coef",
 )

@@ -172,7 +172,8 @@ def _inputs(standard: Description) -> dict[str, Inputs]:
     """The arguments that each of APRiL's networks takes."""
     if standard["kind"] == "dueling":
         shape = standard["shape"]
-        return {"q_network": [_batch(shape)], "attention": [_batch(shape, jnp.uint8)]}
+        seen = [*shape[:2], shape[2] + standard["mask_channel"]]
+        return {"q_network": [_batch(seen)], "attention": [_batch(shape, jnp.uint8)]}
     state, action = _batch(standard["critic"]["state"]), _batch([standard["num_actions"]])
     inputs: dict[str, Inputs] = {
         "critic": [state, action],

@@ -73,6 +73,8 @@ class Greedy(Actor):
 
     centre: bool = False
     """Subtract each frame's median before masking it."""
+    mask_channel: bool = False
+    """Also show it the mask, as a sprite can have the very grey that was subtracted."""
 
     def act(self, params: Tree, inputs: Array) -> Int[Array, " B"]:
         values = self.output(params, inputs, self.attend(params, inputs))
@@ -80,4 +82,4 @@ class Greedy(Actor):
 
     def _arguments(self, inputs: Array, attention: Array | None) -> tuple[Array | None, ...]:
         x = scaled_pixels(inputs, centre=self.centre)
-        return (x if attention is None else masked(x, attention),)
+        return (x if attention is None else masked(x, attention, append_mask=self.mask_channel),)

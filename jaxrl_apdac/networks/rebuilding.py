@@ -264,7 +264,7 @@ def _assemble(
     actors: dict[str, Actor] = {}
     inputs = {}
     if standard["kind"] == "dueling":
-        policy = Greedy(modules.q_network, modules.attention, standard["centre"])
+        policy = Greedy(*modules, standard["centre"], standard["mask_channel"])
         actors = dict.fromkeys(standard["agents"], policy)
         inputs = dict.fromkeys(actors, jax.ShapeDtypeStruct(standard["shape"], jnp.uint8))
     elif standard["kind"] == "control":

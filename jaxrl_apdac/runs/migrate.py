@@ -15,7 +15,7 @@ UNKNOWN_LENGTH = -1
 """The length of an episode that began before checkpoints held lengths."""
 
 _IMPALA = {"blocks": "2,2,2", "memory": "none", "frame_difference": False}
-_DUELING = {"centre": False, "layer_norm": False}
+_DUELING = {"centre": False, "layer_norm": False, "mask_channel": False}
 _PIXEL_ACTOR = {"mask_channel": False, "silhouettes": 0}
 
 

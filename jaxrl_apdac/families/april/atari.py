@@ -86,7 +86,11 @@ class AtariGames:
         return getattr(self.bank(), name) if kind == "natural" else kind
 
     def training(self, streams: NDArray[np.int32]) -> VectorEnv:
-        return Atari(self.rules, self.background("train"), streams, self.views, self.threads)
+        background, clutter = (
+            self.background("train"),
+            self.settings.section(BackgroundConfig).clutter,
+        )
+        return Atari(self.rules, background, streams, self.views, self.threads, clutter)
 
     def evaluation(self, name: str, views: tuple[str, ...]) -> Callable[..., VectorEnv]:
         """Whole games, on the clips of the set `train` or `test`."""
@@ -140,6 +144,7 @@ def _describe_network(settings: Settings[str], spec: EnvSpec) -> Description:
         "local_norm": settings.values.get("local_norm"),
         "centre": settings.values["centre_images"],
         "layer_norm": settings.values["q_norm"],
+        "mask_channel": settings.values.get("mask_channel", False),
     }
 
 

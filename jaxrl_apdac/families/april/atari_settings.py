@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from jaxrl_apdac.base.checks import flag, match
-from jaxrl_apdac.base.config import Config, Range, Values, config_from, settings_of
+from jaxrl_apdac.base.config import Config, Fraction, Range, Values, config_from, settings_of
 from jaxrl_apdac.base.interface import InputError
 from jaxrl_apdac.base.method import Method
 from jaxrl_apdac.envs.atari import SIDE, STACK, GameConfig, Rules, bare_name, games
@@ -79,8 +79,23 @@ _LEAN: Values = {
     "sparsity_coef": 0.03,
     "sprite_coef": 0.05,
 }
-PRESETS: dict[str, Values] = {"lean": _LEAN, "full": _FULL, "fast": _FAST, "small": _SMALL}
-_OF_CLIPS = {"videos", "video_frames"}
+_STRONG: Values = {
+    **_LEAN,
+    "steps": 560_000,
+    "anneal_steps": 580_000,
+    "clutter": 0.5,
+    "mask_channel": True,
+    "attention_layers": "16x2/2,16x4/2,16x3",
+    "local_norm": True,
+}
+PRESETS: dict[str, Values] = {
+    "lean": _LEAN,
+    "full": _FULL,
+    "fast": _FAST,
+    "small": _SMALL,
+    "strong": _STRONG,
+}
+_OF_CLIPS = {"videos", "video_frames", "clutter"}
 _IDLE_WITH = {
     ("epsilon", 1): ("epsilon_steps",),
     ("gamma", 0): ("polyak",),
@@ -99,6 +114,8 @@ class BackgroundConfig(Config):
     """A folder of your own clips, for the natural background."""
     video_frames: Annotated[int, Range(2)] = 30_000
     """The most frames to take from those clips, at 34 kB each."""
+    clutter: Fraction = 0.0
+    """The share of training in which generated, moving clutter replaces those clips."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,7 +184,7 @@ class _Atari(Family[str]):
     def paper_values(self, environment: str, method: Method, values: Values) -> Values:
         """The paper has every background, and one update a step however long an iteration is."""
         paper = super().paper_values(environment, method, values)
-        free = {"rollout_steps", *settings_of(BackgroundConfig)}
+        free = {"rollout_steps", *settings_of(BackgroundConfig).keys() - {"clutter"}}
         return {k: x for k, x in paper.items() if k not in free} | {
             "updates": values["rollout_steps"]
         }
