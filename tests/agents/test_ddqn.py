@@ -216,6 +216,17 @@ def test_a_stored_policy_acts_as_its_agent_did_and_ignores_brightness_only_if_ce
     assert actions.tolist() == values.argmax(-1).tolist()
 
 
+@pytest.mark.parametrize("channel", [True, False])
+def test_a_stored_q_network_sees_the_mask_on_blank_frames_only_as_a_channel(channel):
+    games = AtariGames.for_training(tiny(centre_images=True, q_norm=True, mask_channel=channel))
+    network, own = atari_trainer(games, Execution.choose())
+    weights, policy = own.policy_of(own.init(KEY)), rebuild(network.description).actors["pixel"]
+    masks = np.zeros((2, 84, 84), np.float32)
+    masks[1, 40:44, 40:44] = 1
+    values = policy.output(weights["pixel"], np.full((2, 84, 84, 4), 236, np.uint8), masks)
+    assert np.array_equal(*values) != channel
+
+
 def test_a_vmapped_update_matches_single_seeds():
     own, keys = trainer("april"), jax.random.split(KEY)
     seeds = [(own.init(key), random_batches(own, i), key) for i, key in enumerate(keys)]

@@ -46,6 +46,22 @@ def test_a_background_changes_no_sprite_and_leaves_no_clean_halo(background):
     assert (image != clean)[(sprites > 0) & (sprites < 200)].mean() > 0.9
 
 
+def test_clutter_replaces_the_clips_for_its_share_of_the_time_and_spares_the_sprites():
+    black = Clips(np.zeros((1, 210, 160), np.uint8), np.array([0]), np.array([1]))
+    env = Atari(Rules(game="pong"), black, np.arange(16, dtype=np.int32), VIEWS, clutter=0.25)
+    env.reset()
+    cluttered = []
+    for _ in range(400):
+        obs = env.step(np.zeros(16, int)).obs
+        image, clean, sprites = (np.asarray(obs[view])[..., -1] for view in VIEWS)
+        assert (image == clean)[sprites == 255].all()
+        cluttered.append((image * (sprites == 0)).any((1, 2)))
+    assert np.mean(cluttered) == pytest.approx(0.25, abs=0.1)
+    changes = np.diff(cluttered, axis=0).sum(0)
+    assert changes.mean() > 1
+    assert changes.max() <= 8  # a scene lasts 50 steps
+
+
 def test_pongs_paddles_stand_out_from_added_noise_far_more_than_from_replacing_noise():
     contrasts = {}
     for background in ("noise", "added-noise"):

@@ -83,6 +83,8 @@ def test_replay_stores_each_frame_once(given, kinds):
         ({"epsilon": 1, "epsilon_steps": 9}, "--epsilon-steps has no effect with --epsilon 1"),
         ({"soap_rate": 0.01}, "--soap-rate has no effect with --optimizer adam"),
         ({"algo": "baseline", "sprite_coef": 1.0}, "--sprite-coef does not apply to --algo base"),
+        ({"clutter": 0.5}, "--clutter does not apply to --background added-noise"),
+        ({"algo": "baseline", "mask_channel": True}, "--mask-channel does not apply to --algo"),
         ({"noop_max": 0}, "noop_max must be at least 1"),
         ({"epsilon": 2}, "epsilon must be at least 0 and at most 1"),
         ({"num_envs": 3}, "num_envs must be even"),
