@@ -69,8 +69,6 @@ def april(
     }
     if not learners:
         raise InputError("the networks need a pixel_actor, a state_actor or both")
-    if config.imitation_batch and len(learners) < 2:
-        raise InputError("imitation_batch needs both a pixel_actor and a state_actor")
     if not isinstance(spec.obs, Mapping) or not spec.obs.keys() >= {"state", "image", "labels"}:
         raise InputError(f"spec.obs must hold state, image and labels, got {spec.obs}")
     check_teaching(teacher)
@@ -145,12 +143,7 @@ class _DDPGPair(Pair):
         return super().observe(state.replace(learners=learners), rollout, key)
 
     def prepare(self, name: str, state: PairState, batch: Transition, key: Array) -> Transition:
-        if self.learners[name].imitates:
-            # The replay holds the pixel agent's own play, so this is DAgger (Ross et al. 2011).
-            batch = jax.tree.map(lambda x: x[: self.config.imitation_batch], batch)
-            teacher, params = self.learners["state"].policy, state.learners["state"].params
-            batch = batch._replace(action=teacher.act(params, batch.obs["state"]))
-        most = self.config.random_shift
+        batch, most = super().prepare(name, state, batch, key), self.config.random_shift
         return shift_images(batch, key, most) if name == "pixel" and most else batch
 
     def attention_loss(

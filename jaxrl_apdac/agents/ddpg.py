@@ -72,8 +72,6 @@ class AprilConfig(OffPolicyConfig):
     """In the pixel attention's loss, the background counts as much as this many objects."""
     random_shift: CountFromZero = 0
     """Shift replayed images by up to this many pixels; 0 turns it off."""
-    imitation_batch: CountFromZero = 0
-    """Unless 0, the pixel agent has no critic, and copies the state agent on so many of a batch."""
     attention_optimizer: Literal["adam", "soap"] = "adam"
     """What trains the hidden kernels of the pixel attention."""
 
@@ -95,11 +93,6 @@ class DDPG(Learner[DDPGState]):
 
     config: AprilConfig
     critic: nn.Module
-
-    @property
-    def imitates(self) -> bool:
-        """Whether it learns to repeat its batches' actions, which are then the state agent's."""
-        return self.name == "pixel" and self.config.imitation_batch > 0
 
     def learning_rate(self, network: str) -> float:
         c = self.config
@@ -199,7 +192,7 @@ class DDPG(Learner[DDPGState]):
 
         def loss(output: Array) -> Array:
             if self.imitates:
-                value = -jnp.sum((jnp.tanh(output) - batch.action) ** 2, -1)
+                value = -jnp.sum((jnp.tanh(output) - jnp.tanh(batch.action)) ** 2, -1)
             else:
                 value = self._value(state.params["critic"], batch.obs, jnp.tanh(output))
             return actor_loss(value, output, coef)

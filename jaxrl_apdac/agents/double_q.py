@@ -24,6 +24,8 @@ from jaxrl_apdac.networks.layers import checked_output
 from jaxrl_apdac.ops.losses import discounted_reward, double_q_target
 
 _LONGEST_SOAP_SIDE = 300  # A batch is small, so its gradient takes little time.
+_TEMPERATURE = 0.05  # in imitation, values that are much closer than this count as equally good
+_IMITATION_WEIGHT = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,14 +83,17 @@ class DDQN(Learner[LearnerState]):
     def gradients(
         self, state: LearnerState, batch: Transition, attention_loss: AttentionLoss | None
     ) -> tuple[Params, Metrics]:
+        target = batch.action if self.imitates else self._target(state, batch)
+        gradient = jax.grad(self._loss, has_aux=True)
+        grads, metrics = gradient(state.params, batch, target, attention_loss)
+        return grads, metrics
+
+    def _target(self, state: LearnerState, batch: Transition) -> Array:
         online = self._values(state.params, batch.next_obs)
         slow = self._values(state.target, batch.next_obs)
         reward = jnp.clip(batch.reward, -1, 1) if self.config.clip_rewards else batch.reward
         reward, discount = discounted_reward(reward, self.config.gamma)
-        target = double_q_target(reward, batch.terminated, online, slow, discount)
-        gradient = jax.grad(self._loss, has_aux=True)
-        grads, metrics = gradient(state.params, batch, target, attention_loss)
-        return grads, metrics
+        return double_q_target(reward, batch.terminated, online, slow, discount)
 
     def _values(self, params: Params, obs: Tree) -> Array:
         images = self.view(obs)
@@ -104,9 +109,17 @@ class DDQN(Learner[LearnerState]):
             fixed = jax.lax.stop_gradient(attention)
             mask = fixed + self.attention_value_coef * (attention - fixed)
         values = self.policy.output(params, images, mask)
-        value = jnp.take_along_axis(values, batch.action[:, None], axis=1)[:, 0]
-        loss = optax.huber_loss(value, target).mean()
-        metrics = {"loss/q": loss, "value": value.mean()}
+        if self.imitates:
+            choices = jax.nn.softmax(target / _TEMPERATURE)
+            divergence = optax.kl_divergence(jax.nn.log_softmax(values / _TEMPERATURE), choices)
+            loss, metrics = (
+                _IMITATION_WEIGHT * divergence.mean(),
+                {"loss/imitation": divergence.mean()},
+            )
+        else:
+            value = jnp.take_along_axis(values, batch.action[:, None], axis=1)[:, 0]
+            loss = optax.huber_loss(value, target).mean()
+            metrics = {"loss/q": loss, "value": value.mean()}
         if attention is not None:
             metrics["mean_attention"] = attention.mean()
             if attention_loss is not None:

@@ -41,6 +41,8 @@ class OffPolicyConfig(OptimizerConfig):
     """Adam's step size for the attention over pixels."""
     attention_value_coef: NonNegative = 1.0
     """Weight of the actor's or Q-network's loss in the pixel attention's loss (nu)."""
+    imitation_batch: CountFromZero = 0
+    """Unless 0, the pixel agent ignores rewards and copies the state agent on so many rows."""
 
 
 class LearnerState(struct.PyTreeNode):
@@ -89,6 +91,11 @@ class Learner[State: LearnerState](ABC):
 
     def exploring_params(self, state: State) -> Params:
         return state.params
+
+    @property
+    def imitates(self) -> bool:
+        """If so, its batches hold the outputs of the state agent's actor in place of actions."""
+        return self.name == "pixel" and self.config.imitation_batch > 0
 
     @property
     def attention_value_coef(self) -> float:

@@ -73,9 +73,18 @@ class Pair(ABC):
 
     def prepare(self, name: str, state: PairState, batch: Transition, key: Array) -> Transition:
         """The batch as one learner should see it."""
-        return batch
+        if not self.learners[name].imitates:
+            return batch
+        # The replay holds the pixel agent's own play, so this is DAgger (Ross et al. 2011).
+        batch = jax.tree.map(lambda x: x[: self.config.imitation_batch], batch)
+        teacher, params = self.learners["state"], state.learners["state"].params
+        seen = teacher.view(batch.obs)
+        advice = teacher.policy.output(params, seen, teacher.policy.attend(params, seen))
+        return batch._replace(action=advice)
 
     def agent(self) -> Agent[PairState, Batches]:
+        if self.config.imitation_batch and len(self.learners) < 2:
+            raise InputError("imitation_batch needs both a pixel agent and a state agent")
         return Agent(self.init, self.act, self.observe, self.update)
 
     @property

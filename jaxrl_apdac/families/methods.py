@@ -175,7 +175,7 @@ _ATTENTION_ONLY = AprilMethod(
     config=DDQNConfig,
     agent=ddqn,
     agents=("pixel",),
-    omits=("sparsity_coef", "sprite_coef"),
+    omits=("sparsity_coef", "sprite_coef", "imitation_batch"),
 )
 _ATARI_BASELINE = replace(
     _ATTENTION_ONLY,

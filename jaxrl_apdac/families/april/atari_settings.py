@@ -81,8 +81,7 @@ _LEAN: Values = {
 }
 _STRONG: Values = {
     **_LEAN,
-    "steps": 560_000,
-    "anneal_steps": 580_000,
+    "imitation_batch": 32,
     "clutter": 0.5,
     "mask_channel": True,
     "attention_layers": "16x2/2,16x4/2,16x3",
