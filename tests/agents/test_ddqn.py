@@ -10,7 +10,7 @@ import pytest
 
 from jaxrl_apdac.agents.april_ddqn import april_ddqn, ddqn
 from jaxrl_apdac.agents.double_q import DDQNConfig
-from jaxrl_apdac.base.interface import EnvSpec, Rollout, Transition
+from jaxrl_apdac.base.interface import EnvSpec, InputError, Rollout, Transition
 from jaxrl_apdac.families.april.atari import AtariGames, atari_trainer
 from jaxrl_apdac.families.methods import ATARI_METHODS
 from jaxrl_apdac.networks.dueling import DuelingNetwork
@@ -106,6 +106,26 @@ def test_an_update_matches_the_gradients_worked_out_by_hand(teacher, nu, gate):
     assert ours.target["actor"]["w"].tolist() == pytest.approx([1.0375, 2])
     # Its Q is 0.02 against 1.01, with dQ/dg = 0.04. Nothing comes back from its pupil.
     assert float(teachers.params["attention"]["g"]) == pytest.approx(0.5 + 0.99 * 0.04)
+
+
+def test_an_imitating_pixel_agent_moves_towards_the_state_agents_choices_whatever_the_reward():
+    agent, state, batch = by_hand(None, imitation_batch=1)
+    after, metrics = agent.update(state, batch._replace(reward=jnp.array([-3.0])), KEY)
+    # The values are (0.02, 0.04) and (0.5, 1). Over 0.05, the logits differ by 0.4 and by 10.
+    theirs, ours = (np.array([1, np.exp(gap)]) / (1 + np.exp(gap)) for gap in (0.4, 10))
+    divergence = np.sum(theirs * np.log(theirs / ours))
+    assert float(metrics["pixel/loss/imitation"]) == pytest.approx(divergence, rel=1e-5)
+    # The loss has the weight 0.5, and the masked pixel is 0.5.
+    expected = np.array([1, 2]) + 0.5 * 0.5 * (theirs - ours) / 0.05
+    np.testing.assert_allclose(after.learners["pixel"].params["actor"]["w"], expected, atol=1e-5)
+    usual, _ = by_hand(None)[0].update(state, batch._replace(reward=jnp.array([-3.0])), KEY)
+    chex.assert_trees_all_close(after.learners["state"], usual.learners["state"])
+
+
+def test_a_lone_agent_has_nobody_to_imitate():
+    spec = EnvSpec(jax.ShapeDtypeStruct((1, 1, 1), np.uint8), 2)
+    with pytest.raises(InputError, match="imitation_batch needs both"):
+        ddqn(DDQNConfig(imitation_batch=1), Linear(), spec)
 
 
 def test_unclipped_errors_meet_hubers_slope_and_sparsity_costs_only_the_state_agent():
