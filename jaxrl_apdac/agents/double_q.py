@@ -111,11 +111,9 @@ class DDQN(Learner[LearnerState]):
         values = self.policy.output(params, images, mask)
         if self.imitates:
             choices = jax.nn.softmax(target / _TEMPERATURE)
-            divergence = optax.kl_divergence(jax.nn.log_softmax(values / _TEMPERATURE), choices)
-            loss, metrics = (
-                _IMITATION_WEIGHT * divergence.mean(),
-                {"loss/imitation": divergence.mean()},
-            )
+            own = jax.nn.log_softmax(values / _TEMPERATURE)
+            metrics = {"loss/imitation": optax.kl_divergence(own, choices).mean()}
+            loss = _IMITATION_WEIGHT * metrics["loss/imitation"]
         else:
             value = jnp.take_along_axis(values, batch.action[:, None], axis=1)[:, 0]
             loss = optax.huber_loss(value, target).mean()

@@ -76,11 +76,11 @@ class Pair(ABC):
         if not self.learners[name].imitates:
             return batch
         # The replay holds the pixel agent's own play, so this is DAgger (Ross et al. 2011).
-        batch = jax.tree.map(lambda x: x[: self.config.imitation_batch], batch)
+        rows: Transition = jax.tree.map(lambda x: x[: self.config.imitation_batch], batch)
         teacher, params = self.learners["state"], state.learners["state"].params
-        seen = teacher.view(batch.obs)
+        seen = teacher.view(rows.obs)
         advice = teacher.policy.output(params, seen, teacher.policy.attend(params, seen))
-        return batch._replace(action=advice)
+        return rows._replace(action=advice)
 
     def agent(self) -> Agent[PairState, Batches]:
         if self.config.imitation_batch and len(self.learners) < 2:

@@ -264,7 +264,8 @@ def _assemble(
     actors: dict[str, Actor] = {}
     inputs = {}
     if standard["kind"] == "dueling":
-        policy = Greedy(*modules, standard["centre"], standard["mask_channel"])
+        options = standard["centre"], standard["mask_channel"]
+        policy = Greedy(modules.q_network, modules.attention, *options)
         actors = dict.fromkeys(standard["agents"], policy)
         inputs = dict.fromkeys(actors, jax.ShapeDtypeStruct(standard["shape"], jnp.uint8))
     elif standard["kind"] == "control":
