@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.families.april.atari import AtariGames
 from jaxrl_apdac.families.april.atari_settings import ATARI, BackgroundConfig
 from jaxrl_apdac.families.april.clips import bank_of_run, inherited_clips
 from tests.clips import flat, write_pictures, write_video
@@ -92,3 +93,18 @@ def test_a_run_of_the_first_release_keeps_its_split_and_lends_it_to_no_other(tmp
     assert split(old)[0] == old_train
     with pytest.raises(InputError, match="not in the cache"):
         split(new)
+
+
+@pytest.mark.parametrize("algo", ["april", "baseline"])
+def test_strong_trains_behind_clutter_and_is_scored_without(tmp_path, algo):
+    folder = clips(tmp_path / "clips", {"dark": 30, "light": 200})
+    games = AtariGames.for_training(ATARI.resolve("pong", algo, preset="strong", videos=folder))
+
+    def share_of_flat_courts(env):
+        courts = np.asarray(env.reset().obs["image"])[:, 20:70, 20:35]
+        return np.mean(np.ptp(courts, axis=(1, 2, 3)) == 0)
+
+    streams = np.arange(16, dtype=np.int32)
+    assert 0.2 < share_of_flat_courts(games.training(streams)) < 0.8
+    for name in ("train", "test"):
+        assert share_of_flat_courts(games.evaluation(name, ("image",))(streams)) == 1
