@@ -200,9 +200,7 @@ class DDPG(Learner[DDPGState]):
         output = self.policy.output({"actor": actor}, inputs, attention)
         total = loss(output)
         if isinstance(c.trust_radius, jax.core.Tracer) or c.trust_radius:
-            anchor = self.policy.output(
-                state.target, inputs, self.policy.attend(state.target, inputs)
-            )
+            anchor = self.policy.attended_output(state.target, inputs)
             radius = jnp.where(c.trust_radius > 0, c.trust_radius, jnp.inf)
             total += trust_loss(output, anchor, jax.grad(loss)(output), radius)
         return total, jnp.abs(output).mean()

@@ -96,8 +96,7 @@ class DDQN(Learner[LearnerState]):
         return double_q_target(reward, batch.terminated, online, slow, discount)
 
     def _values(self, params: Params, obs: Tree) -> Array:
-        images = self.view(obs)
-        return self.policy.output(params, images, self.policy.attend(params, images))
+        return self.policy.attended_output(params, self.view(obs))
 
     def _loss(
         self, params: Params, batch: Transition, target: Array, attention_loss: AttentionLoss | None

@@ -78,9 +78,7 @@ class Pair(ABC):
         # The replay holds the pixel agent's own play, so this is DAgger (Ross et al. 2011).
         rows: Transition = jax.tree.map(lambda x: x[: self.config.imitation_batch], batch)
         teacher, params = self.learners["state"], state.learners["state"].params
-        seen = teacher.view(rows.obs)
-        advice = teacher.policy.output(params, seen, teacher.policy.attend(params, seen))
-        return rows._replace(action=advice)
+        return rows._replace(action=teacher.policy.attended_output(params, teacher.view(rows.obs)))
 
     def agent(self) -> Agent[PairState, Batches]:
         if self.config.imitation_batch and len(self.learners) < 2:

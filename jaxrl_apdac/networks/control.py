@@ -219,8 +219,12 @@ class Actor:
         arguments = self._arguments(inputs, attention)
         return jnp.asarray(apply(self.actor, {"params": params["actor"]}, *arguments))
 
+    def attended_output(self, params: Tree, inputs: Array) -> Float[Array, "B A"]:
+        """That output behind the actor's own attention."""
+        return self.output(params, inputs, self.attend(params, inputs))
+
     def act(self, params: Tree, inputs: Array) -> Float[Array, "B A"]:
-        return jnp.tanh(self.output(params, inputs, self.attend(params, inputs)))
+        return jnp.tanh(self.attended_output(params, inputs))
 
     def _arguments(self, inputs: Array, attention: Array | None) -> tuple[Array | None, ...]:
         return inputs, attention

@@ -77,8 +77,7 @@ class Greedy(Actor):
     """Also show it the mask, as a sprite can have the very grey that was subtracted."""
 
     def act(self, params: Tree, inputs: Array) -> Int[Array, " B"]:
-        values = self.output(params, inputs, self.attend(params, inputs))
-        return values.argmax(-1).astype(jnp.int32)
+        return self.attended_output(params, inputs).argmax(-1).astype(jnp.int32)
 
     def _arguments(self, inputs: Array, attention: Array | None) -> tuple[Array | None, ...]:
         x = scaled_pixels(inputs, centre=self.centre)

@@ -180,7 +180,7 @@ class AprilActors:
                 "this policy has continuous actions, and its critic is not saved, so it has no "
                 "logits or value. Call the policy itself for its actions."
             )
-        values = actor.output(params, frames, actor.attend(params, frames))
+        values = actor.attended_output(params, frames)
         return Prediction(values, values.max(-1), values[:, :0])
 
     def attention(self, weights: Tree, inputs: Array, carry: None = None) -> Array:

@@ -86,10 +86,8 @@ class AtariGames:
         return getattr(self.bank(), name) if kind == "natural" else kind
 
     def training(self, streams: NDArray[np.int32]) -> VectorEnv:
-        background, clutter = (
-            self.background("train"),
-            self.settings.section(BackgroundConfig).clutter,
-        )
+        background = self.background("train")
+        clutter = self.settings.section(BackgroundConfig).clutter
         return Atari(self.rules, background, streams, self.views, self.threads, clutter)
 
     def evaluation(self, name: str, views: tuple[str, ...]) -> Callable[..., VectorEnv]:
