@@ -106,6 +106,17 @@ def test_strong_imitates_behind_clutter_on_the_suite_and_lean_does_neither(env):
     assert (strong["gamma"], strong["image_size"]) == (lean["gamma"], lean["image_size"])
 
 
+def test_the_noise_of_strong_on_finger_spin_falls_for_most_of_the_run():
+    settings = resolved(env="finger-spin", preset="strong")
+    values = settings.values
+    iterations = settings.budget // (values["num_envs"] * values["rollout_steps"])
+    halfway, last = (
+        values["noise_start"] / values["noise_rate"] ** (iterations * x) for x in (0.5, 1)
+    )
+    settled = 0.025  # the noise at which a trained state agent's actions stray by --noise-target
+    assert halfway > settled > last
+
+
 def test_names_ignore_case_dashes_and_underscores():
     settings = resolved(env="Nav_World", algo="NoSup", preset="As_Written")
     assert (settings.env, settings.values["algo"], settings.values["preset"]) == (

@@ -159,6 +159,15 @@ _BY_TASK: dict[tuple[str, str], Values] = {
     },
     # On Walker2D, imitation scores less than half as much as a critic of the pixel agent's own.
     ("strong", "suite"): _IMITATION,
+    ("strong", "cheetah-run"): {"blur": 0.8},
+    # With less noise, about half the seeds settle for a spinner that bounces back off the finger.
+    ("strong", "finger-spin"): {
+        "steps": 500_000,
+        "anneal_steps": 510_000,
+        "noise_start": 0.2,
+        "noise_rate": 1.005,  # so slow that the noise falls for most of the run
+        "return_steps": 1,  # A longer sum would count the cost of that noise.
+    },
     ("strong", "own"): _LIKE_A_CAMERA,
 }
 _CURVE_STEPS = 1000  # for each seed and set, which keeps the curves a small share of a run
