@@ -160,7 +160,7 @@ _BY_TASK: dict[tuple[str, str], Values] = {
     # On Walker2D, imitation scores less than half as much as a critic of the pixel agent's own.
     ("strong", "suite"): _IMITATION,
     ("strong", "cheetah-run"): {"blur": 0.8},
-    # With less noise, about half the seeds settle for a spinner that bounces back off the finger.
+    # With less noise, more seeds settle for a spinner that bounces back off the finger.
     ("strong", "finger-spin"): {
         "steps": 500_000,
         "anneal_steps": 510_000,
