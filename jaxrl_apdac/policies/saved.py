@@ -33,7 +33,7 @@ class Request(Config):
     eval_seed: Annotated[int, Range(0)] | None = None
     """Seeds the draw of episodes, except on a control task. Default: that of the final score."""
     clips: Path | None = None
-    """Clips for a MuJoCo task's video set, or an Atari run's --videos if they left the cache."""
+    """Clips for APRiL's video set, or an Atari run's own --videos if they left the cache."""
     video: bool = False
     """Also write GIFs of play beside what the policy attends to."""
     videos: Annotated[int, Range(1, WAVE)] = 2

@@ -12,7 +12,7 @@ from jaxrl_apdac.cli.main import main
 from jaxrl_apdac.runs.checkpoints import Checkpoints
 from tests import tiny
 from tests.atari_tiny import tiny_flags
-from tests.clips import write_clips
+from tests.clips import flat, write_clips, write_video
 
 TRAIN = ["april", *tiny_flags(), "--eval-episodes=2", "--curve-episodes=2"]
 SEED = "runs/pong/april-small-natural/seed-000"
@@ -79,6 +79,18 @@ def test_evaluating_films_the_attention_and_asks_for_the_clips_if_they_are_gone(
     with Image.open(home / SEED / "evaluation/test-0.gif") as film:
         assert film.width > 3.9 * 192
         assert film.n_frames > 1
+
+
+def test_other_clips_make_the_video_set(home, command):
+    for grey in (225, 245):  # brighter than any of the run's own
+        write_video(home / f"others/{grey}.mp4", flat([grey] * 8))
+    tiny.assert_refused(command("evaluate", SEED, "--sets=video"), "video")
+    assert command("evaluate", SEED, "--clips=others", "--video", "--videos=1").status == 0
+    for name in ("train", "test", "video"):
+        assert (home / SEED / f"evaluation/{name}.csv").exists()
+        with Image.open(home / SEED / f"evaluation/{name}-0.gif") as film:
+            frame = np.asarray(film.convert("L"))[:, :160]
+        assert (np.median(frame) > 200) == (name == "video")
 
 
 @pytest.mark.slow

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from jaxrl_apdac.base.interface import InputError
+from jaxrl_apdac.envs.videos.listing import survey
 from jaxrl_apdac.families.april.atari import AtariGames
 from jaxrl_apdac.families.april.atari_settings import ATARI, BackgroundConfig
-from jaxrl_apdac.families.april.clips import bank_of_run, inherited_clips
+from jaxrl_apdac.families.april.clips import bank_of_run, inherited_clips, new_clips
 from tests.clips import flat, write_pictures, write_video
 
 
@@ -53,6 +54,25 @@ def test_a_chain_of_fine_tunings_is_refused_exactly_when_it_would_test_a_trained
         else:  # A link without clips must pass the earlier ones on.
             source, trained = run_on(None, run_on(folder, source)), trained | train
     assert outcomes == {False, True}
+
+
+def test_the_video_set_lacks_exactly_what_the_run_or_its_source_has_trained_on(tmp_path):
+    def video(recorded, folder):
+        kept = new_clips(recorded, survey(folder), BackgroundConfig.video_frames)
+        return {int(kept.frames[start, 0, 0]) for start in kept.starts}
+
+    first = clips(tmp_path / "first", {"bear": 10, "camel": 20, "cow": 30})
+    second = clips(tmp_path / "second", {"dog": 40, "goat": 50})
+    greys = set(range(10, 80, 10))
+    renamed = clips(tmp_path / "renamed", {f"clip{grey}": grey for grey in greys})
+    trained_first, _ = split(source := run_on(first), first)
+    trained_second, _ = split(tuned := run_on(second, source), second)
+    assert video(run_on(None), renamed) == greys
+    assert video(source, renamed) == greys - trained_first
+    assert video(tuned, renamed) == greys - trained_first - trained_second
+    copies = clips(tmp_path / "copies", {f"copy{grey}": grey for grey in trained_first})
+    with pytest.raises(InputError, match="trained on every clip"):
+        video(tuned, copies)
 
 
 def test_the_same_clips_need_no_cache_and_others_say_how_to_restore_it(tmp_path):

@@ -15,10 +15,11 @@ from jaxrl_apdac.agents.double_q import view
 from jaxrl_apdac.base.interface import Agent, EnvSpec, MakeEnv, Tree, VectorEnv
 from jaxrl_apdac.base.method import Method
 from jaxrl_apdac.envs.atari import SIDE, STACK, Atari, GameConfig, Rules
-from jaxrl_apdac.envs.videos.bank import Bank
+from jaxrl_apdac.envs.videos.bank import Bank, Clips
+from jaxrl_apdac.envs.videos.listing import survey
 from jaxrl_apdac.families.april.atari_settings import BackgroundConfig
 from jaxrl_apdac.families.april.build import replay_experiment, replay_trainer
-from jaxrl_apdac.families.april.clips import bank_of_run
+from jaxrl_apdac.families.april.clips import bank_of_run, new_clips
 from jaxrl_apdac.families.april.settings import feature_maps, layers, method_of, widths
 from jaxrl_apdac.families.build import as_it_acts, assemble
 from jaxrl_apdac.networks.descriptions import Description
@@ -57,6 +58,8 @@ class AtariGames:
     bank: Callable[[], Bank]
     """Gives the decoded clips. It is called only under the natural background."""
     threads: int
+    video: Clips | None = None
+    """The clips of the set `video`, which only a saved policy plays."""
 
     @staticmethod
     def for_training(
@@ -82,6 +85,8 @@ class AtariGames:
         return ("image", *clean, *(["foreground"] if method.teacher == "foreground" else []))
 
     def background(self, name: str) -> Any:
+        if name == "video":
+            return self.video
         kind = self.settings.values["background"]
         return getattr(self.bank(), name) if kind == "natural" else kind
 
@@ -91,7 +96,7 @@ class AtariGames:
         return Atari(self.rules, background, streams, self.views, self.threads, clutter)
 
     def evaluation(self, name: str, views: tuple[str, ...]) -> Callable[..., VectorEnv]:
-        """Whole games, on the clips of the set `train` or `test`."""
+        """Whole games, in front of the background of one set."""
         rules = replace(self.rules, episodic_life=False)
         return partial(Atari, rules, self.background(name), views=views, threads=self.threads)
 
@@ -174,11 +179,13 @@ def build(settings: Settings[str], execution: Execution) -> Experiment:
 class AtariSets(Sets):
     """Whole games, each of which depends only on its number, the seed, the step and the set."""
 
-    names = ("train", "test")
+    names: Sequence[str] = ("train", "test")
     network: AprilActors
 
     def __init__(self, games: AtariGames, network: AprilActors, execution: Execution) -> None:
         self._games, self.network, self.options = games, network, games.settings.options
+        if games.video:
+            self.names = (*self.names, "video")
         self.has_attention = self.network.actors["pixel"].attention is not None
         self._evaluators = {
             agent: Evaluator(partial(self._act, agent), execution) for agent in self.network.actors
@@ -266,9 +273,13 @@ class AtariSets(Sets):
 def player(
     settings: Settings[str], network: AprilActors, request: Request, execution: Execution
 ) -> Player:
-    request.allow_only("this Atari run", "eval_seed", *["clips"] * ("videos" in settings.recorded))
-    bank = cache(partial(bank_of_run, settings.recorded, request.clips))
-    games = AtariGames(settings, bank, execution.threads)
+    request.allow_only("this Atari run", "eval_seed", "clips")
+    recorded, own_folder, video = settings.recorded, request.clips, None
+    if request.clips and (folder := survey(request.clips)).fingerprint != recorded.get("videos"):
+        frames = settings.section(BackgroundConfig).video_frames
+        own_folder, video = None, new_clips(recorded, folder, frames)
+    bank = cache(partial(bank_of_run, recorded, own_folder))
+    games = AtariGames(settings, bank, execution.threads, video)
     games.background("test")  # reports missing clips before anything is written
     spec = games.rules.spec(games.views)
     network = as_it_acts(network, settings, spec, partial(_agent, settings))

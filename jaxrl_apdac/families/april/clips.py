@@ -1,5 +1,6 @@
-"""Keeps every clip that an Atari policy has trained on, in any run, out of its test set."""
+"""Keeps every clip that an Atari policy has trained on, in any run, out of its test sets."""
 
+from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from jaxrl_apdac.envs.videos.bank import (
     EDITION,
     FIRST_EDITION,
     Bank,
+    Clips,
     cached_bank,
     open_bank,
     unseen,
@@ -61,34 +63,57 @@ def bank_of_run(recorded: SettingValues, path: Path | None) -> Bank:
     return _holding_out(banks)
 
 
+def new_clips(recorded: SettingValues, folder: Survey, frames: int) -> Clips:
+    """Return those clips of another folder that the run's policy has never trained on."""
+    trained = _training_clips(_banks_behind(recorded), folder, "this policy")
+    clips = reduce(unseen, trained, open_bank(folder, frames).everything())
+    if not len(clips.starts):
+        raise InputError(f"this policy has trained on every clip in {folder.folder}")
+    return clips
+
+
 def inherited_clips(videos: Path | None, frames: int, source: SettingValues) -> SettingValues:
     """Return what a fine-tuned run records of earlier clips. Refuse to hold out any of those."""
-    earlier = {name for name in str(source.get(_EARLIER, "")).split(",") if name}
-    if "videos" in source:
-        earlier.add(str(_BankName.of_run(source)))
-    if "init_from" in source and "frozen_updates" not in source:  # its release kept no such record
-        earlier.add(_UNKNOWN)
+    earlier = _banks_behind(source)
     if videos:
         _check_held_out(survey(videos), frames, earlier)
     return {_EARLIER: ",".join(sorted(earlier))} if earlier else {}
 
 
-def _check_held_out(folder: Survey, frames: int, earlier: set[str]) -> None:
-    if _UNKNOWN in earlier:
+def _banks_behind(recorded: SettingValues) -> set[str]:
+    """Name the banks on which a run and its sources have trained."""
+    names = {name for name in str(recorded.get(_EARLIER, "")).split(",") if name}
+    if "videos" in recorded:
+        names.add(str(_BankName.of_run(recorded)))
+    if "init_from" in recorded and "frozen_updates" not in recorded:  # its release kept no record
+        names.add(_UNKNOWN)
+    return names
+
+
+def _training_clips(names: set[str], folder: Survey, policy: str) -> list[Clips]:
+    """Return the training clips of these banks. An error calls their owner `policy`."""
+    if _UNKNOWN in names:
         raise InputError(
-            "the policy of --init-from comes from a fine-tuning that did not record which clips "
-            "its source had trained on, so no clip is sure to be held out. Start from that source."
+            f"{policy} comes from a fine-tuning that did not record which clips its source had "
+            "trained on, so no clip is sure to be held out. Use that source."
         )
-    own = _BankName(folder.fingerprint, frames)
-    for name in sorted(set(map(_BankName.parse, earlier)) - {own}):
+    trained = []
+    for name in sorted(map(_BankName.parse, names)):
         if not (banks := name.open(folder)):
             raise InputError(
-                f"the policy of --init-from has trained on other clips ({name.fingerprint}), "
-                "which are not in the cache, so they cannot be kept out of the test set. Put them "
-                "back with `jaxrl-apdac evaluate RUN --clips FOLDER` on the run that had them."
+                f"{policy} has trained on other clips ({name.fingerprint}), which are not in the "
+                "cache, so they cannot be kept out of the test set. Put them back with "
+                "`jaxrl-apdac evaluate RUN --clips FOLDER` on the run that had them."
             )
+        trained += [bank.train for bank in banks]
+    return trained
+
+
+def _check_held_out(folder: Survey, frames: int, earlier: set[str]) -> None:
+    own = _BankName(folder.fingerprint, frames)
+    for trained in _training_clips(earlier - {str(own)}, folder, "the policy of --init-from"):
         test = _holding_out(own.open(folder)).test
-        if any(len(unseen(test, bank.train).starts) < len(test.starts) for bank in banks):
+        if len(unseen(test, trained).starts) < len(test.starts):
             raise InputError(
                 f"the policy of --init-from has trained on clips that {folder.folder} holds out "
                 "for the test set. Give --videos a folder with none of the earlier clips."
